@@ -1,0 +1,190 @@
+//! `bench`: tokens per second, with a consumer that only sums each batch.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use indicatif::HumanBytes;
+use multiversion::multiversion;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use pretrain_loader::comm::{self, Comm, Term};
+use pretrain_loader::{Loader, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::cli::Invocation;
+use crate::launch::{Waits, open_loader};
+use crate::output::{self, si};
+use crate::{Outcome, bad_settings};
+
+/// A shared machine is noisy, and its best moment is what can be compared between programs.
+const WINDOWS: usize = 20;
+
+#[derive(Serialize, Deserialize)]
+struct RankFigures {
+    rank: usize,
+    host: String,
+    threads: usize,
+    steps: u64,
+    tokens: u64,
+    tokens_per_s: f64,
+    window_tokens_per_s: Vec<f64>,
+    wait_s: f64,
+    cpu_s: f64,
+    first_batch_s: f64,
+    private_bytes: u64,
+    disk_read_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Figures {
+    world_size: usize,
+    tokens: u64,
+    tokens_per_s: f64,
+    best_tokens_per_s: f64,
+    tokens_per_cpu_s: f64,
+    first_batch_s: f64,
+    private_bytes: u64,
+    disk_read_bytes: u64,
+    ranks: Vec<RankFigures>,
+}
+
+pub fn bench(mut call: Invocation, mpi_up: Instant, comm: &dyn Comm) -> Result<Outcome> {
+    let seconds = call.options.seconds.unwrap_or(5.0);
+    comm::agree(comm, &[Term::new("--seconds", seconds)])?;
+    let window =
+        Duration::try_from_secs_f64(seconds / WINDOWS as f64).ok().filter(|_| seconds > 0.0);
+    let window =
+        window.ok_or_else(|| bad_settings(format!("--seconds is {seconds}; give more than 0")));
+    let window = comm::settle(comm, window)?;
+    let step_time = comm::settle(comm, call.options.step_time())?;
+
+    // The clock ends a benchmark, not the data.
+    let settings = &mut call.settings;
+    (settings.epochs, settings.train_iters, settings.stop_step) = (None, Some(u64::MAX), None);
+    let at_start = Usage::now();
+    let mut loader = open_loader(settings, comm)?;
+    let mine = measure(&mut loader, window, step_time, Waits::new(mpi_up), at_start, comm)?;
+    drop(loader);
+
+    let figures = Figures::over(comm::gather(comm, &mine)?);
+    comm::from_rank_0(comm, || output::result(&figures.text(), &figures, call.options.json))?;
+    Ok(Outcome::Done)
+}
+
+fn measure(
+    loader: &mut Loader,
+    window: Duration,
+    step_time: Duration,
+    mut waits: Waits,
+    at_start: Usage,
+    comm: &dyn Comm,
+) -> Result<RankFigures> {
+    let (mut steps, mut tokens, mut window_tokens_per_s) = (0, 0, Vec::new());
+    let (started, before) = (Instant::now(), Usage::now());
+    let (mut window_start, mut tokens_before) = (started, 0);
+    while started.elapsed() < window * WINDOWS as u32 || steps == 0 {
+        let Some(mut step) = loader.next_step(comm)? else { break };
+        while let Some(batch) = waits.next(&mut step)? {
+            black_box(batch.rows().fold(0, |total: i64, row| total.wrapping_add(sum(row.tokens))));
+            tokens += batch.targets();
+        }
+        std::thread::sleep(step_time);
+        steps += 1;
+
+        // Windows end with a step, so that the pretended computing is always a fair part of one.
+        let now = Instant::now();
+        if now - started >= window * (window_tokens_per_s.len() as u32 + 1) {
+            let rate = (tokens - tokens_before) as f64 / (now - window_start).as_secs_f64();
+            let due = (now - started).div_duration_f64(window) as usize;
+            window_tokens_per_s.resize(due.min(WINDOWS), rate);
+            (window_start, tokens_before) = (now, tokens);
+        }
+    }
+    let after = Usage::now();
+    Ok(RankFigures {
+        rank: comm.rank(),
+        host: comm::host(),
+        threads: loader.threads(),
+        steps,
+        tokens,
+        tokens_per_s: tokens as f64 / started.elapsed().as_secs_f64(),
+        window_tokens_per_s,
+        wait_s: waits.total.as_secs_f64(),
+        cpu_s: after.cpu_s - before.cpu_s,
+        first_batch_s: waits.first_batch.unwrap_or_default().as_secs_f64(),
+        private_bytes: private_bytes(),
+        disk_read_bytes: after.disk_read_bytes - at_start.disk_read_bytes,
+    })
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn sum(tokens: &[i64]) -> i64 {
+    tokens.iter().fold(0, |total, &token| total.wrapping_add(token))
+}
+
+impl Figures {
+    fn over(ranks: Vec<RankFigures>) -> Self {
+        let total = |of: fn(&RankFigures) -> f64| ranks.iter().map(of).sum::<f64>();
+        let in_window = |window: usize| -> f64 {
+            ranks.iter().filter_map(|rank| rank.window_tokens_per_s.get(window)).sum()
+        };
+        let tokens = ranks.iter().map(|rank| rank.tokens).sum();
+        Self {
+            world_size: ranks.len(),
+            tokens,
+            tokens_per_s: total(|rank| rank.tokens_per_s),
+            best_tokens_per_s: (0..WINDOWS).map(in_window).fold(0.0, f64::max),
+            tokens_per_cpu_s: tokens as f64 / total(|rank| rank.cpu_s),
+            first_batch_s: ranks.iter().map(|rank| rank.first_batch_s).fold(0.0, f64::max),
+            private_bytes: ranks.iter().map(|rank| rank.private_bytes).max().unwrap_or(0),
+            disk_read_bytes: ranks.iter().map(|rank| rank.disk_read_bytes).sum(),
+            ranks,
+        }
+    }
+
+    fn text(&self) -> String {
+        let rows = self.ranks.iter().map(|rank| {
+            [
+                rank.rank.to_string(),
+                rank.host.clone(),
+                rank.threads.to_string(),
+                si(rank.tokens_per_s),
+                format!("{:.3} s", rank.wait_s),
+            ]
+        });
+        format!(
+            "{}\nall ranks: {}tokens/s, {}in the best of {WINDOWS} windows, {}per CPU-second, {} \
+             read from disk\nworst rank: first batch in {:.1} ms, {} of private memory",
+            output::table([">rank", "host", ">threads", ">tokens/s", ">waited"], rows),
+            si(self.tokens_per_s),
+            si(self.best_tokens_per_s),
+            si(self.tokens_per_cpu_s),
+            HumanBytes(self.disk_read_bytes),
+            self.first_batch_s * 1e3,
+            HumanBytes(self.private_bytes),
+        )
+    }
+}
+
+/// What the whole process has used so far.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    cpu_s: f64,
+    disk_read_bytes: u64,
+}
+
+impl Usage {
+    fn now() -> Self {
+        getrusage(UsageWho::RUSAGE_SELF).map_or(Self::default(), |used| Self {
+            cpu_s: (used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6,
+            disk_read_bytes: used.block_reads() as u64 * 512,
+        })
+    }
+}
+
+/// Resident memory that no file backs, and that so cannot be shared or given back.
+fn private_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+    field.and_then(|kib| kib.trim().strip_suffix(" kB")?.parse().ok()).unwrap_or(0) * 1024
+}

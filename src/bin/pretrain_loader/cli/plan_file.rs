@@ -1,0 +1,52 @@
+//! `--config plan.toml`: the flags' settings in snake_case, with paths relative to the file.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use clap::Args;
+use pretrain_loader::{Result, Settings};
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, Deserializer};
+
+use super::Options;
+use crate::bad_settings;
+
+const MOST_BYTES: u64 = 64 << 20;
+
+pub fn read(path: &Path) -> Result<(Settings, Options)> {
+    let failed =
+        |problem: String| bad_settings(problem).context(format!("--config {}", path.display()));
+    let mut text = String::new();
+    let read = File::open(path).and_then(|file| file.take(MOST_BYTES).read_to_string(&mut text));
+    match read {
+        Ok(len) if (len as u64) < MOST_BYTES => {}
+        Ok(_) => return Err(failed("it is over 64 MiB; expected a TOML plan file".to_owned())),
+        Err(cause) => return Err(failed(format!("{cause}; expected a TOML file in UTF-8"))),
+    }
+    let (mut settings, mut options) = parse(&text).map_err(|mut error| {
+        error.set_input(Some(&text));
+        failed(error.to_string().trim_end().to_owned())
+    })?;
+
+    let folder = path.parent().unwrap_or(Path::new(""));
+    for name in settings.data_path.iter_mut().chain(&mut settings.valid_data_path) {
+        name.start_from(folder);
+    }
+    options.paths_mut().for_each(|path| *path = folder.join(&*path));
+    Ok((settings, options))
+}
+
+/// The keys are sorted into the two structs by hand, since serde's `flatten` would lose both the
+/// line numbers and the refusal of unknown keys.
+fn parse(text: &str) -> Result<(Settings, Options), toml::de::Error> {
+    let table = DeTable::parse(text)?;
+    let flags = Options::augment_args(clap::Command::new(""));
+    let is_option = |key: &str| flags.get_arguments().any(|flag| flag.get_id() == key);
+    let span = table.span();
+    let (options, settings): (Vec<_>, Vec<_>) =
+        table.into_inner().into_iter().partition(|(key, _)| is_option(key.get_ref()));
+    let input = |keys| Deserializer::from(Spanned::new(span.clone(), DeTable::from_iter(keys)));
+    Ok((Settings::deserialize(input(settings))?, Options::deserialize(input(options))?))
+}

@@ -1,0 +1,108 @@
+//! `inspect`: what the data holds, from headers alone.
+
+use indicatif::HumanCount;
+use pretrain_loader::{DataSummary, Result, ShardSummary};
+use serde::Serialize;
+
+use crate::bad_settings;
+use crate::cli::Invocation;
+use crate::output::{self, count};
+
+const MOST_ROWS: usize = 20;
+
+#[derive(Serialize)]
+pub struct Contents<'a> {
+    format: String,
+    dtype: String,
+    shards: usize,
+    tokens: u64,
+    /// `None` unless every shard has an index.
+    documents: Option<u64>,
+    files: &'a [ShardSummary],
+}
+
+#[derive(Serialize)]
+struct Inspection<'a> {
+    #[serde(flatten)]
+    data: Contents<'a>,
+    valid_data: Option<Contents<'a>>,
+    training_tokens: u64,
+    validation_tokens: u64,
+    held_out_tokens: u64,
+}
+
+pub fn inspect(call: &Invocation) -> Result<()> {
+    if call.settings.data_path.is_empty() {
+        return Err(bad_settings("there is nothing to inspect; give --data-path"));
+    }
+    let summary = DataSummary::read(&call.settings)?;
+    let found = Inspection {
+        data: Contents::of(&summary.shards),
+        valid_data: Some(&summary.valid_shards)
+            .filter(|it| !it.is_empty())
+            .map(|it| Contents::of(it)),
+        training_tokens: summary.training_tokens,
+        validation_tokens: summary.validation_tokens,
+        held_out_tokens: summary.held_out_tokens(),
+    };
+
+    let mut text = vec![found.data.table(), format!("data: {}", found.data)];
+    if let Some(valid) = &found.valid_data {
+        text.extend([String::new(), valid.table(), format!("validation data: {valid}")]);
+    }
+    if call.settings.split.is_some() {
+        text.push(describe_split(&summary));
+    }
+    output::result(&text.join("\n"), &found, call.options.json)
+}
+
+pub fn describe_split(data: &DataSummary) -> String {
+    format!(
+        "{} for training, {} for validation, {} held out",
+        count(data.training_tokens, "token"),
+        HumanCount(data.validation_tokens),
+        HumanCount(data.held_out_tokens())
+    )
+}
+
+impl<'a> Contents<'a> {
+    pub fn of(files: &'a [ShardSummary]) -> Self {
+        let common = |of: fn(&ShardSummary) -> String| {
+            let first = files.first().map(of).unwrap_or_default();
+            if files.iter().all(|file| of(file) == first) { first } else { "mixed".to_owned() }
+        };
+        Self {
+            format: common(|file| file.format.clone()),
+            dtype: common(|file| file.dtype.to_string()),
+            shards: files.len(),
+            tokens: files.iter().map(|file| file.tokens).sum(),
+            documents: files.iter().map(|file| file.documents).sum(),
+            files,
+        }
+    }
+
+    fn table(&self) -> String {
+        let rows = self.files.iter().take(MOST_ROWS).map(|file| {
+            [
+                file.path.display().to_string(),
+                file.format.clone(),
+                file.dtype.to_string(),
+                HumanCount(file.tokens).to_string(),
+                file.documents.map_or("-".to_owned(), |number| HumanCount(number).to_string()),
+            ]
+        });
+        let table = output::table(["shard", "format", "dtype", ">tokens", ">documents"], rows);
+        match self.shards.saturating_sub(MOST_ROWS) {
+            0 => table,
+            more => format!("{table}\n... and {more} more, which --json lists"),
+        }
+    }
+}
+
+impl std::fmt::Display for Contents<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (shards, tokens) = (count(self.shards, "shard"), count(self.tokens, "token"));
+        let documents = self.documents.map_or("no index".to_owned(), |it| count(it, "document"));
+        write!(f, "{shards} ({}, {}), {tokens}, {documents}", self.format, self.dtype)
+    }
+}

@@ -1,0 +1,102 @@
+//! The `pretrain_loader` command. It is an ordinary user of the library, and adds what only a
+//! program may own: the logger, signals and the exit status.
+
+mod bench;
+mod cli;
+mod inspect;
+mod launch;
+mod logging;
+mod output;
+mod progress;
+mod run;
+mod signals;
+mod verify;
+mod world;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use pretrain_loader::comm::{self, Comm, Launcher, Term};
+use pretrain_loader::{Error, ErrorKind, Result, Settings};
+
+use self::cli::{Command, Invocation, Parsed};
+use self::signals::StopSignal;
+
+/// How a command ended, if not with an error.
+#[derive(Clone, Copy)]
+enum Outcome {
+    Done = 0,
+    FoundProblems = 1,
+    /// `EX_TEMPFAIL`: run me again.
+    Stopped = 75,
+}
+
+fn main() -> ExitCode {
+    logging::init();
+    let launcher = Launcher::detect().filter(|launcher| launcher.size() > 1);
+    logging::set_rank(launcher.map_or(0, |launcher| launcher.rank()));
+
+    let result = match cli::parse(std::env::args_os()) {
+        Ok(Parsed::Help(text)) => on_first_process(launcher, || output::print(text)),
+        Ok(Parsed::Work(call)) if call.command == Command::Inspect => {
+            on_first_process(launcher, || inspect::inspect(&call))
+        }
+        Err(error) if launcher.is_none() => Err(error),
+        // The other ranks may have been given flags that are fine, and be waiting for this one.
+        Err(error) => in_world(Err(error)),
+        Ok(Parsed::Work(call)) => in_world(Ok(*call)),
+    };
+    ExitCode::from(result.map_or_else(|error| report(&error, launcher), |outcome| outcome as u8))
+}
+
+/// For what needs no MPI, in case it is started by a launcher all the same.
+fn on_first_process(
+    launcher: Option<Launcher>,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<Outcome> {
+    if launcher.is_none_or(|launcher| launcher.rank() == 0) {
+        work()?;
+    }
+    Ok(Outcome::Done)
+}
+
+fn in_world(call: Result<Invocation>) -> Result<Outcome> {
+    // Before MPI, since a scheduler's warning can arrive while that is still starting.
+    let is_run = call.as_ref().is_ok_and(|call| call.command == Command::Run);
+    let stop = if is_run { StopSignal::install()? } else { StopSignal::default() };
+    let timeout = call.as_ref().ok().and_then(|call| call.settings.deadline().ok());
+    let timeout = timeout.map_or_else(|| Settings::default().deadline(), Ok)?;
+    world::with_ranks(timeout, |comm| {
+        logging::set_rank(comm.rank());
+        pretrain_loader::trap_bus_errors();
+        dispatch(call, &stop, comm)
+    })
+}
+
+fn dispatch(call: Result<Invocation>, stop: &StopSignal, comm: &dyn Comm) -> Result<Outcome> {
+    let started = Instant::now();
+    let call = comm::settle(comm, call)?;
+    comm::agree(comm, &[Term::new("the command", call.command.name())])?;
+    match call.command {
+        Command::Run => run::run(call, stop, started, comm),
+        Command::Bench => bench::bench(call, started, comm),
+        Command::Verify => verify::verify(&call, comm),
+        Command::Inspect => unreachable!("inspect never starts MPI"),
+    }
+}
+
+/// Reports an error from outside MPI, which every process of a launch will have.
+fn report(error: &Error, launcher: Option<Launcher>) -> u8 {
+    match launcher {
+        // If this process left first, the launcher might end the first before it has spoken.
+        Some(launcher) if launcher.rank() > 0 && error.kind() == ErrorKind::Settings => {
+            std::thread::sleep(std::time::Duration::from_secs(2));
+        }
+        _ => logging::fatal(error),
+    }
+    error.exit_status()
+}
+
+fn bad_settings(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}

@@ -1,0 +1,72 @@
+//! Confirming that the ranks hold the same values, and naming those that do not.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use twox_hash::XxHash3_64;
+
+use super::{Comm, Reduce, exchange, host};
+use crate::error::first_few;
+use crate::{Error, Result};
+
+/// Something that must be the same on every rank.
+#[derive(Clone, Debug)]
+pub struct Term {
+    name: &'static str,
+    value: String,
+}
+
+impl Term {
+    /// `name` is how the user knows it, such as `--seq-length`.
+    pub fn new(name: &'static str, value: impl Display) -> Self {
+        Self { name, value: value.to_string() }
+    }
+
+    /// A setting that may be unset.
+    pub fn optional(name: &'static str, value: Option<impl Display>) -> Self {
+        value.map_or_else(|| Self::new(name, "not set"), |value| Self::new(name, value))
+    }
+
+    fn hash(&self) -> i64 {
+        XxHash3_64::oneshot(self.value.as_bytes()) as i64
+    }
+}
+
+/// Every rank must call this, with terms of the same names. Where the values match it costs one
+/// all-reduce. Otherwise all ranks get an error naming the first term that differs and the ranks
+/// that are in the minority.
+pub fn agree(comm: &dyn Comm, terms: &[Term]) -> Result<()> {
+    // The greatest complement is the complement of the least, so one reduction finds both ends.
+    let hashes = terms.iter().flat_map(|term| [term.hash(), !term.hash()]).collect();
+    let ends = comm.all_reduce(hashes, Reduce::Max)?;
+    match terms.iter().zip(ends.chunks(2)).find(|(_, ends)| ends[0] != !ends[1]) {
+        Some((term, _)) => Err(describe_disagreement(comm, term)?.on_every_rank()),
+        None => Ok(()),
+    }
+}
+
+fn describe_disagreement(comm: &dyn Comm, term: &Term) -> Result<Error> {
+    let hashes = exchange::gather(comm, &term.hash())?;
+    let mut holders = HashMap::<i64, usize>::new();
+    for &hash in &hashes {
+        *holders.entry(hash).or_default() += 1;
+    }
+    let ranks = || 0..comm.size();
+    let usual = ranks().min_by_key(|&rank| Reverse(holders[&hashes[rank]])).unwrap_or(0);
+    let odd: Vec<_> = ranks().filter(|&rank| hashes[rank] != hashes[usual]).collect();
+
+    let claim_of = |rank| {
+        exchange::from_rank(comm, rank, || format!("rank {rank} on {} has {}", host(), term.value))
+    };
+    let others = match &odd[1..] {
+        [] => String::new(),
+        others => format!(" (also different: rank {})", first_few(others)),
+    };
+    Ok(Error::settings(format!(
+        "the ranks disagree on {}: {}, but {}{others}; give every rank the same settings and data",
+        term.name,
+        claim_of(odd[0])?,
+        claim_of(usual)?,
+    )))
+}

@@ -1,0 +1,110 @@
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::{Comm, Pending, Reduce};
+use crate::error::first_few;
+use crate::{Error, Result};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Ranks as threads of one process, for testing a training loop without MPI.
+///
+/// ```
+/// # use pretrain_loader::comm::{Comm, InProcess, Reduce};
+/// let sums = InProcess::run(3, |comm| comm.all_reduce(vec![comm.rank() as i64], Reduce::Sum));
+/// assert_eq!(sums, vec![Ok(vec![3]); 3]);
+/// ```
+pub struct InProcess {
+    rank: usize,
+    size: usize,
+    collectives_started: Cell<u64>,
+    rounds: Arc<(Mutex<HashMap<u64, Round>>, Condvar)>,
+}
+
+/// What each rank has brought to one collective.
+struct Round {
+    parts: Vec<Option<Vec<u8>>>,
+    readers_left: usize,
+}
+
+impl InProcess {
+    /// Runs `job` on `size` ranks, and gives the results in rank order. A rank that waits for the
+    /// others for a minute gets an error.
+    pub fn run<T: Send>(size: usize, job: impl Fn(&Self) -> T + Sync) -> Vec<T> {
+        let rounds = Arc::default();
+        thread::scope(|scope| {
+            let spawn = |rank| {
+                let rounds = Arc::clone(&rounds);
+                let (comm, job) =
+                    (Self { rank, size, collectives_started: 0.into(), rounds }, &job);
+                scope.spawn(move || job(&comm))
+            };
+            let ranks: Vec<_> = (0..size).map(spawn).collect();
+            let joined = ranks.into_iter().map(thread::ScopedJoinHandle::join);
+            joined.map(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        })
+    }
+
+    /// Posts this rank's part, and gives a function that waits for all the parts.
+    fn exchange(&self, part: Vec<u8>) -> impl FnOnce() -> Result<Vec<Vec<u8>>> + '_ {
+        let number = self.collectives_started.replace(self.collectives_started.get() + 1);
+        let (rounds, changed) = &*self.rounds;
+        let empty = || Round { parts: vec![None; self.size], readers_left: self.size };
+        rounds.lock().entry(number).or_insert_with(empty).parts[self.rank] = Some(part);
+        changed.notify_all();
+
+        move || {
+            let mut rounds = rounds.lock();
+            changed.wait_while_for(&mut rounds, |all| all[&number].parts.contains(&None), TIMEOUT);
+            let round = rounds.get_mut(&number).expect("kept until this rank has read it");
+            let parts = round.parts.iter().cloned().collect::<Option<_>>().ok_or_else(|| {
+                let absent = (0..self.size).filter(|&rank| round.parts[rank].is_none());
+                Error::job(format!("rank {} did not arrive", first_few(absent)))
+            })?;
+            round.readers_left -= 1;
+            if round.readers_left == 0 {
+                rounds.remove(&number);
+            }
+            Ok(parts)
+        }
+    }
+}
+
+impl Comm for InProcess {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending<'_> {
+        let wait = self.exchange(bytemuck::cast_slice(&values).to_vec());
+        let combine = match op {
+            Reduce::Sum => i64::wrapping_add,
+            Reduce::Max => i64::max,
+        };
+        Box::new(move || {
+            let parts = wait()?;
+            let at = |place: usize| {
+                let values = parts.iter().map(|part| &part[place * 8..][..8]);
+                values.map(bytemuck::pod_read_unaligned).reduce(combine).unwrap_or_default()
+            };
+            Ok((0..values.len()).map(at).collect())
+        })
+    }
+
+    fn broadcast(&self, root: usize, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(self.exchange(bytes)()?.swap_remove(root))
+    }
+
+    fn all_gather(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(self.exchange(bytes)()?.concat())
+    }
+}

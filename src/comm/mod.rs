@@ -1,0 +1,87 @@
+//! How ranks talk: a small trait of collectives, and what is built from them.
+//!
+//! A function that every rank must call says so, and takes a [`Comm`]. Ranks must make such calls
+//! in the same order.
+
+mod agreement;
+mod exchange;
+mod in_process;
+mod launcher;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod stop;
+
+pub use self::agreement::{Term, agree};
+pub use self::exchange::{from_rank_0, gather, settle};
+pub use self::in_process::InProcess;
+pub use self::launcher::Launcher;
+#[cfg(feature = "mpi")]
+pub use self::mpi::Mpi;
+pub use self::stop::StopVote;
+use crate::Result;
+
+/// The collectives of a group of ranks. Every rank calls each with the same lengths and arguments.
+pub trait Comm {
+    /// This rank's number, from 0.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks.
+    fn size(&self) -> usize;
+
+    /// Starts combining `values`, place by place, over all ranks, and returns without waiting.
+    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending<'_>;
+
+    /// Gives `root`'s `bytes` to every rank.
+    fn broadcast(&self, root: usize, bytes: Vec<u8>) -> Result<Vec<u8>>;
+
+    /// Gives every rank's `bytes`, joined in rank order.
+    fn all_gather(&self, bytes: Vec<u8>) -> Result<Vec<u8>>;
+
+    /// Combines `values`, place by place, over all ranks.
+    fn all_reduce(&self, values: Vec<i64>, op: Reduce) -> Result<Vec<i64>> {
+        self.start_all_reduce(values, op)()
+    }
+}
+
+/// An all-reduce under way. Calling it waits for the result.
+pub type Pending<'a> = Box<dyn FnOnce() -> Result<Vec<i64>> + 'a>;
+
+/// How an all-reduce combines values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduce {
+    /// Their sum.
+    Sum,
+    /// The greatest of them.
+    Max,
+}
+
+/// The group of one rank, for a process that works alone.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Solo;
+
+impl Comm for Solo {
+    fn rank(&self) -> usize {
+        0
+    }
+
+    fn size(&self) -> usize {
+        1
+    }
+
+    fn start_all_reduce(&self, values: Vec<i64>, _: Reduce) -> Pending<'_> {
+        Box::new(|| Ok(values))
+    }
+
+    fn broadcast(&self, _: usize, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(bytes)
+    }
+
+    fn all_gather(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(bytes)
+    }
+}
+
+/// The name of this machine, as messages about ranks give it.
+pub fn host() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,223 @@
+//! The collectives over MPI. Each is started without blocking and polled, so that every wait has a
+//! deadline and ranks that share a core leave it to each other.
+
+mod roll_call;
+mod watchdog;
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::time::{Duration, Instant};
+use std::{process, thread};
+
+use mpi::collective::SystemOperation;
+use mpi::environment::{Threading, Universe};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, Equivalence};
+
+use self::roll_call::RollCall;
+use self::watchdog::with_watchdog;
+use super::{Comm, Launcher, Pending, Reduce, gather, host};
+use crate::error::first_few;
+use crate::sys::InFlight;
+use crate::{Error, Result};
+
+/// A wait yields the core for this long, which covers ranks that are in step, and then sleeps.
+const BUSY_WAIT: Duration = Duration::from_micros(200);
+
+/// All the ranks that `mpirun` or `srun` started. Use it on the thread that made it.
+///
+/// End it with [`finish`](Self::finish) or [`fail`](Self::fail). Merely dropping it does not wait
+/// for the other ranks, as they may never come, and a panic aborts the job.
+pub struct Mpi {
+    /// Dropping this finalizes MPI, which blocks until every rank does so.
+    session: Option<ManuallyDrop<Session>>,
+    timeout: Duration,
+    hosts: Vec<String>,
+    /// Whether the ranks have already chosen who reports the job's end.
+    roll_called: Cell<bool>,
+}
+
+struct Session {
+    /// A copy of the world, so that our collectives cannot be confused with the program's own.
+    comm: SimpleCommunicator,
+    roll_call: RollCall,
+    universe: Universe,
+}
+
+impl Mpi {
+    /// Every rank must call this. Starts MPI, and refuses a launcher that does not match it.
+    ///
+    /// No wait for other ranks outlasts `timeout`. MPI's own start and finish cannot be
+    /// interrupted, so a deadline that passes during those ends the process.
+    pub fn init(timeout: Duration) -> Result<Self> {
+        let launcher = Launcher::detect().filter(|launcher| launcher.size() > 1);
+        // Some libraries abort inside their start-up here, which leaves no later chance to speak.
+        if launcher.is_some_and(|srun| srun.is_plain_srun() && srun.rank() == 0) {
+            log::warn!("srun was given no MPI plugin; if MPI fails to start, {}", how_to_launch());
+        }
+        let rank = launcher.map_or(0, |launcher| launcher.rank());
+        let session = with_watchdog(timeout, rank, "start", Session::start)?;
+        let mut mpi = Self {
+            session: Some(ManuallyDrop::new(session)),
+            timeout,
+            hosts: Vec::new(),
+            roll_called: Cell::new(false),
+        };
+        if let Some(Err(error)) = launcher.map(|it| it.check_world(mpi.size(), &how_to_launch())) {
+            mpi.finalize();
+            return Err(error);
+        }
+        mpi.hosts = gather(&mpi, &host()).map_err(|error| error.context("while starting MPI"))?;
+        Ok(mpi)
+    }
+
+    /// Every rank must call this. Waits for the others and ends MPI, or else fails the job.
+    pub fn finish(self) {
+        // Unlike the wait inside MPI's own finish, this one can name who is missing.
+        match self.all_reduce(vec![0], Reduce::Max) {
+            Ok(_) => self.finalize(),
+            Err(error) => self.fail(&error.context("while finishing")),
+        }
+    }
+
+    /// Ends the whole job with the error's exit status. However many ranks call this, one of them
+    /// prints its error to stderr.
+    pub fn fail(self, error: &Error) -> ! {
+        let (rank, status) = (self.rank(), error.exit_status().into());
+        if error.is_on_every_rank() {
+            if rank == 0 {
+                eprintln!("[rank 0] error: {error}");
+            }
+            self.finish();
+            process::exit(status);
+        }
+        if !self.roll_called.get() {
+            self.session().roll_call.hold();
+        }
+        eprintln!("[rank {rank}] error: {error} (reported by rank {rank} on {})", host());
+        if self.size() == 1 {
+            self.finalize();
+            process::exit(status);
+        }
+        self.abort(status)
+    }
+
+    fn abort(&self, status: i32) -> ! {
+        // A launcher may drop the output that it has not passed on yet.
+        thread::sleep(Duration::from_millis(100));
+        // On the world itself, since MPICH loses the status on a copy.
+        self.session().universe.world().abort(status)
+    }
+
+    fn finalize(mut self) {
+        let rank = self.rank();
+        let session = self.session.take().map(ManuallyDrop::into_inner);
+        with_watchdog(self.timeout, rank, "finish", || drop(session));
+    }
+
+    fn session(&self) -> &Session {
+        self.session.as_ref().expect("present until `self` is consumed")
+    }
+
+    fn wait<T: Equivalence + Clone>(&self, mut collective: InFlight<T>) -> Result<Vec<T>> {
+        let roll_call = &self.session().roll_call;
+        let start = Instant::now();
+        loop {
+            if let Some(received) = collective.test() {
+                return Ok(received);
+            }
+            let waited = start.elapsed();
+            if waited < BUSY_WAIT {
+                thread::yield_now();
+            } else if waited < self.timeout && !roll_call.is_called() {
+                thread::sleep((waited / 16).min(Duration::from_millis(2)));
+            } else {
+                self.roll_called.set(true);
+                return Err(self.timed_out(roll_call.hold()));
+            }
+        }
+    }
+
+    fn timed_out(&self, absent: Option<Vec<usize>>) -> Error {
+        let name = |&rank: &usize| match self.hosts.get(rank) {
+            Some(host) => format!("rank {rank} on {host}"),
+            None => format!("rank {rank}"),
+        };
+        let seconds = self.timeout.as_secs_f64();
+        Error::job(match absent.as_deref() {
+            None => "another rank began to end the job but did not finish".to_owned(),
+            Some([]) => format!(
+                "timed out after {seconds} s although every rank now answers, so one was late or \
+                 they made different collective calls; if they are only slow, raise --timeout"
+            ),
+            Some(absent) => format!(
+                "timed out after {seconds} s: {} did not arrive; check that host and its storage, \
+                 or raise --timeout if it is only slow",
+                first_few(absent.iter().map(name))
+            ),
+        })
+    }
+}
+
+impl Session {
+    fn start() -> Result<Self> {
+        let (universe, granted) = mpi::initialize_with_threading(Threading::Funneled)
+            .ok_or_else(|| Error::job("MPI was already started; call Mpi::init only once"))?;
+        if granted < Threading::Funneled {
+            return Err(Error::job(
+                "this MPI library does not allow threads in a rank; use a build that grants \
+                 MPI_THREAD_FUNNELED",
+            ));
+        }
+        let world = universe.world();
+        Ok(Self { comm: world.duplicate(), roll_call: RollCall::new(world.duplicate()), universe })
+    }
+}
+
+fn how_to_launch() -> String {
+    let library = mpi::environment::library_version().unwrap_or_default();
+    let (library, plugin) = match library {
+        _ if library.contains("Open MPI") => ("Open MPI", "pmix"),
+        _ if library.contains("MPICH") => ("MPICH", "pmi2"),
+        _ => ("its MPI library", "pmi2"),
+    };
+    format!(
+        "start it with the mpirun of {library}, which this program was built with, or with \
+         `srun --mpi={plugin}`"
+    )
+}
+
+impl Comm for Mpi {
+    fn rank(&self) -> usize {
+        self.session().comm.rank() as usize
+    }
+
+    fn size(&self) -> usize {
+        self.session().comm.size() as usize
+    }
+
+    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending<'_> {
+        let op = match op {
+            Reduce::Sum => SystemOperation::sum(),
+            Reduce::Max => SystemOperation::max(),
+        };
+        let collective = InFlight::all_reduce(&self.session().comm, values, op);
+        Box::new(|| self.wait(collective))
+    }
+
+    fn broadcast(&self, root: usize, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        self.wait(InFlight::broadcast(&self.session().comm, root as i32, bytes))
+    }
+
+    fn all_gather(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        self.wait(InFlight::all_gather(&self.session().comm, bytes))
+    }
+}
+
+impl Drop for Mpi {
+    fn drop(&mut self) {
+        if thread::panicking() && self.session.is_some() {
+            self.abort(1);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! When a job must end, one rank should say why, and name the ranks that have gone silent.
+//!
+//! A rank in trouble calls the roll on a channel of its own. Every rank that is waiting for others
+//! or in trouble itself answers, and keeps quiet from then on. If several call at once, the lowest
+//! speaks. Higher ranks hold back for longer, so the usual cost is two messages a rank, and none
+//! while all is well.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use mpi::request::StaticScope;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, Destination, MatchedReceiveVec, Source};
+use mpi::{Rank, Tag};
+
+const CALL: Tag = 1;
+const HERE: Tag = 2;
+
+/// Ranks hold back for this long per binary digit of their number.
+const HOLD_BACK: Duration = Duration::from_millis(50);
+const TIME_TO_ANSWER: Duration = Duration::from_millis(1500);
+/// How long a rank that has answered waits to be ended by the caller.
+const TIME_TO_END: Duration = Duration::from_secs(20);
+
+pub struct RollCall {
+    channel: SimpleCommunicator,
+}
+
+impl RollCall {
+    pub fn new(channel: SimpleCommunicator) -> Self {
+        Self { channel }
+    }
+
+    /// Whether another rank is calling the roll, which [`hold`](Self::hold) will answer.
+    pub fn is_called(&self) -> bool {
+        self.channel.any_process().immediate_probe_with_tag(CALL).is_some()
+    }
+
+    /// Gives the silent ranks on the one rank that is to speak. The others stay in here until that
+    /// rank ends the job, and get `None` if it never does.
+    pub fn hold(&self) -> Option<Vec<usize>> {
+        let (me, size) = (self.channel.rank(), self.channel.size());
+        let digits = Rank::BITS - me.leading_zeros();
+        let mut outranked = self.listen(HOLD_BACK * digits, |_, tag| tag == CALL);
+
+        if !outranked {
+            (0..size).filter(|&rank| rank != me).for_each(|rank| self.send(rank, CALL));
+            let mut silent: std::collections::BTreeSet<_> = (0..size).collect();
+            silent.remove(&me);
+            if !silent.is_empty() {
+                self.listen(TIME_TO_ANSWER, |rank, tag| {
+                    silent.remove(&rank);
+                    outranked |= tag == CALL && rank < me;
+                    outranked || silent.is_empty()
+                });
+            }
+            if !outranked {
+                return Some(silent.into_iter().map(|rank| rank as usize).collect());
+            }
+        }
+        self.listen(TIME_TO_END, |_, _| false);
+        None
+    }
+
+    /// Answers calls for up to `time`. Returns early, with true, once `enough` says so.
+    fn listen(&self, time: Duration, mut enough: impl FnMut(Rank, Tag) -> bool) -> bool {
+        let start = Instant::now();
+        loop {
+            // The first probe may only bring in what has arrived, for the second to see.
+            let probe = || self.channel.any_process().immediate_matched_probe();
+            while let Some(message) = probe().or_else(probe) {
+                let (_, status) = message.matched_receive_vec::<u8>();
+                if status.tag() == CALL {
+                    self.send(status.source_rank(), HERE);
+                }
+                if enough(status.source_rank(), status.tag()) {
+                    return true;
+                }
+            }
+            if start.elapsed() >= time {
+                return false;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn send(&self, rank: Rank, tag: Tag) {
+        let process = self.channel.process_at_rank(rank);
+        // The receiver may be dead, and the job is ending, so the request is never waited for.
+        std::mem::forget(process.immediate_send_with_tag(StaticScope, &0u8, tag));
+    }
+}

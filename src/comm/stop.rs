@@ -1,0 +1,53 @@
+use super::{Comm, Pending, Reduce};
+use crate::Result;
+
+/// Lets any one rank stop all of them after the same step, without making them meet at each step.
+///
+/// Each call starts an all-reduce and reads the one from the call before, so a wish to stop takes
+/// effect one call later. It installs no signal handler: the wish is the caller's.
+///
+/// ```
+/// # use pretrain_loader::comm::{Solo, StopVote};
+/// let mut vote = StopVote::new(&Solo);
+/// assert!(!vote.should_stop(true)?);
+/// assert!(vote.should_stop(false)?);
+/// vote.finish()?;
+/// # Ok::<(), pretrain_loader::Error>(())
+/// ```
+#[must_use = "the last vote must be finished"]
+pub struct StopVote<'a> {
+    comm: &'a dyn Comm,
+    pending: Option<Pending<'a>>,
+    stopped: bool,
+}
+
+impl<'a> StopVote<'a> {
+    /// A vote among the ranks of `comm`.
+    pub fn new(comm: &'a dyn Comm) -> Self {
+        Self { comm, pending: None, stopped: false }
+    }
+
+    /// Every rank must call this, once a step. It turns true in the same call on all of them, and
+    /// stays so.
+    pub fn should_stop(&mut self, wish: bool) -> Result<bool> {
+        self.count()?;
+        if !self.stopped {
+            self.pending = Some(self.comm.start_all_reduce(vec![wish.into()], Reduce::Max));
+        }
+        Ok(self.stopped)
+    }
+
+    /// Every rank must call this, before MPI ends. Waits for the last vote, and says whether any
+    /// rank wished to stop.
+    pub fn finish(mut self) -> Result<bool> {
+        self.count()?;
+        Ok(self.stopped)
+    }
+
+    fn count(&mut self) -> Result<()> {
+        if let Some(wait) = self.pending.take() {
+            self.stopped = wait()?[0] != 0;
+        }
+        Ok(())
+    }
+}

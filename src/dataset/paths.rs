@@ -1,0 +1,144 @@
+//! From the names that users give to an ordered list of token files.
+//!
+//! Arguments and brace choices keep their order. What a folder or a glob finds is sorted naturally,
+//! 2 before 10. Shard order decides sample order, so tests pin all of this.
+
+use std::collections::HashSet;
+use std::path::{self, Path, PathBuf};
+
+use super::braces;
+use crate::error::first_few;
+use crate::format::{TOKEN_SUFFIXES, token_file_for};
+use crate::{DataPath, Error, ErrorKind, Result};
+
+/// A shard that is named again, as by both its `.bin` and its `.idx`, is listed once.
+pub fn token_files(names: &[DataPath]) -> Result<Vec<PathBuf>> {
+    let (mut seen_names, mut seen_files) = (HashSet::new(), HashSet::new());
+    let (mut files, mut repeated) = (Vec::new(), Vec::new());
+    for name in names {
+        for path in expand(name)? {
+            let file = token_file_for(&path).unwrap_or_else(|| path.clone());
+            let absolute = |path| path::absolute(path).map_err(|e| Error::io("find", path, &e));
+            if file.to_str().is_none() {
+                return Err(Error::file(&file, "the name is not valid UTF-8; rename the file"));
+            }
+            if !seen_names.insert(absolute(&path)?) {
+                repeated.push(path);
+            } else if seen_files.insert(absolute(&file)?) {
+                files.push(file);
+            }
+        }
+    }
+    if !repeated.is_empty() {
+        let repeated = first_few(repeated.iter().map(|path| path.display()));
+        log::warn!("named more than once, but read only once: {repeated}");
+    }
+    Ok(files)
+}
+
+/// Something that exists under a name wins over reading the name as a pattern.
+fn expand(name: &DataPath) -> Result<Vec<PathBuf>> {
+    let DataPath { folder, pattern } = name;
+    if pattern.is_empty() {
+        return Err(Error::settings("a data path is empty; is a shell variable unset?"));
+    }
+    if let Some(found) = existing(&folder.join(pattern))? {
+        return Ok(found);
+    }
+    let choices = braces::expand(pattern)
+        .map_err(|problem| Error::settings(format!("the path {name} {problem}")))?;
+    let mut found = Vec::new();
+    for choice in choices {
+        let path = folder.join(&choice);
+        match existing(&path)? {
+            Some(paths) => found.extend(paths),
+            None if choice.contains(['*', '?', '[']) => found.extend(matches(folder, &choice)?),
+            None => return Err(missing(&path, &choice)),
+        }
+    }
+    Ok(found)
+}
+
+/// The file, the prefix, or the contents of the folder at `path`.
+fn existing(path: &Path) -> Result<Option<Vec<PathBuf>>> {
+    if token_file_for(path).is_some() {
+        return Ok(Some(vec![path.to_owned()]));
+    }
+    if path.is_dir() {
+        return contents(path).map(Some);
+    }
+    Ok(path.symlink_metadata().is_ok().then(|| vec![path.to_owned()]))
+}
+
+fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().and_then(|entries| entries.map(|e| Ok(e?.path())).collect());
+    let mut entries: Vec<_> = entries.map_err(|cause| Error::io("list", folder, &cause))?;
+    entries.retain(|path: &PathBuf| !name_of(path).starts_with('.'));
+    alphanumeric_sort::sort_path_slice(&mut entries);
+    let (files, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|path| {
+        let suffix = path.extension().unwrap_or_default();
+        TOKEN_SUFFIXES.iter().any(|known| suffix == *known) && !path.is_dir()
+    });
+
+    let others = first_few(others.iter().map(|path| name_of(path)));
+    if files.is_empty() {
+        let found = if others.is_empty() { "nothing" } else { &others };
+        return Err(Error::file(
+            folder,
+            format!(
+                "no token files: found {found}; expected names that end in .{}. Name other files \
+                 or subfolders directly, or with a glob",
+                TOKEN_SUFFIXES.join(", .")
+            ),
+        ));
+    }
+    if !others.is_empty() {
+        log::info!("{}: passing over what is not a token file: {others}", folder.display());
+    }
+    Ok(files)
+}
+
+fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+    let shown = folder.join(pattern);
+    let full = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    let mut paths = Vec::new();
+    // A glob may also stand for prefixes, as `*_text_document` does.
+    for suffix in ["", ".bin"] {
+        let pattern = format!("{}{suffix}", full.display());
+        let found = glob::glob(&pattern).map_err(|cause| {
+            Error::settings(format!("{} is not a valid glob: {}", shown.display(), cause.msg))
+        })?;
+        let found = found.map(|path| path.map_err(|e| Error::io("list", e.path(), e.error())));
+        paths = found.collect::<Result<_>>()?;
+        // As in a shell, only a pattern that spells out the dot finds hidden files.
+        paths.retain(|path| !name_of(path).starts_with('.') || name_of(&full).starts_with('.'));
+        if !paths.is_empty() || pattern.ends_with("**") {
+            break;
+        }
+    }
+    if paths.is_empty() {
+        return Err(Error::file(&shown, "no file matches this glob; check the path"));
+    }
+    alphanumeric_sort::sort_path_slice(&mut paths);
+    let mut found = Vec::new();
+    for path in paths {
+        found.extend(if path.is_dir() { contents(&path)? } else { vec![path] });
+    }
+    Ok(found)
+}
+
+fn missing(path: &Path, given: &str) -> Error {
+    if let Err(cause) = path.try_exists() {
+        return Error::io("open", path, &cause);
+    }
+    if given.parse::<f64>().is_ok() {
+        let problem = "no such file. If it is a weight: this version reads one source, so give \
+                       the paths alone";
+        return Error::new(ErrorKind::Settings, problem).context(path.display());
+    }
+    Error::file(path, "no such file, folder or Megatron prefix (.bin and .idx); check the path")
+}
+
+fn name_of(path: &Path) -> std::borrow::Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
+}

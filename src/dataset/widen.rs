@@ -1,0 +1,118 @@
+//! The inner loops: stored tokens to `i64`, and the vocabulary check. Each is compiled for several
+//! instruction sets and chosen at run time, since login and compute nodes differ.
+
+use multiversion::multiversion;
+
+use crate::{Dtype, sys};
+
+const CACHE_LINE: usize = 64;
+
+/// Converts the tokens in `stored`, which need not be aligned, into `wide`. Meanwhile it has the
+/// processor fetch as many bytes from `next`: a shuffled row is never where the hardware guesses.
+pub fn widen(dtype: Dtype, stored: &[u8], wide: &mut [i64], next: *const u8) {
+    debug_assert_eq!(stored.len() as u64, wide.len() as u64 * dtype.width());
+    match dtype {
+        Dtype::Uint8 => widen_with(stored, wide, next, |b| u8::from_le_bytes(b).into()),
+        Dtype::Int8 => widen_with(stored, wide, next, |b| i8::from_le_bytes(b).into()),
+        Dtype::Uint16 => widen_with(stored, wide, next, |b| u16::from_le_bytes(b).into()),
+        Dtype::Int16 => widen_with(stored, wide, next, |b| i16::from_le_bytes(b).into()),
+        Dtype::Uint32 => widen_with(stored, wide, next, |b| u32::from_le_bytes(b).into()),
+        Dtype::Int32 => widen_with(stored, wide, next, |b| i32::from_le_bytes(b).into()),
+        Dtype::Uint64 | Dtype::Int64 => widen_with(stored, wide, next, i64::from_le_bytes),
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn widen_with<const WIDTH: usize, F: Fn([u8; WIDTH]) -> i64>(
+    stored: &[u8],
+    wide: &mut [i64],
+    next: *const u8,
+    decode: F,
+) {
+    const RUN: usize = 64;
+    let (stored_runs, stored_rest) = stored.as_chunks::<WIDTH>().0.as_chunks::<RUN>();
+    let (wide_runs, wide_rest) = wide.as_chunks_mut::<RUN>();
+    for (run, (stored, wide)) in stored_runs.iter().zip(wide_runs).enumerate() {
+        for line in 0..RUN * WIDTH / CACHE_LINE {
+            sys::prefetch(next.wrapping_add(run * RUN * WIDTH + line * CACHE_LINE));
+        }
+        for (stored, wide) in stored.iter().zip(wide) {
+            *wide = decode(*stored);
+        }
+    }
+    for (stored, wide) in stored_rest.iter().zip(wide_rest) {
+        *wide = decode(*stored);
+    }
+}
+
+/// The place of the first token that is not in `0..vocab_size`, which is at most 2^62.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn first_outside(tokens: &[i64], vocab_size: i64) -> Option<usize> {
+    // The sign bit marks a bad token. With no branch in it, the usual case vectorises.
+    let mark = |token: i64| token | (vocab_size - 1).wrapping_sub(token);
+    if tokens.iter().fold(0, |marks, &token| marks | mark(token)) >= 0 {
+        return None;
+    }
+    tokens.iter().position(|&token| mark(token) < 0)
+}
+
+/// The least and the greatest of the tokens in `stored`, found without widening each one.
+pub fn extremes(dtype: Dtype, stored: &[u8]) -> (i128, i128) {
+    match dtype {
+        Dtype::Uint8 => extremes_with(stored, u8::from_le_bytes),
+        Dtype::Int8 => extremes_with(stored, i8::from_le_bytes),
+        Dtype::Uint16 => extremes_with(stored, u16::from_le_bytes),
+        Dtype::Int16 => extremes_with(stored, i16::from_le_bytes),
+        Dtype::Uint32 => extremes_with(stored, u32::from_le_bytes),
+        Dtype::Int32 => extremes_with(stored, i32::from_le_bytes),
+        Dtype::Uint64 => extremes_with(stored, u64::from_le_bytes),
+        Dtype::Int64 => extremes_with(stored, i64::from_le_bytes),
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn extremes_with<const WIDTH: usize, T: Copy + Ord + Into<i128>, F: Fn([u8; WIDTH]) -> T>(
+    stored: &[u8],
+    decode: F,
+) -> (i128, i128) {
+    let mut tokens = stored.as_chunks().0.iter().map(|&token| decode(token));
+    let Some(first) = tokens.next() else { return (0, 0) };
+    let (least, greatest) = tokens
+        .fold((first, first), |(least, greatest), token| (least.min(token), greatest.max(token)));
+    (least.into(), greatest.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+
+    #[test]
+    fn every_type_widens_at_every_length_and_alignment() {
+        let bytes: Vec<u8> = (0..2000u32).map(|n| (n * 151 + n / 7) as u8).collect();
+        for &dtype in Dtype::value_variants() {
+            let width = dtype.width() as usize;
+            let is_signed = dtype.to_string().starts_with("int");
+            for (skew, len) in [(0, 0), (1, 1), (3, 63), (0, 64), (5, 65), (7, 200)] {
+                let stored = &bytes[skew..][..len * width];
+                let by_hand = stored.chunks(width).map(|token| {
+                    let mut full = [if is_signed && token[width - 1] > 127 { 255 } else { 0 }; 8];
+                    full[..width].copy_from_slice(token);
+                    i64::from_le_bytes(full)
+                });
+                let mut wide = vec![-7; len];
+                widen(dtype, stored, &mut wide, std::ptr::null());
+                assert_eq!(wide, by_hand.collect::<Vec<_>>(), "{dtype}, {len} tokens");
+            }
+        }
+    }
+
+    #[test]
+    fn the_vocabulary_ends_are_exact() {
+        assert_eq!(first_outside(&[0, 99], 100), None);
+        for bad in [100, -1, i64::MAX, i64::MIN] {
+            assert_eq!(first_outside(&[0, 99, bad, bad], 100), Some(2));
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The one error type. It is a finished sentence rather than a tree of causes, because it has to
+//! travel between ranks and be read in a job's log.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, where, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    on_every_rank: bool,
+}
+
+/// The broad cause of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The settings are invalid, or do not fit the data, the ranks or the saved state.
+    Settings,
+    /// A file is missing, damaged or unusable.
+    File,
+    /// A rank or a thread failed or did not answer in time.
+    Job,
+}
+
+impl Error {
+    /// An error that only this rank knows of.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), on_every_rank: false }
+    }
+
+    /// The failure to `action` ("read", "create") the file at `path`.
+    pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
+        Self::new(ErrorKind::File, format!("cannot {action} {}: {cause}", path.display()))
+    }
+
+    /// The broad cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The status to exit with: 2 for bad settings, otherwise 1.
+    pub fn exit_status(&self) -> u8 {
+        if self.kind == ErrorKind::Settings { 2 } else { 1 }
+    }
+
+    /// Whether every rank was handed this same error, so that all can leave in good order.
+    /// Otherwise the others may be waiting for this rank, and the job has to be aborted.
+    pub fn is_on_every_rank(&self) -> bool {
+        self.on_every_rank
+    }
+
+    /// Puts `context` in front of the message.
+    #[must_use]
+    pub fn context(self, context: impl Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    pub(crate) fn settings(message: impl Display) -> Self {
+        Self::new(ErrorKind::Settings, message)
+    }
+
+    pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
+        Self::new(ErrorKind::File, problem).context(path.display())
+    }
+
+    pub(crate) fn job(message: impl Display) -> Self {
+        Self::new(ErrorKind::Job, message)
+    }
+
+    pub(crate) fn on_every_rank(self) -> Self {
+        Self { on_every_rank: true, ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Joins the first few of `items` for a message, and counts the rest.
+pub(crate) fn first_few<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,63 @@
+//! An exact, instant-start token loader for language-model training.
+//!
+//! What step N holds is a pure function of the plan: the data, the sequence length, the global
+//! batch size, the seed and the order. Every rank computes it locally, with no index. So all ranks
+//! take the same number of steps, and a run resumes at once on any number of ranks.
+//!
+//! ```
+//! use pretrain_loader::{Loader, Settings, comm::Solo};
+//!
+//! let comm = Solo; // or comm::Mpi::init(timeout)?
+//! let mut settings = Settings::default();
+//! settings.micro_batch_size = 4;
+//! settings.use_generated_corpus()?; // or settings.data_path = vec!["corpus".into()]
+//!
+//! let mut loader = Loader::new(&settings, &comm)?;
+//! while let Some(step) = loader.next_step(&comm)? {
+//!     for batch in step {
+//!         for row in batch?.rows() {
+//!             assert_eq!(row.tokens[1..], row.labels[..2047]); // train here
+//!         }
+//!     }
+//! }
+//!
+//! let mut sum = loader.loss_sum();
+//! for batch in loader.validation().expect("the corpus has a split") {
+//!     for row in batch?.rows() {
+//!         sum.add(&row, 2.5 * row.targets as f64); // the row's summed loss
+//!     }
+//! }
+//! assert_eq!(sum.reduce(&comm)?.loss, 2.5);
+//! # Ok::<(), pretrain_loader::Error>(())
+//! ```
+//!
+//! A function that every rank must call says so, and takes a [`Comm`](comm::Comm). The `mpi`
+//! feature, on by default, adds `comm::Mpi`; nothing else needs MPI.
+
+mod checkpoint;
+pub mod comm;
+mod dataset;
+mod deadline;
+mod error;
+mod format;
+mod layout;
+mod loader;
+mod order;
+mod plan;
+mod settings;
+mod state;
+mod sys;
+#[cfg(test)]
+mod testing;
+mod validation;
+pub mod verify;
+
+pub use crate::checkpoint::Checkpoints;
+pub use crate::dataset::{DataSummary, ShardSummary, StallWatch};
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::format::Dtype;
+pub use crate::loader::{Batch, IGNORE_LABEL, Loader, Row, Step, Validation};
+pub use crate::settings::{DataPath, Io, Order, Packing, Seed, Settings, Split};
+pub use crate::state::State;
+pub use crate::sys::trap_bus_errors;
+pub use crate::validation::{LossSum, ValidationLoss};

@@ -1,0 +1,73 @@
+//! The loader's own threads, and how many a rank should have.
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+
+use nix::sched::sched_getaffinity;
+use nix::unistd::Pid;
+use twox_hash::XxHash3_64;
+
+use crate::comm::{self, Comm};
+use crate::{Error, Result};
+
+/// One thread fills about a billion tokens a second. More than this only take cores from training.
+const MOST_THREADS_BY_DEFAULT: usize = 4;
+
+/// Every rank must call this. Divides the cores that this rank may use among the ranks that were
+/// given the same ones, whether the launcher bound them to cores, to sockets or not at all.
+pub fn default_threads(comm: &dyn Comm) -> Result<usize> {
+    let cores = format!("{} {:?}", comm::host(), sched_getaffinity(Pid::from_raw(0)));
+    let mine = XxHash3_64::oneshot(cores.as_bytes()).to_le_bytes();
+    let sharers = comm.all_gather(mine.into())?.chunks(8).filter(|&theirs| theirs == mine).count();
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    Ok((cores / sharers).clamp(1, MOST_THREADS_BY_DEFAULT))
+}
+
+/// A rayon pool whose threads are gone by the time it has been dropped.
+pub struct Pool {
+    rayon: Option<rayon::ThreadPool>,
+    threads: Vec<JoinHandle<()>>,
+    is_stuck: AtomicBool,
+}
+
+impl Pool {
+    pub fn new(size: usize) -> Result<Self> {
+        let mut threads = Vec::new();
+        let rayon = rayon::ThreadPoolBuilder::new()
+            .num_threads(size)
+            .spawn_handler(|worker| {
+                let named = thread::Builder::new().name(format!("loader-{}", worker.index()));
+                threads.push(named.spawn(|| worker.run())?);
+                Ok(())
+            })
+            .build()
+            .map_err(|e| {
+                Error::job(format!("cannot start {size} threads: {e}; lower --threads"))
+            })?;
+        Ok(Self { rayon: Some(rayon), threads, is_stuck: false.into() })
+    }
+
+    pub fn size(&self) -> usize {
+        self.threads.len()
+    }
+
+    /// Tasks begin in the order in which they are spawned.
+    pub fn spawn(&self, task: impl FnOnce() + Send + 'static) {
+        self.rayon.as_ref().expect("present until dropped").spawn_fifo(task);
+    }
+
+    /// Notes that a thread may never return, so that dropping the pool does not wait for it.
+    pub fn abandon(&self) {
+        self.is_stuck.store(true, Relaxed);
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.rayon = None;
+        if !*self.is_stuck.get_mut() {
+            self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Deciding which micro-batches to announce to the kernel.
+//!
+//! With a cold cache, announcing rows lets the disk fetch many at once, and only those. With a warm
+//! one, the system call costs about as much as copying the row. So hints stop when the process has
+//! not touched the disk for a while, and start again when it does. (`mincore` would be more direct,
+//! but it calls every page resident in a file that the user cannot write to.)
+
+use std::ops::Range;
+
+use nix::sys::resource::{UsageWho, getrusage};
+
+const ROWS_AHEAD: u64 = 128;
+const ROWS_BETWEEN_LOOKS: u64 = 256;
+/// In looks. Bounds the time for which a disk that has gone quiet still costs hints.
+const MOST_PATIENCE: u64 = 256;
+
+pub struct ReadAhead {
+    rows_per_batch: u64,
+    /// Micro-batches before this one have been dealt with.
+    hinted_until: u64,
+    rows_since_look: u64,
+    disk_activity: i64,
+    quiet_looks: u64,
+    /// Hints stop after this many quiet looks. It doubles whenever stopping proves a mistake, as it
+    /// does on file systems that do not account for hinted reads.
+    patience: u64,
+}
+
+impl ReadAhead {
+    pub fn new(rows_per_batch: u64) -> Self {
+        Self {
+            rows_per_batch,
+            hinted_until: 0,
+            rows_since_look: 0,
+            disk_activity: disk_activity(),
+            quiet_looks: 0,
+            patience: 2,
+        }
+    }
+
+    /// The micro-batches to hint before filling `batches`, which follow those of the last call.
+    pub fn before(&mut self, batches: &Range<u64>) -> Range<u64> {
+        self.rows_since_look += (batches.end - batches.start) * self.rows_per_batch;
+        if self.rows_since_look >= ROWS_BETWEEN_LOOKS {
+            self.look(disk_activity());
+        }
+        if !self.is_on() {
+            return 0..0;
+        }
+        let start = self.hinted_until.max(batches.start);
+        self.hinted_until = batches.end.saturating_add(ROWS_AHEAD.div_ceil(self.rows_per_batch));
+        start..self.hinted_until
+    }
+
+    fn is_on(&self) -> bool {
+        self.quiet_looks < self.patience
+    }
+
+    fn look(&mut self, disk_activity: i64) {
+        if disk_activity == self.disk_activity {
+            self.quiet_looks += 1;
+        } else {
+            if !self.is_on() {
+                self.patience = (self.patience * 2).min(MOST_PATIENCE);
+            }
+            self.quiet_looks = 0;
+        }
+        (self.disk_activity, self.rows_since_look) = (disk_activity, 0);
+    }
+}
+
+/// A number that grows whenever this process reads from storage.
+fn disk_activity() -> i64 {
+    getrusage(UsageWho::RUSAGE_SELF).map_or(0, |used| used.block_reads() + used.major_page_faults())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_batch_is_hinted_once_and_well_ahead() {
+        let mut ahead = ReadAhead::new(8);
+        assert_eq!(ahead.before(&(0..2)), 0..18);
+        assert_eq!(ahead.before(&(2..4)), 18..20);
+    }
+
+    #[test]
+    fn hints_follow_the_disk_and_grow_slower_to_stop() {
+        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8) };
+        let states = [0, 0, 0, 1, 1, 1, 1, 1].map(|activity| {
+            ahead.look(activity);
+            ahead.is_on()
+        });
+        assert_eq!(states, [true, false, false, true, true, true, true, false]);
+    }
+}

@@ -1,0 +1,68 @@
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::de::{self, SeqAccess, Visitor, value::SeqAccessDeserializer};
+use serde::{Deserialize, Deserializer};
+
+/// A name for token files: a file, a Megatron prefix, a folder, a glob or a brace range.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "String")]
+pub struct DataPath {
+    /// Kept apart from the pattern, so that a `[` or `{` in a plan file's own path stays text.
+    pub(crate) folder: PathBuf,
+    pub(crate) pattern: String,
+}
+
+impl DataPath {
+    /// Makes a relative name start from `folder`, which is not itself read as a pattern.
+    pub fn start_from(&mut self, folder: &Path) {
+        self.folder = folder.join(&self.folder);
+    }
+}
+
+impl From<String> for DataPath {
+    fn from(pattern: String) -> Self {
+        Self { folder: PathBuf::new(), pattern }
+    }
+}
+
+impl From<&str> for DataPath {
+    fn from(pattern: &str) -> Self {
+        pattern.to_owned().into()
+    }
+}
+
+impl From<&Path> for DataPath {
+    fn from(path: &Path) -> Self {
+        path.display().to_string().into()
+    }
+}
+
+impl fmt::Display for DataPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.folder.join(&self.pattern).display().fmt(f)
+    }
+}
+
+/// Lets a plan file say `path = "a"` as well as `path = ["a", "b"]`.
+pub(super) fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<DataPath>, D::Error> {
+    struct OneOrMany;
+
+    impl<'de> Visitor<'de> for OneOrMany {
+        type Value = Vec<DataPath>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a path or a list of paths")
+        }
+
+        fn visit_str<E: de::Error>(self, path: &str) -> Result<Self::Value, E> {
+            Ok(vec![path.into()])
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, paths: A) -> Result<Self::Value, A::Error> {
+            Vec::deserialize(SeqAccessDeserializer::new(paths))
+        }
+    }
+
+    input.deserialize_any(OneOrMany)
+}

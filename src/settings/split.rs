@@ -1,0 +1,107 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::{self, SeqAccess, Visitor, value::SeqAccessDeserializer};
+use serde::{Deserialize, Deserializer};
+
+const EXPECTED: &str = "up to three shares that are not all 0, such as \"99,1\" or \"969,30,1\"";
+
+/// The shares of each shard that go to training, to validation, and to neither.
+///
+/// ```
+/// let mut settings = pretrain_loader::Settings::default();
+/// settings.split = Some("969,30,1".parse().unwrap());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Split([f64; 3]);
+
+impl Split {
+    fn new(given: &[f64]) -> Result<Self, String> {
+        let total: f64 = given.iter().sum();
+        let valid = given.iter().all(|&share| share >= 0.0) && total > 0.0 && total.is_finite();
+        if given.len() > 3 || !valid {
+            return Err(format!("expected {EXPECTED}"));
+        }
+        Ok(Self(std::array::from_fn(|part| given.get(part).copied().unwrap_or(0.0))))
+    }
+
+    pub(crate) fn has_validation(&self) -> bool {
+        self.0[1] > 0.0
+    }
+
+    /// Where the training and validation parts of `count` items end. The floating-point steps are
+    /// Megatron's, so that a job that moves here keeps its validation set.
+    pub(crate) fn edges(&self, count: u64) -> [u64; 2] {
+        let [train, valid, held_out] = self.0;
+        let total = train + valid + held_out;
+        [train / total, train / total + valid / total]
+            .map(|edge| ((edge * count as f64).round_ties_even() as u64).min(count))
+    }
+}
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [train, valid, held_out] = self.0;
+        write!(f, "{train},{valid},{held_out}")
+    }
+}
+
+impl FromStr for Split {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let shares = text.split([',', '/', ' ']).filter(|share| !share.is_empty());
+        let shares: Result<Vec<f64>, _> = shares.map(str::parse).collect();
+        Self::new(&shares.unwrap_or_default())
+    }
+}
+
+impl<'de> Deserialize<'de> for Split {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct TextOrList;
+
+        impl<'de> Visitor<'de> for TextOrList {
+            type Value = Split;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(EXPECTED)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Split, E> {
+                text.parse().map_err(E::custom)
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, shares: A) -> Result<Split, A::Error> {
+                let shares = Vec::deserialize(SeqAccessDeserializer::new(shares))?;
+                Split::new(&shares).map_err(de::Error::custom)
+            }
+        }
+
+        input.deserialize_any(TextOrList)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edges(split: &str, count: u64) -> [u64; 2] {
+        split.parse::<Split>().unwrap().edges(count)
+    }
+
+    #[test]
+    fn edges_round_half_to_even() {
+        assert_eq!(edges("969,30,1", 1000), [969, 999]);
+        assert_eq!(edges("0.9, 0.1", 400), [360, 400]);
+        assert_eq!(edges("1,1", 5), [2, 5]);
+        assert_eq!(edges("1,1", 7), [4, 7]);
+        assert_eq!(edges("100", 7), [7, 7]);
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
+        for text in ["", "0,0", "9,-1", "1,1,1,1", "nan,1", "inf,1", "99;1", "a"] {
+            assert!(text.parse::<Split>().is_err(), "{text:?}");
+        }
+    }
+}

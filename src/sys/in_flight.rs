@@ -1,0 +1,72 @@
+//! A non-blocking MPI collective that owns its buffers.
+//!
+//! The `mpi` crate ties a request to a lexical scope, which cannot be left until the request is
+//! done. A collective that is read a step later, or given up at a deadline, has to outlive one.
+
+use std::ptr::NonNull;
+
+use mpi::collective::SystemOperation;
+use mpi::request::{Request, StaticScope};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
+
+pub struct InFlight<T: 'static> {
+    /// `None` once MPI is done with the buffers.
+    request: Option<Request<'static, [T]>>,
+    /// What is sent and what is received.
+    buffers: NonNull<(Vec<T>, Vec<T>)>,
+}
+
+impl<T: Equivalence + Clone> InFlight<T> {
+    pub fn all_reduce(world: &SimpleCommunicator, values: Vec<T>, op: SystemOperation) -> Self {
+        Self::start(values.clone(), values, |sent, received| {
+            world.immediate_all_reduce_into(StaticScope, sent, received, op)
+        })
+    }
+
+    pub fn all_gather(world: &SimpleCommunicator, values: Vec<T>) -> Self
+    where
+        T: Copy,
+    {
+        let room = values.repeat(world.size() as usize);
+        Self::start(values, room, |sent, received| {
+            world.immediate_all_gather_into(StaticScope, sent, received)
+        })
+    }
+
+    pub fn broadcast(world: &SimpleCommunicator, root: i32, values: Vec<T>) -> Self {
+        Self::start(Vec::new(), values, |_, received| {
+            world.process_at_rank(root).immediate_broadcast_into(StaticScope, received)
+        })
+    }
+
+    /// Private, because `post` must hand the references to the request and keep no copy.
+    fn start(
+        sent: Vec<T>,
+        received: Vec<T>,
+        post: impl FnOnce(&'static [T], &'static mut [T]) -> Request<'static, [T]>,
+    ) -> Self {
+        let mut buffers = NonNull::from(Box::leak(Box::new((sent, received))));
+        // SAFETY: the allocation is fresh, and nothing else touches it while the request lives.
+        let (sent, received) = unsafe { buffers.as_mut() };
+        Self { request: Some(post(sent, received)), buffers }
+    }
+
+    /// Lets MPI make progress, and gives what was received once the collective is complete.
+    pub fn test(&mut self) -> Option<Vec<T>> {
+        self.request = self.request.take().and_then(|request| request.test().err());
+        // SAFETY: with the request complete and consumed, no reference to the buffers is left.
+        self.request.is_none().then(|| std::mem::take(&mut unsafe { self.buffers.as_mut() }.1))
+    }
+}
+
+impl<T> Drop for InFlight<T> {
+    fn drop(&mut self) {
+        match self.request.take() {
+            // A collective cannot be cancelled, and MPI may yet write to the buffers: leak both.
+            Some(unfinished) => std::mem::forget(unfinished),
+            // SAFETY: the pointer came from a `Box`, and no reference to the buffers is left.
+            None => drop(unsafe { Box::from_raw(self.buffers.as_ptr()) }),
+        }
+    }
+}
