@@ -61,3 +61,10 @@ pub use crate::settings::{DataPath, Io, Order, Packing, Seed, Settings, Split};
 pub use crate::state::State;
 pub use crate::sys::trap_bus_errors;
 pub use crate::validation::{LossSum, ValidationLoss};
+
+/// For `benches/` alone. This is no part of the API, and changes without notice.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::dataset::widen;
+    pub use crate::order::{Key, Permutation, Purpose};
+}

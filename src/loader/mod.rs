@@ -37,6 +37,8 @@ pub struct Loader {
     validation_plan: Option<Plan>,
     /// The step before which the ranks last confirmed that they agree.
     agreed_at: Option<u64>,
+    /// The step that `next_step` gave last.
+    handed_out: Option<u64>,
     pool: Option<Arc<Pool>>,
     prefetch: usize,
 }
@@ -83,6 +85,7 @@ impl Loader {
                 validation_source: Arc::new(validation_source),
                 validation_plan,
                 agreed_at: None,
+                handed_out: None,
                 pool,
                 prefetch,
             })
@@ -96,7 +99,7 @@ impl Loader {
     /// Before the first step and at the end of each epoch it confirms that the ranks agree. At any
     /// other step it does not communicate.
     pub fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<Step<'_>>> {
-        while self.training.position().1 > 0 || self.training.failure().is_some() {
+        while self.handed_out == Some(self.position()) {
             self.training.next()?;
         }
         let number = self.position();
@@ -105,8 +108,8 @@ impl Loader {
         if self.agreed_at.is_none_or(|agreed_at| is_due && agreed_at != number) {
             self.confirm_agreement(comm)?;
         }
-        let feed = &mut self.training;
-        Ok((!feed.is_finished()).then_some(Step { feed, number }))
+        self.handed_out = (!self.training.is_finished()).then_some(number);
+        Ok(self.handed_out.map(|number| Step { feed: &mut self.training, number }))
     }
 
     /// Starts a pass over the validation data, if there is any. It leaves the training position
@@ -143,7 +146,8 @@ impl Loader {
         let steps = steps_from(state.step(), "the saved step", settings, &plan)?;
 
         self.training = self.feed(Filler { plan, steps, ..self.filler().clone() });
-        (self.seed, self.validation_plan, self.agreed_at) = (seed, validation_plan, None);
+        (self.seed, self.validation_plan) = (seed, validation_plan);
+        (self.agreed_at, self.handed_out) = (None, None);
         Ok(())
     }
 

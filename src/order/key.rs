@@ -4,14 +4,18 @@
 /// What a permutation is for.
 #[derive(Clone, Copy)]
 pub enum Purpose {
+    /// The order of a training pass.
     TrainingOrder = 1,
+    /// The samples that a capped validation takes.
     ValidationSubset = 2,
 }
 
+/// Selects a permutation.
 #[derive(Clone, Copy, Debug)]
 pub struct Key(pub(super) u64);
 
 impl Key {
+    /// The key for one use of the source with this name.
     pub fn new(seed: u64, purpose: Purpose, source: &str) -> Self {
         let key = Self(0).with(seed).with(purpose as u64).with(source.len() as u64);
         source.bytes().fold(key, |key, byte| key.with(byte.into()))

@@ -1,0 +1,135 @@
+//! `slurm/job.sh` on a real Slurm, which `tests/local-slurm` starts on loopback.
+
+use std::process::Command;
+
+use pretrain_loader::Dtype;
+use serde_json::Value;
+
+use crate::support::*;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const PLAN: &str =
+    "--data-path corpus --split 9,1 --seq-length 8 --global-batch-size 16 --train-iters 400";
+
+struct Cluster {
+    state: tempfile::TempDir,
+    folder: Folder,
+}
+
+impl Cluster {
+    /// Each test has a `port` of its own.
+    fn up(nodes: usize, port: u16) -> Self {
+        let cluster = Self { state: tempfile::tempdir().unwrap(), folder: Folder::new() };
+        let tokens = skewed_tokens(9000, 1);
+        cluster.folder.megatron("corpus", Dtype::Uint16, &tokens.chunks(30).collect::<Vec<_>>());
+        let mut up = cluster.control("up");
+        up.env("LOCAL_SLURM_NODES", nodes.to_string()).env("LOCAL_SLURM_PORT", port.to_string());
+        assert!(up.status().unwrap().success(), "is Slurm installed? See tests/local-slurm");
+        cluster
+    }
+
+    fn control(&self, verb: &str) -> Command {
+        let mut command = Command::new(format!("{ROOT}/tests/local-slurm"));
+        command.arg(verb).arg(self.state.path());
+        command
+    }
+
+    fn client(&self, program: &str, arguments: &str) -> Job {
+        let settings = format!(
+            "export SLURM_CONF={}/slurm.conf PRETRAIN_LOADER={BINARY} TMPDIR=/tmp",
+            self.state.path().display()
+        );
+        self.folder.alone(arguments).program(program).after(&settings)
+    }
+
+    /// Submits job 1.
+    fn submit(&self, options: &str, flags: &str) {
+        let arguments =
+            format!("--output=out --error=log {options} {ROOT}/slurm/job.sh {flags} --json");
+        let submitted = self.client("sbatch", &arguments).finish();
+        assert_eq!(submitted.status, Some(0), "{submitted:?}");
+    }
+
+    fn text(&self, name: &str) -> String {
+        std::fs::read_to_string(self.folder.path(name)).unwrap_or_default()
+    }
+
+    /// Waits for job 1 to end in `state`, and gives the report of each of its launches.
+    fn reports(&self, state: &str) -> Vec<Value> {
+        let has_ended = || {
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            self.client("squeue", "--noheader").finish().stdout.is_empty()
+        };
+        wait_until(has_ended, || self.text("log"));
+        let job = self.client("scontrol", "show job 1").finish().stdout;
+        assert!(job.contains(&format!("JobState={state}")), "{job}\n{}", self.text("log"));
+        self.text("out").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    fn warn_during_launch(&self, launch: usize) {
+        wait_until(|| self.text("log").matches("layout:").count() == launch, || self.text("log"));
+        assert_eq!(self.client("scancel", "--batch --signal=USR1 1").finish().status, Some(0));
+    }
+
+    fn survives_two_requeues(&self, options: &str) {
+        self.submit(options, &format!("{PLAN} --checkpoint saved --step-time-ms 40"));
+        (1..=2).for_each(|launch| self.warn_during_launch(launch));
+        let reports = self.reports("COMPLETED");
+        let steps: Vec<_> =
+            reports.iter().map(|report| report["steps"].as_u64().unwrap()).collect();
+        assert!(steps.len() == 3 && steps.iter().sum::<u64>() == 400, "{steps:?}");
+        assert_eq!(reports[2]["validation"], self.folder.alone(PLAN).json()["validation"]);
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let _ = self.control("down").status();
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn eight_ranks_on_two_nodes_are_one_world() {
+    for (options, port) in [("", 16910), ("--export=ALL,LAUNCHER=mpirun", 16915)] {
+        let cluster = Cluster::up(2, port);
+        cluster.submit(options, PLAN);
+        let report = cluster.reports("COMPLETED").remove(0);
+        assert_eq!(report["world_size"], 8);
+        assert_eq!(report["validation"], cluster.folder.alone(PLAN).json()["validation"]);
+        assert_mentions(cluster.client("scontrol", "show job 1").finish().stdout, &["NumNodes=2"]);
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_under_srun_survives_two_requeues() {
+    Cluster::up(2, 16920).survives_two_requeues("");
+}
+
+/// On one node, because only then is `mpirun` the ranks' parent here, as it is on a batch node.
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_under_mpirun_survives_two_requeues() {
+    Cluster::up(1, 16930).survives_two_requeues("--nodes=1 --export=ALL,LAUNCHER=mpirun");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_with_no_checkpoint_is_not_requeued() {
+    let cluster = Cluster::up(2, 16940);
+    cluster.submit("", &format!("{PLAN} --step-time-ms 100"));
+    cluster.warn_during_launch(1);
+    assert_eq!(cluster.reports("FAILED").len(), 1);
+    assert_mentions(cluster.text("log"), &["not requeueing"]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn plain_srun_fails_with_the_fix() {
+    let cluster = Cluster::up(2, 16950);
+    let finished = cluster.client("srun", &format!("-n 4 {BINARY} {PLAN}")).finish();
+    assert_ne!(finished.status, Some(0));
+    assert_mentions(finished.stderr, &["srun --mpi="]);
+    assert!(!finished.stdout.contains("took"));
+}

@@ -1,0 +1,119 @@
+//! A temporary folder, and writers for the files that tests put in it.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use pretrain_loader::{DataPath, Dtype, Settings};
+
+pub struct Folder(tempfile::TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With a Megatron pair `corpus` of `0..tokens`, so that every token tells where it came from.
+    pub fn with_corpus(tokens: i64) -> Self {
+        let folder = Self::new();
+        let tokens: Vec<_> = (0..tokens).collect();
+        folder.megatron("corpus", Dtype::Uint16, &tokens.chunks(10).collect::<Vec<_>>());
+        folder
+    }
+
+    pub fn root(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root().join(name)
+    }
+
+    pub fn names(&self, patterns: &[&str]) -> Vec<DataPath> {
+        let mut names: Vec<DataPath> = patterns.iter().map(|&pattern| pattern.into()).collect();
+        names.iter_mut().for_each(|name| name.start_from(self.root()));
+        names
+    }
+
+    /// Settings that train on `corpus`, with L = 4 and G = 8.
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        settings.data_path = self.names(&["corpus"]);
+        (settings.seq_length, settings.global_batch_size) = (4, 8);
+        settings
+    }
+
+    /// Settings that only validate, on `patterns`.
+    pub fn validating(&self, patterns: &[&str]) -> Settings {
+        let mut settings = self.settings();
+        (settings.data_path, settings.valid_data_path) = (Vec::new(), self.names(patterns));
+        settings.train_iters = Some(0);
+        settings
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(name)).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|e| e.unwrap().file_name().display().to_string()).collect();
+        names.sort();
+        names
+    }
+
+    /// Changes bytes in place. Any gap before them becomes a hole.
+    pub fn patch(&self, name: &str, offset: u64, bytes: &[u8]) {
+        self.open(name).write_all_at(bytes, offset).unwrap();
+    }
+
+    pub fn resize(&self, name: &str, len: u64) {
+        self.open(name).set_len(len).unwrap();
+    }
+
+    fn open(&self, name: &str) -> fs::File {
+        fs::File::options().create(true).write(true).truncate(false).open(self.path(name)).unwrap()
+    }
+
+    pub fn raw(&self, name: &str, dtype: Dtype, tokens: impl IntoIterator<Item = i64>) {
+        self.write(name, stored(dtype, tokens));
+    }
+
+    /// One sequence for each document.
+    pub fn megatron(&self, prefix: &str, dtype: Dtype, documents: &[&[i64]]) {
+        let names =
+            ["uint8", "int8", "int16", "int32", "int64", "", "", "uint16", "uint32", "uint64"];
+        let code = names.iter().position(|name| *name == dtype.to_string()).unwrap() as u8 + 1;
+        let count = documents.len() as i64;
+        let lengths = || documents.iter().map(|document| document.len() as i64);
+        let starts = lengths().scan(0, |at, len| Some(std::mem::replace(at, *at + len)));
+        let index = [
+            b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0".to_vec(),
+            vec![code],
+            stored(Dtype::Int64, [count, count + 1]),
+            stored(Dtype::Int32, lengths()),
+            stored(Dtype::Int64, starts.map(|start| start * dtype.width() as i64)),
+            stored(Dtype::Int64, 0..=count),
+        ];
+        self.write(&format!("{prefix}.idx"), index.concat());
+        self.raw(&format!("{prefix}.bin"), dtype, documents.concat());
+    }
+}
+
+pub fn stored(dtype: Dtype, tokens: impl IntoIterator<Item = i64>) -> Vec<u8> {
+    let bytes = |token: i64| token.to_le_bytes().into_iter().take(dtype.width() as usize);
+    tokens.into_iter().flat_map(bytes).collect()
+}
+
+/// Tokens below 500 with uneven frequencies, so that the loss depends on exactly which are seen.
+pub fn skewed_tokens(len: usize, seed: i64) -> Vec<i64> {
+    let states =
+        std::iter::successors(Some(seed), |state| Some((state * 48_271 + 11) % 2_147_483_647));
+    states.skip(1).take(len).map(|state| (state % 500) * (state / 500 % 500) / 500).collect()
+}

@@ -1,0 +1,210 @@
+//! Running a program alone or under `mpirun`, always with a deadline.
+//!
+//! `MPIRUN` names another launcher, such as MPICH's.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Folder, assert_mentions};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_pretrain_loader");
+const DEADLINE: Duration = Duration::from_secs(150);
+
+/// Runs in each rank, to note its process id and then become the program.
+const NOTE_PID: &str = r#"echo $$ >"$TMPDIR/pid-${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}""#;
+
+/// A launch that has not begun. Flags are split at spaces, and paths start from the folder.
+pub struct Job {
+    folder: PathBuf,
+    program: PathBuf,
+    /// Each group's number of ranks, or `None` for no launcher, and its flags.
+    groups: Vec<(Option<usize>, String)>,
+    shell_prelude: String,
+}
+
+impl Folder {
+    pub fn alone(&self, flags: &str) -> Job {
+        let (folder, groups) = (self.root().to_owned(), vec![(None, flags.to_owned())]);
+        Job { folder, program: BINARY.into(), groups, shell_prelude: String::new() }
+    }
+
+    pub fn mpirun(&self, ranks: usize, flags: &str) -> Job {
+        Job { groups: Vec::new(), ..self.alone("") }.and(ranks, flags)
+    }
+}
+
+impl Job {
+    /// Adds ranks with flags of their own.
+    pub fn and(mut self, ranks: usize, flags: &str) -> Self {
+        self.groups.push((Some(ranks), flags.to_owned()));
+        self
+    }
+
+    pub fn program(self, program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into(), ..self }
+    }
+
+    /// Runs a shell command, such as `ulimit` or `export`, in each rank first.
+    pub fn after(mut self, command: &str) -> Self {
+        self.shell_prelude += &format!("{command}; ");
+        self
+    }
+
+    /// Makes system calls fail as `faults.c` describes, given its `VARIABLE=value`.
+    pub fn with_fault(self, fault: &str) -> Self {
+        let library = self.folder.join("faults.so");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/support/faults.c");
+        let mut compile = Command::new("cc");
+        compile.args(["-shared", "-fPIC", source, "-ldl", "-o"]).arg(&library);
+        assert!(compile.status().unwrap().success());
+        self.after(&format!("export LD_PRELOAD=\"$PWD/faults.so\" {fault}"))
+    }
+
+    pub fn start(self) -> Running {
+        let script = format!("{NOTE_PID}; {}exec \"$@\"", self.shell_prelude);
+        let mut words = Vec::new();
+        for (ranks, flags) in &self.groups {
+            if let Some(ranks) = ranks {
+                let launcher = std::env::var("MPIRUN").unwrap_or("mpirun".into());
+                let joiner = if words.is_empty() { launcher } else { ":".into() };
+                words.extend([joiner, "-n".into(), ranks.to_string()]);
+            }
+            words.extend(
+                ["sh", "-c", &script, "sh", self.program.to_str().unwrap()].map(Into::into),
+            );
+            words.extend(flags.split_whitespace().map(Into::into));
+        }
+
+        // Open MPI's files go here too, so that jobs side by side do not race to create them.
+        let scratch = tempfile::tempdir().unwrap();
+        let output = |name| File::create(scratch.path().join(name)).unwrap();
+        let child = Command::new(&words[0])
+            .args(&words[1..])
+            .current_dir(&self.folder)
+            .env("TMPDIR", scratch.path())
+            .env_remove("RUST_LOG")
+            .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
+            .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+            .env("OMPI_MCA_rmaps_base_oversubscribe", "1")
+            .env("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
+            .stdin(Stdio::null())
+            .stdout(output("stdout"))
+            .stderr(output("stderr"))
+            .spawn()
+            .unwrap_or_else(|cause| panic!("cannot start {}: {cause}; run ./setup.sh", words[0]));
+        Running { child, scratch }
+    }
+
+    pub fn finish(self) -> Finished {
+        self.start().finish()
+    }
+
+    /// Runs it with `--json`, which must succeed.
+    #[track_caller]
+    pub fn json(mut self) -> Value {
+        self.groups.iter_mut().for_each(|(_, flags)| *flags += " --json");
+        self.finish().json(0)
+    }
+}
+
+pub struct Running {
+    child: Child,
+    scratch: TempDir,
+}
+
+impl Running {
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(|| self.read("stderr").contains(text), || self.read("stderr"));
+    }
+
+    /// Waits until the file has something in it.
+    pub fn wait_for_file(&self, path: &Path) {
+        wait_until(|| path.metadata().is_ok_and(|it| it.len() > 0), || self.read("stderr"));
+    }
+
+    pub fn pid(&self, rank: usize) -> Pid {
+        Pid::from_raw(self.read(&format!("pid-{rank}")).trim().parse().unwrap())
+    }
+
+    pub fn signal(&self, rank: usize, signal: Signal) {
+        kill(self.pid(rank), signal).unwrap();
+    }
+
+    pub fn signal_launcher(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
+    pub fn finish(mut self) -> Finished {
+        let stderr = self.scratch.path().join("stderr");
+        wait_until(
+            || self.child.try_wait().unwrap().is_some(),
+            || fs::read_to_string(stderr).unwrap(),
+        );
+        let status = self.child.wait().unwrap().code();
+        Finished { status, stdout: self.read("stdout"), stderr: self.read("stderr") }
+    }
+
+    fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.scratch.path().join(name)).unwrap()).into_owned()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            self.signal_launcher(Signal::SIGTERM);
+            std::thread::sleep(Duration::from_secs(3));
+            let _ = self.child.kill().and_then(|()| self.child.wait());
+        }
+    }
+}
+
+#[track_caller]
+pub fn wait_until(mut is_done: impl FnMut() -> bool, log: impl FnOnce() -> String) {
+    let start = Instant::now();
+    while !is_done() {
+        assert!(start.elapsed() < DEADLINE, "timed out:\n{}", log());
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    /// `None` if a signal ended it.
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    /// The object on the last line that has one; a launcher may add lines of its own.
+    #[track_caller]
+    pub fn json(&self, status: i32) -> Value {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        serde_json::from_str(self.stdout.lines().rfind(|line| line.starts_with('{')).unwrap())
+            .unwrap()
+    }
+
+    /// Checks for the status, and for exactly one error message, which has all these parts.
+    #[track_caller]
+    pub fn fails(&self, status: i32, parts: &[&str]) {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        self.has_one_error(parts);
+    }
+
+    #[track_caller]
+    pub fn has_one_error(&self, parts: &[&str]) {
+        assert_ne!(self.status, Some(0), "{}", self.stderr);
+        let messages: Vec<_> = self.stderr.split("] error: ").skip(1).collect();
+        assert_eq!(messages.len(), 1, "{}", self.stderr);
+        assert!(!self.stderr.contains("panicked"), "{}", self.stderr);
+        assert_mentions(messages[0], parts);
+    }
+}

@@ -1,0 +1,50 @@
+//! Making data, running the binary, and reading what it leaves.
+
+mod folder;
+mod job;
+mod trace;
+
+use std::fmt::Display;
+
+use pretrain_loader::comm::Comm;
+use pretrain_loader::{Batch, Loader, Settings};
+use proptest::test_runner::{Config, RngSeed};
+
+pub use self::folder::*;
+pub use self::job::*;
+pub use self::trace::*;
+
+/// The same `cases` on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+#[track_caller]
+pub fn assert_mentions(text: impl Display, parts: &[&str]) {
+    let text = text.to_string();
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+/// Every micro-batch that is left to train on.
+pub fn drain(loader: &mut Loader, comm: &dyn Comm) -> Vec<Batch> {
+    let mut batches = Vec::new();
+    while let Some(step) = loader.next_step(comm).unwrap() {
+        batches.extend(step.map(Result::unwrap));
+    }
+    batches
+}
+
+/// The whole validation stream of `settings`, put back together from its rows.
+pub fn validation_tokens(settings: &Settings) -> pretrain_loader::Result<Vec<i64>> {
+    let mut tokens = Vec::new();
+    for batch in Loader::new(settings, &pretrain_loader::comm::Solo)?.validation().unwrap() {
+        for row in batch?.rows().filter(|row| row.targets > 0) {
+            assert!(tokens.pop().is_none_or(|shared| shared == row.tokens[0]));
+            tokens.push(row.tokens[0]);
+            tokens.extend(&row.labels[..row.targets]);
+        }
+    }
+    Ok(tokens)
+}
