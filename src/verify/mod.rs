@@ -5,6 +5,7 @@ mod scan;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde::Serialize;
 
@@ -36,8 +37,8 @@ impl Default for Options {
     }
 }
 
-/// What [`verify`] found. It is the same on every rank.
-#[derive(Clone, Debug, Default, Serialize)]
+/// What [`verify`] found. But for the time, it is the same on every rank.
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The number of shards.
@@ -46,6 +47,8 @@ pub struct Report {
     pub tokens: u64,
     /// Their size, indexes included.
     pub bytes: u64,
+    /// How long the check took on this rank.
+    pub seconds: f64,
     /// The greatest token id.
     pub max_token: i64,
     /// The number of problems.
@@ -67,7 +70,7 @@ pub fn verify(
 ) -> Result<Report> {
     let deadline = comm::settle(comm, settings.check_ranges().and(settings.deadline()))?;
     let deadline = Deadline::within(deadline);
-    let mut expected = None;
+    let (started, mut expected) = (Instant::now(), None);
     let (scan, shards, mut found) = comm::from_rank_0(comm, || {
         expected = options.checksums.as_deref().map(ChecksumFile::read).transpose()?;
         options.write_checksums.as_deref().map(ChecksumFile::check_writable).transpose()?;
@@ -90,6 +93,7 @@ pub fn verify(
         shards,
         tokens: scan.tokens(),
         bytes: scan.bytes_before(scan.chunks()),
+        seconds: started.elapsed().as_secs_f64(),
         max_token: found.max_token,
         problem_count: found.count,
         problems: found.problems,

@@ -1,7 +1,5 @@
 //! `verify`: read everything, and list what is wrong with it.
 
-use std::time::Instant;
-
 use indicatif::HumanBytes;
 use pretrain_loader::comm::{self, Comm};
 use pretrain_loader::{Result, verify};
@@ -17,7 +15,7 @@ pub fn verify(call: &Invocation, comm: &dyn Comm) -> Result<Outcome> {
     options.write_checksums.clone_from(&call.options.write_checksums);
     options.max_problems = call.options.max_problems.unwrap_or(options.max_problems);
 
-    let (started, mut progress) = (Instant::now(), None);
+    let mut progress = None;
     let report = verify::verify(&call.settings, &options, comm, |done, total| {
         let start = || Progress::new("MiB", "bytes", 0, total >> 20, comm);
         progress.get_or_insert_with(start).update(done >> 20, done);
@@ -34,7 +32,7 @@ pub fn verify(call: &Invocation, comm: &dyn Comm) -> Result<Outcome> {
         count(report.shards, "shard"),
         count(report.tokens, "token"),
         HumanBytes(report.bytes),
-        si(report.bytes as f64 / started.elapsed().as_secs_f64()),
+        si(report.bytes as f64 / report.seconds),
         report.max_token,
     ));
     lines.push(match (report.problem_count, &options.write_checksums) {
