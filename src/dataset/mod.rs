@@ -16,7 +16,7 @@ mod stalls;
 mod widen;
 
 pub use self::catalogue::{Catalogue, DataSummary, ShardSummary, for_each_file};
-pub use self::reader::Reader;
+pub use self::reader::{Reader, Reading};
 pub use self::shard::Shard;
 pub use self::source::{Identity, Source};
 pub use self::stalls::StallWatch;

@@ -193,10 +193,10 @@ impl Reading<'_> {
         source: &Source,
         span: Range<u64>,
         mut wide: &mut [i64],
-        next: Option<Range<u64>>,
+        next: Range<u64>,
         vocab_size: Option<u64>,
     ) -> Result<()> {
-        let next = next.and_then(|next| self.address_of(&source.pieces(next).next()?));
+        let next = source.pieces(next).next().and_then(|piece| self.address_of(&piece));
         for Piece { shard: index, tokens } in source.pieces(span) {
             let shard = &self.reader.shards()[index];
             let bytes = shard.bytes_of(&tokens);

@@ -1,11 +1,13 @@
 //! The inner loops: stored tokens to `i64`, and the vocabulary check. Each is compiled for several
-//! instruction sets and chosen at run time, since login and compute nodes differ.
+//! instruction sets and chosen at run time, since login and compute nodes differ. They are plain
+//! `for` loops because a closure made in such a function is not inlined into an iterator's methods.
 
 use multiversion::multiversion;
 
 use crate::{Dtype, sys};
 
-const CACHE_LINE: usize = 64;
+/// Two cache lines, since the hardware fetches the second with the first.
+const PREFETCH_STRIDE: usize = 128;
 
 /// Converts the tokens in `stored`, which need not be aligned, into `wide`. Meanwhile it has the
 /// processor fetch as many bytes from `next`: a shuffled row is never where the hardware guesses.
@@ -30,11 +32,13 @@ fn widen_with<const WIDTH: usize, F: Fn([u8; WIDTH]) -> i64>(
     decode: F,
 ) {
     const RUN: usize = 64;
+    // A row's extra token usually lies on a page of its own.
+    sys::prefetch(next.wrapping_add(stored.len()).wrapping_sub(1));
     let (stored_runs, stored_rest) = stored.as_chunks::<WIDTH>().0.as_chunks::<RUN>();
     let (wide_runs, wide_rest) = wide.as_chunks_mut::<RUN>();
     for (run, (stored, wide)) in stored_runs.iter().zip(wide_runs).enumerate() {
-        for line in 0..RUN * WIDTH / CACHE_LINE {
-            sys::prefetch(next.wrapping_add(run * RUN * WIDTH + line * CACHE_LINE));
+        for part in 0..(RUN * WIDTH).div_ceil(PREFETCH_STRIDE) {
+            sys::prefetch(next.wrapping_add(run * RUN * WIDTH + part * PREFETCH_STRIDE));
         }
         for (stored, wide) in stored.iter().zip(wide) {
             *wide = decode(*stored);
@@ -48,12 +52,15 @@ fn widen_with<const WIDTH: usize, F: Fn([u8; WIDTH]) -> i64>(
 /// The place of the first token that is not in `0..vocab_size`, which is at most 2^62.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn first_outside(tokens: &[i64], vocab_size: i64) -> Option<usize> {
-    // The sign bit marks a bad token. With no branch in it, the usual case vectorises.
-    let mark = |token: i64| token | (vocab_size - 1).wrapping_sub(token);
-    if tokens.iter().fold(0, |marks, &token| marks | mark(token)) >= 0 {
+    // A bad token sets the sign bit. With no branch in it, the usual case vectorises.
+    let mut marks = 0;
+    for &token in tokens {
+        marks |= token | (vocab_size - 1).wrapping_sub(token);
+    }
+    if marks >= 0 {
         return None;
     }
-    tokens.iter().position(|&token| mark(token) < 0)
+    tokens.iter().position(|token| !(0..vocab_size).contains(token))
 }
 
 /// The least and the greatest of the tokens in `stored`, found without widening each one.
@@ -75,10 +82,12 @@ fn extremes_with<const WIDTH: usize, T: Copy + Ord + Into<i128>, F: Fn([u8; WIDT
     stored: &[u8],
     decode: F,
 ) -> (i128, i128) {
-    let mut tokens = stored.as_chunks().0.iter().map(|&token| decode(token));
-    let Some(first) = tokens.next() else { return (0, 0) };
-    let (least, greatest) = tokens
-        .fold((first, first), |(least, greatest), token| (least.min(token), greatest.max(token)));
+    let tokens = stored.as_chunks().0;
+    let Some(&first) = tokens.first() else { return (0, 0) };
+    let (mut least, mut greatest) = (decode(first), decode(first));
+    for &token in tokens {
+        (least, greatest) = (least.min(decode(token)), greatest.max(decode(token)));
+    }
     (least.into(), greatest.into())
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::batch::{Batch, Buffer, Spares};
 use crate::Result;
-use crate::dataset::{Reader, Source};
+use crate::dataset::{Reader, Reading, Source};
 use crate::layout::Layout;
-use crate::plan::Plan;
+use crate::plan::{Plan, StepPlan};
 
 /// Makes any of this rank's micro-batches, on any thread. They are numbered from the first one of
 /// `steps`.
@@ -36,55 +36,57 @@ impl Filler {
     }
 
     pub fn fill(&self, number: u64) -> Result<Batch> {
-        let (step, place) = self.locate(number);
+        let (step_number, place) = self.locate(number);
+        let step = self.plan.step(step_number);
+        let slots = self.layout.slots(step.len, place);
         let rows = self.layout.micro_batch_size as usize;
         let mut buffer = self.spares.take().unwrap_or_else(|| Buffer::new(rows, self.seq_length));
 
-        let mut samples = self.samples(number).peekable();
-        let mut filled = 0;
+        (slots.clone().count()..rows).for_each(|row| buffer.finish_row(row, None, 0));
         // A micro-batch of padding alone touches no file.
-        if samples.peek().is_some() {
-            self.reader.read(|reading| {
-                while let Some(sample) = samples.next() {
-                    let next = samples.peek().copied().or_else(|| self.samples(number + 1).next());
-                    let next = next.map(|next| self.plan.windows.span(next));
-                    let span = self.plan.windows.span(sample);
-                    let len = (span.end - span.start) as usize;
-                    let window = &mut buffer.window_mut(filled)[..len];
-                    reading.copy(&self.source, span, window, next, self.vocab_size)?;
-                    buffer.finish_row(filled, Some(sample), len);
-                    filled += 1;
-                }
-                Ok(())
-            })?;
+        if !slots.is_empty() {
+            self.reader.read(|reading| self.copy_rows(reading, &step, slots, &mut buffer))?;
         }
-        (filled..rows).for_each(|row| buffer.finish_row(row, None, 0));
-
         Ok(Batch {
             buffer,
-            step,
-            global_targets: self.plan.step(step).targets(),
+            step: step_number,
+            global_targets: step.targets(),
             ends_step: place + 1 == self.layout.micro_batches,
             spares: Arc::clone(&self.spares),
         })
     }
 
+    fn copy_rows(
+        &self,
+        reading: &mut Reading<'_>,
+        step: &StepPlan<'_>,
+        slots: Range<u64>,
+        buffer: &mut Buffer,
+    ) -> Result<()> {
+        let span_of = |sample| self.plan.windows.span(sample);
+        let mut sample = step.sample(slots.start);
+        for (row, slot) in slots.enumerate() {
+            let next = step.sample((slot + 1).min(step.len - 1));
+            let span = span_of(sample);
+            let len = (span.end - span.start) as usize;
+            let window = &mut buffer.window_mut(row)[..len];
+            reading.copy(&self.source, span, window, span_of(next), self.vocab_size)?;
+            buffer.finish_row(row, Some(sample), len);
+            sample = next;
+        }
+        Ok(())
+    }
+
     /// Has the kernel start reading the rows of these micro-batches from disk.
     pub fn hint(&self, numbers: Range<u64>) {
-        for number in numbers {
+        for (step, place) in (numbers.start..numbers.end.min(self.len())).map(|it| self.locate(it))
+        {
+            let step = self.plan.step(step);
             self.reader.read(|reading| {
-                for sample in self.samples(number) {
-                    reading.will_need(&self.source, self.plan.windows.span(sample));
+                for slot in self.layout.slots(step.len, place) {
+                    reading.will_need(&self.source, self.plan.windows.span(step.sample(slot)));
                 }
             });
         }
-    }
-
-    /// The samples of a micro-batch; none past the end.
-    fn samples(&self, number: u64) -> impl Iterator<Item = u64> {
-        let (step, place) = self.locate(number);
-        let step = (step < self.steps.end).then(|| self.plan.step(step));
-        let slots = step.as_ref().map_or(0..0, |step| self.layout.slots(step.len, place));
-        slots.filter_map(move |slot| Some(step.as_ref()?.sample(slot)))
     }
 }

@@ -11,6 +11,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 
 const ROWS_AHEAD: u64 = 128;
 const ROWS_BETWEEN_LOOKS: u64 = 256;
+/// Between two looks. A row or two that miss the cache cost less than hinting all the others.
+const PAGES_STILL_QUIET: i64 = 4;
 /// In looks. Bounds the time for which a disk that has gone quiet still costs hints.
 const MOST_PATIENCE: u64 = 256;
 
@@ -57,7 +59,7 @@ impl ReadAhead {
     }
 
     fn look(&mut self, disk_activity: i64) {
-        if disk_activity == self.disk_activity {
+        if disk_activity - self.disk_activity <= PAGES_STILL_QUIET {
             self.quiet_looks += 1;
         } else {
             if !self.is_on() {
@@ -69,9 +71,10 @@ impl ReadAhead {
     }
 }
 
-/// A number that grows whenever this process reads from storage.
+/// About the pages that this process has read from storage. Blocks are 512 bytes.
 fn disk_activity() -> i64 {
-    getrusage(UsageWho::RUSAGE_SELF).map_or(0, |used| used.block_reads() + used.major_page_faults())
+    getrusage(UsageWho::RUSAGE_SELF)
+        .map_or(0, |used| used.block_reads() / 8 + used.major_page_faults())
 }
 
 #[cfg(test)]
@@ -88,7 +91,7 @@ mod tests {
     #[test]
     fn hints_follow_the_disk_and_grow_slower_to_stop() {
         let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8) };
-        let states = [0, 0, 0, 1, 1, 1, 1, 1].map(|activity| {
+        let states = [0, 0, 2, 50, 50, 50, 50, 50].map(|activity| {
             ahead.look(activity);
             ahead.is_on()
         });

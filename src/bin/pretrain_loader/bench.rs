@@ -119,7 +119,11 @@ fn measure(
 
 #[multiversion(targets("x86_64+avx2"))]
 fn sum(tokens: &[i64]) -> i64 {
-    tokens.iter().fold(0, |total, &token| total.wrapping_add(token))
+    let mut total = 0i64;
+    for &token in tokens {
+        total = total.wrapping_add(token);
+    }
+    total
 }
 
 impl Figures {
