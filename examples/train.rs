@@ -32,9 +32,12 @@ fn main() -> Result<()> {
     }
 
     let mut sum = loader.loss_sum();
-    for batch in loader.validation().expect("there is a split") {
-        batch?.rows().for_each(|row| sum.add(&row, model.summed_loss(&row)));
+    let mut validation = loader.validation().expect("there is a split");
+    while let Some(step) = validation.next_step(&Solo)? {
+        for batch in step {
+            batch?.rows().for_each(|row| sum.add(&row, model.summed_loss(&row)));
+        }
     }
-    println!("validation loss {}", sum.reduce(&Solo)?.loss);
+    println!("validation loss {}", sum.reduce(&Solo)?.total.loss);
     Ok(())
 }

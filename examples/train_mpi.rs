@@ -45,12 +45,15 @@ fn train(settings: &Settings, comm: &dyn Comm) -> Result<()> {
     }
 
     let mut sum = loader.loss_sum();
-    for batch in loader.validation().expect("there is a split") {
-        batch?.rows().for_each(|row| sum.add(&row, model.summed_loss(&row)));
+    let mut validation = loader.validation().expect("there is a split");
+    while let Some(step) = validation.next_step(comm)? {
+        for batch in step {
+            batch?.rows().for_each(|row| sum.add(&row, model.summed_loss(&row)));
+        }
     }
-    let validation = sum.reduce(comm)?;
+    let loss = sum.reduce(comm)?.total.loss;
     if comm.rank() == 0 {
-        println!("validation loss {}", validation.loss);
+        println!("validation loss {loss}");
     }
     Ok(())
 }

@@ -8,12 +8,14 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use twox_hash::XxHash3_64;
 
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
+use crate::format::{DataFile, ReadAt};
 use crate::state::known_version;
 use crate::{Error, Loader, Result, Settings, State};
 
@@ -67,6 +69,16 @@ impl Checkpoints {
         comm::settle(comm, resumed)
     }
 
+    /// The state that is saved in `folder`, if any, for a process that only looks on. It writes
+    /// nothing, so it is safe beside a running job.
+    pub fn peek(folder: &Path) -> Result<Option<State>> {
+        let file = folder.join(FILE_NAME);
+        let state = |text: String| {
+            parse::<IgnoredAny>(&text).map_err(|problem| Error::file(&file, problem))
+        };
+        Ok(read(&file)?.map(state).transpose()?.map(|(state, _)| state))
+    }
+
     /// Every rank must call this. Checks that the data is unchanged, then saves the loader's state
     /// with rank 0's `extra`. When it returns, the checkpoint is on disk.
     pub fn save(&self, loader: &Loader, extra: &impl Serialize, comm: &dyn Comm) -> Result<()> {
@@ -112,7 +124,7 @@ fn read(path: &Path) -> Result<Option<String>> {
     if path.symlink_metadata().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound) {
         return Ok(None);
     }
-    let mut file = crate::format::DataFile::open(path)?;
+    let mut file = DataFile::open(path)?;
     if file.len() > MOST_BYTES {
         return Err(file.error(damaged(format!("it has {} bytes, far too many", file.len()))));
     }

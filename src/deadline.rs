@@ -6,6 +6,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
 use crate::{Error, ErrorKind, Result};
 
 /// Enough to hide the latency of a network file system without flooding its metadata server.
@@ -62,12 +64,26 @@ impl Deadline {
         for first in (0..count).step_by(64 * THREADS) {
             let wave: Vec<_> = (first..count).take(64 * THREADS).map(start).collect();
             for (item, receiver) in wave {
-                let result = receiver.recv_timeout(self.0).map_err(|_| self.missed_on(file(item)));
+                let result =
+                    receive_within(&receiver, self.0).map_err(|_| self.missed_on(file(item)));
                 results.push(result??);
             }
         }
         Ok(results)
     }
+}
+
+/// Waits out `timeout` in parts, so that a job that is suspended, for however long, loses only one.
+pub fn receive_within<T>(channel: &Receiver<T>, timeout: Duration) -> Result<T, RecvTimeoutError> {
+    const PARTS: u32 = 8;
+    // Reading the clock is a noticeable part of taking a small batch.
+    let mut received = channel.try_recv().map_err(|_| RecvTimeoutError::Timeout);
+    for _ in 0..PARTS {
+        if matches!(received, Err(RecvTimeoutError::Timeout)) {
+            received = channel.recv_timeout(timeout / PARTS);
+        }
+    }
+    received
 }
 
 /// Turns a panic on a worker thread into an error, so that whoever waits for it hears of it.

@@ -1,7 +1,7 @@
 //! An exact, instant-start token loader for language-model training.
 //!
-//! What step N holds is a pure function of the plan: the data, the sequence length, the global
-//! batch size, the seed and the order. Every rank computes it locally, with no index. So all ranks
+//! What step N holds is a pure function of the plan: the sources and their weights, the sequence
+//! length, the global batch size, the seed and the order. Every rank computes it locally, with no index. So all ranks
 //! take the same number of steps, and a run resumes at once on any number of ranks.
 //!
 //! ```
@@ -21,13 +21,16 @@
 //!     }
 //! }
 //!
+//! let mut validation = loader.validation().expect("the corpus has a split");
 //! let mut sum = loader.loss_sum();
-//! for batch in loader.validation().expect("the corpus has a split") {
-//!     for row in batch?.rows() {
-//!         sum.add(&row, 2.5 * row.targets as f64); // the row's summed loss
+//! while let Some(step) = validation.next_step(&comm)? {
+//!     for batch in step {
+//!         for row in batch?.rows() {
+//!             sum.add(&row, 2.5 * row.targets as f64); // the row's summed loss
+//!         }
 //!     }
 //! }
-//! assert_eq!(sum.reduce(&comm)?.loss, 2.5);
+//! assert_eq!(sum.reduce(&comm)?.total.loss, 2.5);
 //! # Ok::<(), pretrain_loader::Error>(())
 //! ```
 //!
@@ -43,10 +46,14 @@ mod format;
 mod layout;
 mod loader;
 mod order;
+mod outline;
 mod plan;
+mod preview;
+mod schedule;
 mod settings;
 mod state;
 mod sys;
+mod terms;
 #[cfg(test)]
 mod testing;
 mod validation;
@@ -56,15 +63,21 @@ pub use crate::checkpoint::Checkpoints;
 pub use crate::dataset::{DataSummary, ShardSummary, StallWatch};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::format::Dtype;
-pub use crate::loader::{Batch, IGNORE_LABEL, Loader, Row, Step, Validation};
-pub use crate::settings::{DataPath, Io, Order, Packing, Seed, Settings, Split};
+pub use crate::loader::{Batch, IGNORE_LABEL, Loader, Row, SampleId, Step, Validation};
+pub use crate::order::dispatch;
+pub use crate::outline::{Outline, SourceOutline, StageOutline, Taken};
+pub use crate::preview::{Appearance, Found, Preview, Shown, Span};
+pub use crate::settings::{
+    Balance, DataPath, Io, Order, Packing, Seed, Settings, SourceSettings, Split, Stage, StepSet,
+};
 pub use crate::state::State;
 pub use crate::sys::trap_bus_errors;
-pub use crate::validation::{LossSum, ValidationLoss};
+pub use crate::validation::{Loss, LossSum, ValidationLoss};
 
-/// For `benches/` alone. This is no part of the API, and changes without notice.
+/// For `benches/` and the conformance tests alone. This is no part of the API, and changes without notice.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::dataset::widen;
+    pub use crate::order::peers::{numpy_shuffle, torch_randperm};
     pub use crate::order::{Key, Permutation, Purpose};
 }

@@ -13,23 +13,29 @@ use crate::{Error, Result};
 /// Something that must be the same on every rank.
 #[derive(Clone, Debug)]
 pub struct Term {
-    name: &'static str,
-    value: String,
+    name: String,
+    /// A single value is a list of one.
+    items: Vec<String>,
 }
 
 impl Term {
     /// `name` is how the user knows it, such as `--seq-length`.
-    pub fn new(name: &'static str, value: impl Display) -> Self {
-        Self { name, value: value.to_string() }
+    pub fn new(name: &str, value: impl Display) -> Self {
+        Self::list(name, [value])
     }
 
     /// A setting that may be unset.
-    pub fn optional(name: &'static str, value: Option<impl Display>) -> Self {
+    pub fn optional(name: &str, value: Option<impl Display>) -> Self {
         value.map_or_else(|| Self::new(name, "not set"), |value| Self::new(name, value))
     }
 
+    /// Of a list, a message shows only the first item that differs.
+    pub(crate) fn list(name: &str, items: impl IntoIterator<Item = impl Display>) -> Self {
+        Self { name: name.to_owned(), items: items.into_iter().map(|it| it.to_string()).collect() }
+    }
+
     fn hash(&self) -> i64 {
-        XxHash3_64::oneshot(self.value.as_bytes()) as i64
+        XxHash3_64::oneshot(self.items.join("\0").as_bytes()) as i64
     }
 }
 
@@ -56,17 +62,21 @@ fn describe_disagreement(comm: &dyn Comm, term: &Term) -> Result<Error> {
     let usual = ranks().min_by_key(|&rank| Reverse(holders[&hashes[rank]])).unwrap_or(0);
     let odd: Vec<_> = ranks().filter(|&rank| hashes[rank] != hashes[usual]).collect();
 
-    let claim_of = |rank| {
-        exchange::from_rank(comm, rank, || format!("rank {rank} on {} has {}", host(), term.value))
-    };
+    let claim_of = |rank| exchange::from_rank(comm, rank, || (host(), term.items.clone()));
+    let claims = [(odd[0], claim_of(odd[0])?), (usual, claim_of(usual)?)];
+    let [(_, (_, odd_items)), (_, (_, usual_items))] = &claims;
+    let alike = odd_items.iter().zip(usual_items).take_while(|(odd, usual)| odd == usual).count();
+    let [odd_claim, usual_claim] = claims.map(|(rank, (host, items))| match items.get(alike) {
+        Some(item) => format!("rank {rank} on {host} has {item}"),
+        None => format!("rank {rank} on {host} has no more than {alike}"),
+    });
     let others = match &odd[1..] {
         [] => String::new(),
         others => format!(" (also different: rank {})", first_few(others)),
     };
     Ok(Error::settings(format!(
-        "the ranks disagree on {}: {}, but {}{others}; give every rank the same settings and data",
+        "the ranks disagree on {}: {odd_claim}, but {usual_claim}{others}; give every rank the \
+         same settings and data",
         term.name,
-        claim_of(odd[0])?,
-        claim_of(usual)?,
     )))
 }

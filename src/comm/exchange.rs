@@ -16,12 +16,8 @@ pub fn from_rank_0<T: Serialize + DeserializeOwned>(
 /// Every rank must call this. If `result` is an error on any rank, all get the lowest such rank's
 /// error, so that the job can report it once and no rank goes on alone.
 pub fn settle<T>(comm: &dyn Comm, result: Result<T>) -> Result<T> {
-    let is_lowest = result.as_ref().map_or((comm.size() - comm.rank()) as i64, |_| 0);
-    let votes = comm.all_reduce(vec![is_lowest, result.is_ok().into()], Reduce::Max)?;
-    if votes[0] == 0 {
-        return result;
-    }
-    let (lowest, some_succeeded) = (comm.size() - votes[0] as usize, votes[1] != 0);
+    let Some(lowest) = lowest_rank_that(comm, result.is_err())? else { return result };
+    let some_succeeded = lowest_rank_that(comm, result.is_ok())?.is_some();
     let error = from_rank(comm, lowest, || match result.err().expect("this rank voted so") {
         error if some_succeeded => error.context(format!("rank {lowest} on {}", host())),
         error => error,
@@ -35,6 +31,13 @@ pub fn gather<T: Serialize + DeserializeOwned>(comm: &dyn Comm, value: &T) -> Re
     let longest = comm.all_reduce(vec![json.len() as i64], Reduce::Max)?[0] as usize;
     json.resize(longest, b' ');
     comm.all_gather(json)?.chunks(longest).map(decode).collect()
+}
+
+/// Every rank must call this. Gives the lowest rank on which `holds` is true.
+pub fn lowest_rank_that(comm: &dyn Comm, holds: bool) -> Result<Option<usize>> {
+    let from_end = if holds { comm.size() - comm.rank() } else { 0 };
+    let from_end = comm.all_reduce(vec![from_end as i64], Reduce::Max)?[0] as usize;
+    Ok((from_end > 0).then(|| comm.size() - from_end))
 }
 
 pub(super) fn from_rank<T: Serialize + DeserializeOwned>(

@@ -50,28 +50,30 @@ impl InProcess {
         })
     }
 
-    /// Posts this rank's part, and gives a function that waits for all the parts.
-    fn exchange(&self, part: Vec<u8>) -> impl FnOnce() -> Result<Vec<Vec<u8>>> + '_ {
+    /// Posts this rank's part of the next collective, and gives that collective's number.
+    fn post(&self, part: Vec<u8>) -> u64 {
         let number = self.collectives_started.replace(self.collectives_started.get() + 1);
         let (rounds, changed) = &*self.rounds;
         let empty = || Round { parts: vec![None; self.size], readers_left: self.size };
         rounds.lock().entry(number).or_insert_with(empty).parts[self.rank] = Some(part);
         changed.notify_all();
+        number
+    }
 
-        move || {
-            let mut rounds = rounds.lock();
-            changed.wait_while_for(&mut rounds, |all| all[&number].parts.contains(&None), TIMEOUT);
-            let round = rounds.get_mut(&number).expect("kept until this rank has read it");
-            let parts = round.parts.iter().cloned().collect::<Option<_>>().ok_or_else(|| {
-                let absent = (0..self.size).filter(|&rank| round.parts[rank].is_none());
-                Error::job(format!("rank {} did not arrive", first_few(absent)))
-            })?;
-            round.readers_left -= 1;
-            if round.readers_left == 0 {
-                rounds.remove(&number);
-            }
-            Ok(parts)
+    fn collect(&self, number: u64) -> Result<Vec<Vec<u8>>> {
+        let (rounds, changed) = &*self.rounds;
+        let mut rounds = rounds.lock();
+        changed.wait_while_for(&mut rounds, |all| all[&number].parts.contains(&None), TIMEOUT);
+        let round = rounds.get_mut(&number).expect("kept until this rank has read it");
+        let parts = round.parts.iter().cloned().collect::<Option<_>>().ok_or_else(|| {
+            let absent = (0..self.size).filter(|&rank| round.parts[rank].is_none());
+            Error::job(format!("rank {} did not arrive", first_few(absent)))
+        })?;
+        round.readers_left -= 1;
+        if round.readers_left == 0 {
+            rounds.remove(&number);
         }
+        Ok(parts)
     }
 }
 
@@ -84,27 +86,25 @@ impl Comm for InProcess {
         self.size
     }
 
-    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending<'_> {
-        let wait = self.exchange(bytemuck::cast_slice(&values).to_vec());
-        let combine = match op {
-            Reduce::Sum => i64::wrapping_add,
-            Reduce::Max => i64::max,
+    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending {
+        Pending(vec![self.post(bytemuck::cast_slice(&values).to_vec()) as i64, op as i64])
+    }
+
+    fn finish_all_reduce(&self, Pending(started): Pending) -> Result<Vec<i64>> {
+        let parts = self.collect(started[0] as u64)?;
+        let combine = if started[1] == Reduce::Sum as i64 { i64::wrapping_add } else { i64::max };
+        let at = |place: usize| {
+            let values = parts.iter().map(|part| &part[place * 8..][..8]);
+            values.map(bytemuck::pod_read_unaligned).reduce(combine).unwrap_or_default()
         };
-        Box::new(move || {
-            let parts = wait()?;
-            let at = |place: usize| {
-                let values = parts.iter().map(|part| &part[place * 8..][..8]);
-                values.map(bytemuck::pod_read_unaligned).reduce(combine).unwrap_or_default()
-            };
-            Ok((0..values.len()).map(at).collect())
-        })
+        Ok((0..parts[0].len() / 8).map(at).collect())
     }
 
     fn broadcast(&self, root: usize, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        Ok(self.exchange(bytes)()?.swap_remove(root))
+        Ok(self.collect(self.post(bytes))?.swap_remove(root))
     }
 
     fn all_gather(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        Ok(self.exchange(bytes)()?.concat())
+        Ok(self.collect(self.post(bytes))?.concat())
     }
 }

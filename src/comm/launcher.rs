@@ -26,10 +26,16 @@ impl Launcher {
     /// The launcher that the environment names, if any.
     pub fn detect() -> Option<Self> {
         let number = |variable| env::var(variable).ok()?.parse().ok();
-        LAUNCHERS.into_iter().find_map(|(name, size_variable, rank_variable)| {
+        let mut named = LAUNCHERS.into_iter().filter_map(|(name, size_variable, rank_variable)| {
             let rank = number(rank_variable).unwrap_or(0);
             Some(Self { name, size_variable, size: number(size_variable)?, rank })
-        })
+        });
+        named.find(|launcher| launcher.is_certain() || launcher.size > 1)
+    }
+
+    /// False for `torchrun`, whose variables are also set by hand, and left behind in shells.
+    pub fn is_certain(&self) -> bool {
+        self.name != "torchrun"
     }
 
     /// The number of processes that it started.

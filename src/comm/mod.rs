@@ -9,14 +9,17 @@ mod in_process;
 mod launcher;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod node_table;
 mod stop;
 
 pub use self::agreement::{Term, agree};
+pub(crate) use self::exchange::lowest_rank_that;
 pub use self::exchange::{from_rank_0, gather, settle};
 pub use self::in_process::InProcess;
 pub use self::launcher::Launcher;
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
+pub(crate) use self::node_table::{Built, NodeTable, Section, Sections};
 pub use self::stop::StopVote;
 use crate::Result;
 
@@ -29,7 +32,11 @@ pub trait Comm {
     fn size(&self) -> usize;
 
     /// Starts combining `values`, place by place, over all ranks, and returns without waiting.
-    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending<'_>;
+    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending;
+
+    /// Waits for an all-reduce that was started on this same `Comm`. Ranks need not call this at
+    /// the same time, nor at all.
+    fn finish_all_reduce(&self, pending: Pending) -> Result<Vec<i64>>;
 
     /// Gives `root`'s `bytes` to every rank.
     fn broadcast(&self, root: usize, bytes: Vec<u8>) -> Result<Vec<u8>>;
@@ -39,12 +46,15 @@ pub trait Comm {
 
     /// Combines `values`, place by place, over all ranks.
     fn all_reduce(&self, values: Vec<i64>, op: Reduce) -> Result<Vec<i64>> {
-        self.start_all_reduce(values, op)()
+        self.finish_all_reduce(self.start_all_reduce(values, op))
     }
 }
 
-/// An all-reduce under way. Calling it waits for the result.
-pub type Pending<'a> = Box<dyn FnOnce() -> Result<Vec<i64>> + 'a>;
+/// An all-reduce under way. It holds whatever numbers its [`Comm`] needs to find it again, and
+/// borrows nothing, so that it can be kept from one step to the next.
+#[derive(Debug)]
+#[must_use]
+pub struct Pending(pub Vec<i64>);
 
 /// How an all-reduce combines values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,8 +78,12 @@ impl Comm for Solo {
         1
     }
 
-    fn start_all_reduce(&self, values: Vec<i64>, _: Reduce) -> Pending<'_> {
-        Box::new(|| Ok(values))
+    fn start_all_reduce(&self, values: Vec<i64>, _: Reduce) -> Pending {
+        Pending(values)
+    }
+
+    fn finish_all_reduce(&self, Pending(values): Pending) -> Result<Vec<i64>> {
+        Ok(values)
     }
 
     fn broadcast(&self, _: usize, bytes: Vec<u8>) -> Result<Vec<u8>> {

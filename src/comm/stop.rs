@@ -17,7 +17,7 @@ use crate::Result;
 #[must_use = "the last vote must be finished"]
 pub struct StopVote<'a> {
     comm: &'a dyn Comm,
-    pending: Option<Pending<'a>>,
+    pending: Option<Pending>,
     stopped: bool,
 }
 
@@ -45,8 +45,8 @@ impl<'a> StopVote<'a> {
     }
 
     fn count(&mut self) -> Result<()> {
-        if let Some(wait) = self.pending.take() {
-            self.stopped = wait()?[0] != 0;
+        if let Some(pending) = self.pending.take() {
+            self.stopped = self.comm.finish_all_reduce(pending)?[0] != 0;
         }
         Ok(())
     }

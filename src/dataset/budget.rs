@@ -7,6 +7,21 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 const WORST_OVERHEAD_PER_READ: u64 = 4 << 20;
 
+/// The most that some reads can have made resident.
+#[derive(Clone, Copy, Default)]
+pub struct Cost(u64);
+
+impl Cost {
+    pub fn plus_read(self, bytes: u64) -> Self {
+        Self(self.0 + bytes + WORST_OVERHEAD_PER_READ)
+    }
+
+    /// Looks into an index come in clusters, and most land on a page that another has touched.
+    pub fn plus_look(self) -> Self {
+        Self(self.0 + WORST_OVERHEAD_PER_READ / 8)
+    }
+}
+
 pub struct Budget {
     limit: u64,
     /// What the process held when nothing of ours was mapped.
@@ -25,9 +40,9 @@ impl Budget {
         Self::new(self.limit)
     }
 
-    /// Charges `reads` of `bytes` in all, and says whether it is time to unmap everything.
-    pub fn is_spent_after(&self, reads: u64, bytes: u64) -> bool {
-        let worst = (bytes + reads * WORST_OVERHEAD_PER_READ) as i64;
+    /// Charges `cost`, and says whether it is time to unmap everything.
+    pub fn is_spent_after(&self, cost: Cost) -> bool {
+        let worst = cost.0 as i64;
         if self.headroom.fetch_sub(worst, Relaxed) > 2 * worst {
             return false;
         }

@@ -1,21 +1,27 @@
-//! The list of a job's shards, read from their headers.
+//! The list of a job's shards and sources, read from their headers.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Shard, Source, paths};
+use super::shard::{Cut, Cutting};
+use super::source::Listing;
+use super::{Shard, Source, paths, separators};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
 use crate::error::first_few;
-use crate::{DataPath, Dtype, Result, Settings, Split};
+use crate::settings::{Named, Phase, check_count};
+use crate::{Error, Order, Packing, Result, Settings};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Catalogue {
-    /// Those of `--data-path`, then those of `--valid-data-path`.
+    /// Source by source, with those of `--valid-data-path` last.
     pub shards: Vec<Shard>,
-    first_valid_shard: usize,
+    pub(super) listed: Vec<Listing>,
+    pub(super) valid_listed: Vec<Listing>,
+    /// Whether training and validation samples are made of whole items.
+    of_items: [bool; 2],
     /// Whether this rank read the headers, rather than being sent them.
     #[serde(skip)]
     pub read_here: bool,
@@ -25,121 +31,161 @@ impl Catalogue {
     /// Every rank must call this. Rank 0 reads the headers and sends the list to the others. Only
     /// a rank that was given other paths, such as those of a local copy, reads its own.
     pub fn share(settings: &Settings, comm: &dyn Comm) -> Result<Self> {
-        let Settings { data_path, valid_data_path, dtype, split, .. } = settings;
-        let request = format!("{data_path:?} {valid_data_path:?} {dtype:?} {split:?}");
+        let Settings { data_path, source, valid_data_path, dtype, .. } = settings;
+        let request = format!("{data_path:?} {source:?} {valid_data_path:?} {dtype:?}");
         let (answered, shared) =
             comm::from_rank_0(comm, || Ok((request.clone(), Self::read(settings)?)))?;
         comm::settle(comm, if answered == request { Ok(shared) } else { Self::read(settings) })
     }
 
     pub fn read(settings: &Settings) -> Result<Self> {
-        let mut shards = describe_all(&settings.data_path, settings, settings.split)?;
-        let first_valid_shard = shards.len();
-        shards.extend(describe_all(&settings.valid_data_path, settings, None)?);
-        Ok(Self { shards, first_valid_shard, read_here: true })
-    }
-
-    pub fn training(&self) -> Source {
-        Source::new(&self.shards, 0..self.first_valid_shard, |shard| 0..shard.split_edges[0])
-    }
-
-    pub fn validation(&self) -> Source {
-        match self.first_valid_shard..self.shards.len() {
-            own if own.is_empty() => Source::new(&self.shards, 0..own.start, |shard| {
-                shard.split_edges[0]..shard.split_edges[1]
-            }),
-            own => Source::new(&self.shards, own, |shard| 0..shard.tokens),
-        }
-    }
-
-    pub fn summary(&self) -> DataSummary {
-        let summarise = |shard: &Shard| ShardSummary {
-            path: shard.path.clone(),
-            format: shard.format.clone(),
-            dtype: shard.dtype,
-            tokens: shard.tokens,
-            documents: shard.documents,
+        let deadline = Deadline::within(settings.deadline()?);
+        let mut files = Vec::new();
+        let mut list = |sources: Named, phase| -> Result<Vec<Listing>> {
+            let mut listed = Vec::new();
+            for (paths, (name, source)) in token_files(&sources, deadline)?.into_iter().zip(sources)
+            {
+                let cutting =
+                    Cutting { dtype: source.dtype.or(settings.dtype), ..cutting(settings, phase) };
+                let shards = files.len()..files.len() + paths.len();
+                files.extend(paths.into_iter().map(|path| (path, cutting)));
+                listed.push(Listing { name, weight: source.weight, shards });
+            }
+            Ok(listed)
         };
-        let (data, valid) = self.shards.split_at(self.first_valid_shard);
-        DataSummary {
-            shards: data.iter().map(summarise).collect(),
-            valid_shards: valid.iter().map(summarise).collect(),
-            training_tokens: self.training().tokens(),
-            validation_tokens: self.validation().tokens(),
+        let mut listed = list(settings.training_sources()?, Phase::Training)?;
+        let valid_listed = list(settings.validation_sources()?, Phase::Validation)?;
+        if settings.order == Order::Megatron {
+            listed = as_megatron_datasets(listed)?;
         }
+
+        let owned = files.clone();
+        let describe = move |number: usize| Shard::describe(&owned[number].0, owned[number].1);
+        let shards = deadline.map(files.len(), |it| files[it].0.display().to_string(), describe)?;
+        let of_items = [
+            settings.packing != Packing::Windows || settings.order == Order::Megatron,
+            settings.packing == Packing::Documents,
+        ];
+        let catalogue = Self { shards, listed, valid_listed, of_items, read_here: true };
+        catalogue.warn_of_likely_slips();
+        Ok(catalogue)
+    }
+
+    /// Every rank must call this, with the same data. Where `needed_by` gives a setting that must
+    /// know the documents of a shard with no index, they are found by their separators.
+    pub fn find_documents(
+        &mut self,
+        settings: &Settings,
+        needed_by: impl Fn(Phase) -> Option<&'static str>,
+        comm: &dyn Comm,
+    ) -> Result<()> {
+        let first_valid = self.valid_listed.first().map_or(usize::MAX, |it| it.shards.start);
+        let phase = |shard| if shard < first_valid { Phase::Training } else { Phase::Validation };
+        let needs = [Phase::Training, Phase::Validation].map(needed_by);
+        let lacking: Vec<_> = (self.shards.iter_mut().enumerate())
+            .filter(|(_, shard)| shard.index.is_none())
+            .filter_map(|(number, shard)| {
+                Some((shard, phase(number), needs[phase(number) as usize]?))
+            })
+            .collect();
+        let Some((first, first_phase, setting)) = lacking.first() else { return Ok(()) };
+        let can_scan = settings.order != Order::Megatron || *first_phase == Phase::Validation;
+        let Some(separators) = settings.separators().filter(|_| can_scan) else {
+            let fix =
+                if can_scan { "give --eod-token or --bos-token" } else { "use --order shuffle" };
+            let path = first.file.path.display();
+            let problem = format!(
+                "{setting} needs to know where documents begin, but {path} has no index; {fix}"
+            );
+            return Err(Error::settings(problem).on_every_rank());
+        };
+
+        let shards = lacking.iter().map(|(shard, ..)| Shard::clone(shard)).collect();
+        let found =
+            separators::scan(shards, separators, Deadline::within(settings.deadline()?), comm)?;
+        let mut all = lacking.into_iter().zip(found);
+        all.try_for_each(|((shard, phase, _), starts)| {
+            shard.set_scanned(starts, cutting(settings, phase))
+        })
+        .map_err(Error::on_every_rank)
+    }
+
+    pub fn training(&self) -> Vec<Source> {
+        let part = |shard: &Shard| Cut::default()..shard.cuts[0];
+        self.listed.iter().map(|it| Source::new(it, &self.shards, self.of_items[0], part)).collect()
+    }
+
+    pub fn validation(&self) -> Vec<Source> {
+        let (listed, part): (_, fn(&Shard) -> _) = match self.valid_listed.is_empty() {
+            true => (&self.listed, |shard| shard.cuts[0]..shard.cuts[1]),
+            false => (&self.valid_listed, |shard| Cut::default()..shard.end()),
+        };
+        listed.iter().map(|it| Source::new(it, &self.shards, self.of_items[1], part)).collect()
+    }
+
+    fn warn_of_likely_slips(&self) {
+        let shards = |listing: &Listing| &self.shards[listing.shards.clone()];
+        warn_of("shards with no tokens", self.shards.iter().filter(|shard| shard.tokens == 0));
+
+        let all = || self.listed.iter().chain(&self.valid_listed).map(shards);
+        let with_indexes = all().filter(|shards| shards.iter().any(|shard| shard.index.is_some()));
+        let bare = with_indexes.flatten().filter(|shard| shard.index.is_none());
+        warn_of("read as raw tokens, unlike others of their source (is an .idx missing?)", bare);
+
+        let mut owners = HashMap::new();
+        let training =
+            self.listed.iter().flat_map(|it| shards(it).iter().map(|shard| (shard, &it.name)));
+        let again = training.filter(|&(shard, name)| {
+            owners.insert(shard.file.device_and_inode(), name) == Some(name)
+        });
+        warn_of("read again under another name in the same source", again.map(|(shard, _)| shard));
+        let valid = self.valid_listed.iter().flat_map(shards);
+        let leaked = valid.filter(|shard| owners.contains_key(&shard.file.device_and_inode()));
+        warn_of("validation data that is also training data", leaked);
     }
 }
 
-fn describe_all(
-    names: &[DataPath],
-    settings: &Settings,
-    split: Option<Split>,
-) -> Result<Vec<Shard>> {
-    let (deadline, dtype) = (Deadline::within(settings.deadline()?), settings.dtype);
-    let shards = for_each_file(names, deadline, move |path| Shard::describe(path, dtype, split))?;
-    let empty = shards.iter().filter(|shard| shard.tokens == 0).map(|shard| shard.path.display());
-    match first_few(empty) {
-        empty if empty.is_empty() => {}
-        empty => log::warn!("shards with no tokens: {empty}"),
+fn warn_of<'a>(what: &str, shards: impl Iterator<Item = &'a Shard>) {
+    let paths = first_few(shards.map(|shard| shard.file.path.display()));
+    if !paths.is_empty() {
+        log::warn!("{what}: {paths}");
     }
-    Ok(shards)
 }
 
-/// Does `work` on each token file that `names` stand for, several at a time.
-pub fn for_each_file<T: Send + 'static>(
-    names: &[DataPath],
-    deadline: Deadline,
-    work: impl Fn(&Path) -> Result<T> + Send + Sync + 'static,
-) -> Result<Vec<T>> {
-    if names.is_empty() {
-        return Ok(Vec::new());
+fn cutting(settings: &Settings, phase: Phase) -> Cutting {
+    let split = settings.split.filter(|_| phase == Phase::Training);
+    Cutting {
+        dtype: settings.dtype,
+        split,
+        packing: settings.packing,
+        group_size: settings.group_size,
     }
-    let owned = names.to_vec();
-    let files = Arc::new(deadline.run(first_few(names), move || paths::token_files(&owned))?);
-    let shared = Arc::clone(&files);
-    let name = |index: usize| files[index].display().to_string();
-    deadline.map(files.len(), name, move |index| work(&shared[index]))
 }
 
-/// What the data paths hold, from headers alone.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct DataSummary {
-    /// The shards of [`Settings::data_path`], in the order in which they are read.
-    pub shards: Vec<ShardSummary>,
-    /// The shards of [`Settings::valid_data_path`].
-    pub valid_shards: Vec<ShardSummary>,
-    /// Tokens to train on, after any split.
-    pub training_tokens: u64,
-    /// Tokens to validate on.
-    pub validation_tokens: u64,
+/// Each source's token files.
+pub fn token_files(sources: &Named, deadline: Deadline) -> Result<Vec<Vec<PathBuf>>> {
+    let owned = sources.clone();
+    let name = |source: usize| first_few(&sources[source].1.path);
+    deadline.map(sources.len(), name, move |source| paths::token_files(&owned[source].1.path))
 }
 
-/// One token file.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct ShardSummary {
-    /// The file that holds the tokens.
-    pub path: PathBuf,
-    /// `megatron` or `raw`.
-    pub format: String,
-    /// How its tokens are stored.
-    pub dtype: Dtype,
-    /// How many it holds.
-    pub tokens: u64,
-    /// How many documents its index lists, if it has one.
-    pub documents: Option<u64>,
-}
-
-impl DataSummary {
-    /// Reads the headers of the data that `settings` names, on this process alone.
-    pub fn read(settings: &Settings) -> Result<Self> {
-        Ok(Catalogue::read(settings)?.summary())
-    }
-
-    /// Tokens that the split gives to neither training nor validation.
-    pub fn held_out_tokens(&self) -> u64 {
-        let all = self.shards.iter().chain(&self.valid_shards).map(|shard| shard.tokens);
-        all.sum::<u64>() - self.training_tokens - self.validation_tokens
+/// To Megatron each prefix is a dataset of its own.
+fn as_megatron_datasets(listed: Vec<Listing>) -> Result<Vec<Listing>> {
+    match (&listed[..], listed.iter().find(|listing| listing.shards.len() > 1)) {
+        (_, None) => Ok(listed),
+        ([Listing { weight: None, shards, .. }], _) => {
+            check_count(shards.len())?;
+            let alone = |shard: usize| Listing {
+                name: shard.to_string(),
+                weight: None,
+                shards: shard..shard + 1,
+            };
+            Ok(shards.clone().map(alone).collect())
+        }
+        (_, Some(Listing { name, shards, .. })) => Err(Error::settings(format!(
+            "under --order megatron a weight belongs to one prefix, but source {name} has {}; give \
+             each its own weight, or give no weights to blend them by size",
+            shards.len()
+        ))),
     }
 }

@@ -21,7 +21,8 @@ impl Settings {
     /// padding, so that any number of ranks works. Set the sizes first.
     ///
     /// The corpus is the same in every process. It has 4 Mi tokens, or two steps' worth if that is
-    /// more, up to 128 Mi, and stays in memory until the process ends.
+    /// more, up to 128 Mi, and stays in memory until the process ends. Its ids are below 50,257, or
+    /// below a smaller `vocab_size`.
     pub fn use_generated_corpus(&mut self) -> Result<()> {
         let step = self.global_batch_size.saturating_mul(self.seq_length as u64);
         let tokens = step.saturating_mul(2).clamp(FEWEST_TOKENS, MOST_TOKENS);

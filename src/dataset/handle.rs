@@ -1,14 +1,14 @@
-//! One open shard, mapped or not.
+//! One open file, mapped or not.
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::path::Path;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use super::Shard;
-use super::widen::widen;
+use super::KnownFile;
 use crate::Result;
-use crate::format::{DataFile, shrank};
+use crate::format::{DataFile, ReadAt, shrank};
 use crate::sys::Mapping;
 
 /// The kernel cuts a longer hint down to the device's read-ahead size, which can be this small.
@@ -19,27 +19,32 @@ pub enum Handle {
     Plain(Box<DataFile>),
 }
 
-impl Handle {
-    /// Copies `bytes` of the shard into `wide`, while fetching `next` into the processor's cache.
-    pub fn copy(
-        &self,
-        shard: &Shard,
-        bytes: Range<u64>,
-        wide: &mut [i64],
-        next: Option<*const u8>,
-    ) -> Result<()> {
+/// A handle, and the file that it should be of.
+pub struct Opened<'a> {
+    pub handle: &'a Handle,
+    pub known: &'a KnownFile,
+}
+
+impl Opened<'_> {
+    /// Passes `bytes` of the file to `copy`. If it fails, what `copy` saw is not to be used.
+    #[inline]
+    pub fn with_bytes(&self, bytes: Range<u64>, copy: impl FnOnce(&[u8])) -> Result<()> {
         thread_local! {
             static STORED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
-        let mut convert =
-            |stored: &[u8]| widen(shard.dtype, stored, wide, next.unwrap_or(stored.as_ptr()));
-        match self {
-            Self::Mapped(mapping) => mapping
-                .read(|file| convert(&file[bytes.start as usize..bytes.end as usize]))
-                .ok_or_else(|| shrank(&shard.path, shard.file_len)),
-            Self::Plain(file) => STORED.with_borrow_mut(|stored| {
+        match self.handle {
+            Handle::Mapped(mapping) => mapping
+                .read(|file| copy(&file[bytes.start as usize..bytes.end as usize]))
+                .ok_or_else(|| shrank(&self.known.path, self.known.len)),
+            Handle::Plain(file) => STORED.with_borrow_mut(|stored| {
                 stored.resize((bytes.end - bytes.start) as usize, 0);
-                file.read_into(bytes.start, stored).map(|()| convert(stored))
+                file.read_into(bytes.start, stored)?;
+                // A file that was cut short and has grown again reads as zeros, with no error.
+                if stored.iter().rev().take(8).all(|&byte| byte == 0) {
+                    self.known.check_again(file)?;
+                }
+                copy(stored);
+                Ok(())
             }),
         }
     }
@@ -48,13 +53,24 @@ impl Handle {
     pub fn will_need(&self, bytes: Range<u64>) {
         for start in bytes.clone().step_by(LONGEST_HINT as usize) {
             let len = LONGEST_HINT.min(bytes.end - start);
-            match self {
-                Self::Mapped(mapping) => mapping.will_need(start..start + len),
-                Self::Plain(file) => {
+            match self.handle {
+                Handle::Mapped(mapping) => mapping.will_need(start..start + len),
+                Handle::Plain(file) => {
                     let advice = PosixFadviseAdvice::POSIX_FADV_WILLNEED;
                     let _ = posix_fadvise(&file.file, start as i64, len as i64, advice);
                 }
             }
         }
+    }
+}
+
+impl ReadAt for Opened<'_> {
+    fn path(&self) -> &Path {
+        &self.known.path
+    }
+
+    #[inline]
+    fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.with_bytes(offset..offset + bytes.len() as u64, |stored| bytes.copy_from_slice(stored))
     }
 }

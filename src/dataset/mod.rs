@@ -1,23 +1,30 @@
 //! The data on disk: which shards there are, and copying tokens out of them.
 //!
 //! [`Catalogue`] lists the shards from their headers, once per job. A [`Source`] strings parts of
-//! them into one stream of tokens. [`Reader`] opens them on first use and copies spans out.
+//! them into one stream of tokens. [`Reader`] opens them on first use, and lends each thread a
+//! [`Reading`] that copies pieces out and looks documents up.
 
 mod braces;
 mod budget;
 mod catalogue;
+mod documents;
 mod generated;
 mod handle;
+mod known_file;
 mod paths;
 mod reader;
+mod separators;
 mod shard;
 mod source;
 mod stalls;
+mod summary;
 mod widen;
 
-pub use self::catalogue::{Catalogue, DataSummary, ShardSummary, for_each_file};
+pub use self::catalogue::{Catalogue, token_files};
+pub use self::known_file::KnownFile;
 pub use self::reader::{Reader, Reading};
-pub use self::shard::Shard;
-pub use self::source::{Identity, Source};
+pub use self::shard::{Cutting, Shard, Unit};
+pub use self::source::{Identity, Part, Piece, Source};
 pub use self::stalls::StallWatch;
+pub use self::summary::{DataSummary, ShardSummary};
 pub use self::widen::{extremes, widen};

@@ -4,7 +4,7 @@
 //! 2 before 10. Shard order decides sample order, so tests pin all of this.
 
 use std::collections::HashSet;
-use std::path::{self, Path, PathBuf};
+use std::path::{self, Component, Path, PathBuf};
 
 use super::braces;
 use crate::error::first_few;
@@ -75,10 +75,8 @@ fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut entries: Vec<_> = entries.map_err(|cause| Error::io("list", folder, &cause))?;
     entries.retain(|path: &PathBuf| !name_of(path).starts_with('.'));
     alphanumeric_sort::sort_path_slice(&mut entries);
-    let (files, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|path| {
-        let suffix = path.extension().unwrap_or_default();
-        TOKEN_SUFFIXES.iter().any(|known| suffix == *known) && !path.is_dir()
-    });
+    let (files, others): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|it| has_token_suffix(it));
 
     let others = first_few(others.iter().map(|path| name_of(path)));
     if files.is_empty() {
@@ -101,6 +99,9 @@ fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
 fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     let shown = folder.join(pattern);
     let full = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    // `web/**` means the token files in `web` and in every folder below it.
+    let is_whole_tree = full.ends_with("**");
+    let full = if is_whole_tree { full.join("*") } else { full };
     let mut paths = Vec::new();
     // A glob may also stand for prefixes, as `*_text_document` does.
     for suffix in ["", ".bin"] {
@@ -110,9 +111,9 @@ fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
         })?;
         let found = found.map(|path| path.map_err(|e| Error::io("list", e.path(), e.error())));
         paths = found.collect::<Result<_>>()?;
-        // As in a shell, only a pattern that spells out the dot finds hidden files.
-        paths.retain(|path| !name_of(path).starts_with('.') || name_of(&full).starts_with('.'));
-        if !paths.is_empty() || pattern.ends_with("**") {
+        paths.retain(|path| hidden_names(path) <= hidden_names(&full));
+        paths.retain(|path| !is_whole_tree || has_token_suffix(path));
+        if !paths.is_empty() {
             break;
         }
     }
@@ -132,11 +133,22 @@ fn missing(path: &Path, given: &str) -> Error {
         return Error::io("open", path, &cause);
     }
     if given.parse::<f64>().is_ok() {
-        let problem = "no such file. If it is a weight: this version reads one source, so give \
-                       the paths alone";
+        let problem = "no such file. If it is a weight, put one before each source, as in \
+                       --data-path 0.7 web 0.3 code";
         return Error::new(ErrorKind::Settings, problem).context(path.display());
     }
     Error::file(path, "no such file, folder or Megatron prefix (.bin and .idx); check the path")
+}
+
+fn has_token_suffix(path: &Path) -> bool {
+    let suffix = path.extension().unwrap_or_default();
+    TOKEN_SUFFIXES.iter().any(|known| suffix == *known) && !path.is_dir()
+}
+
+/// As in a shell, only a pattern that spells out the dot finds a hidden file or folder.
+fn hidden_names(path: &Path) -> usize {
+    let is_hidden = |part: &Component<'_>| matches!(part, Component::Normal(name) if name.as_encoded_bytes().starts_with(b"."));
+    path.components().filter(is_hidden).count()
 }
 
 fn name_of(path: &Path) -> std::borrow::Cow<'_, str> {

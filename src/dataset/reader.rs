@@ -1,12 +1,12 @@
-//! Copying spans out of shards, which are opened on first use.
+//! Copying pieces out of shards, which are opened on first use.
 //!
-//! Open shards are capped three ways: maps, descriptors, and the memory that maps hold. A shard
+//! Open files are capped three ways: maps, descriptors, and the memory that maps hold. A file
 //! that finds no room is opened for the one read. When that keeps happening, or the memory is
 //! spent, all are closed at once between two batches. Shuffled reads favour no shard, so choosing
 //! what to close would gain nothing, and this way a row takes no lock.
 
+use std::cell::Cell;
 use std::io;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -14,14 +14,14 @@ use std::sync::{Arc, OnceLock};
 use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::{RwLock, RwLockReadGuard};
 
-use super::budget::Budget;
-use super::handle::Handle;
-use super::source::Piece;
+use super::budget::{Budget, Cost};
+use super::handle::{Handle, Opened};
 use super::stalls::Activity;
-use super::widen::first_outside;
-use super::{Catalogue, Shard, Source};
-use crate::comm::{self, Comm, Reduce};
+use super::widen::{first_outside, widen};
+use super::{Catalogue, KnownFile, Part, Piece, Shard};
+use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
+use crate::format::Index;
 use crate::sys::Mapping;
 use crate::{Error, Io, Result, Settings};
 
@@ -34,7 +34,7 @@ pub struct Reader {
     pub deadline: Deadline,
     /// Where relative paths start, even if the program changes its folder later.
     folder: PathBuf,
-    open: RwLock<OpenShards>,
+    open: RwLock<OpenFiles>,
     io: Io,
     map_refusal: OnceLock<String>,
     /// Set once start-up has had its chance to report a refusal for the whole job.
@@ -44,19 +44,19 @@ pub struct Reader {
     activities: Box<[Activity]>,
 }
 
-struct OpenShards {
+struct OpenFiles {
     handles: Box<[OnceLock<Handle>]>,
     maps: AtomicUsize,
     descriptors: AtomicUsize,
-    /// Shards that were opened for one read, for lack of room.
+    /// Files that were opened for one read, for lack of room.
     overflows: AtomicUsize,
     /// `None` if all the data fits in it.
     budget: Option<Budget>,
 }
 
-impl OpenShards {
+impl OpenFiles {
     fn new(shards: usize, budget: Option<Budget>) -> Self {
-        let handles = (0..shards).map(|_| OnceLock::new()).collect();
+        let handles = (0..2 * shards).map(|_| OnceLock::new()).collect();
         Self { handles, maps: 0.into(), descriptors: 0.into(), overflows: 0.into(), budget }
     }
 }
@@ -71,13 +71,15 @@ impl Reader {
         comm: &dyn Comm,
     ) -> Result<Arc<Self>> {
         let limit = settings.map_budget_mib << 20;
-        let bytes = catalogue.shards.iter().fold(0u64, |sum, it| sum.saturating_add(it.file_len));
+        let size =
+            |shard: &Shard| shard.file.len + shard.index.as_ref().map_or(0, |(file, _)| file.len);
+        let bytes = catalogue.shards.iter().map(size).fold(0, u64::saturating_add);
         let budget = (bytes > limit / 8 * 7).then(|| Budget::new(limit));
         let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(256, |(soft, _)| soft);
         let reader = Arc::new(Self {
             deadline: Deadline::within(settings.deadline()?),
             folder: std::env::current_dir().unwrap_or_default(),
-            open: RwLock::new(OpenShards::new(catalogue.shards.len(), budget)),
+            open: RwLock::new(OpenFiles::new(catalogue.shards.len(), budget)),
             io: settings.io,
             map_refusal: OnceLock::new(),
             started: OnceLock::new(),
@@ -87,57 +89,75 @@ impl Reader {
             catalogue,
         });
 
-        let (first, probe) = (comm.rank() % reader.shards().len(), Arc::clone(&reader));
-        let opened = reader.deadline.run(reader.shards()[first].path.display(), move || {
-            probe.read(|reading| reading.with_handle(first, |_| Ok(())))
+        let (first, probe) = (tokens_of(comm.rank() % reader.shards().len()), Arc::clone(&reader));
+        let opened = reader.deadline.run(reader.name_of(first), move || {
+            probe.read(|reading| reading.with_file(first, |_| Ok(())))
         });
         comm::settle(comm, opened)?;
-        let from_end = (comm.size() - comm.rank()) as i64;
-        let vote = reader.map_refusal.get().map_or(0, |_| from_end);
-        if comm.all_reduce(vec![vote], Reduce::Max)?[0] == from_end {
+        if comm::lowest_rank_that(comm, reader.map_refusal.get().is_some())? == Some(comm.rank()) {
             reader.announce_map_refusal();
         }
         reader.started.get_or_init(|| ());
         Ok(reader)
     }
 
-    fn shards(&self) -> &[Shard] {
+    pub fn shards(&self) -> &[Shard] {
         &self.catalogue.shards
     }
 
-    /// Lends `work` the open shards, for about one batch's worth of reading.
-    pub fn read<T>(&self, work: impl FnOnce(&mut Reading<'_>) -> T) -> T {
+    /// Lends `work` the open files, for about one batch's worth of reading.
+    pub fn read<T>(&self, work: impl FnOnce(&Reading<'_>) -> T) -> T {
         let thread = rayon::current_thread_index().unwrap_or(0) % self.activities.len();
         let activity = &self.activities[thread];
-        let mut reading = Reading { reader: self, open: self.open.read(), activity, cost: (0, 0) };
-        let result = work(&mut reading);
+        let reading =
+            Reading { reader: self, open: self.open.read(), activity, cost: Cell::default() };
+        let result = work(&reading);
         activity.end();
 
-        let Reading { open, cost: (reads, bytes), .. } = reading;
+        let Reading { open, cost, .. } = reading;
         let is_crowded = open.overflows.load(Relaxed) > self.most_descriptors;
         let budget = open.budget.as_ref().filter(|_| open.maps.load(Relaxed) > 0);
-        if is_crowded || budget.is_some_and(|budget| budget.is_spent_after(reads, bytes)) {
+        if is_crowded || budget.is_some_and(|budget| budget.is_spent_after(cost.get())) {
             drop(open);
             let mut open = self.open.write();
             // Unmapped first, so that the new budget starts from nothing.
             open.handles = Box::default();
-            *open = OpenShards::new(self.shards().len(), open.budget.as_ref().map(Budget::renewed));
+            *open = OpenFiles::new(self.shards().len(), open.budget.as_ref().map(Budget::renewed));
         }
         result
     }
 
-    /// Checks that no shard has changed, if this is the rank that read their headers.
+    /// The lengths of a part's sequences. It reads them through once, so it maps nothing.
+    pub fn lengths(&self, part: &Part) -> Result<Vec<u32>> {
+        const PER_READ: u64 = 1 << 18;
+        let shard = &self.shards()[part.shard];
+        let (known, index) = shard.index.as_ref().expect("the shard has an index");
+        let file = known.open(&self.folder)?;
+        let mut lengths = Vec::with_capacity((part.items.end - part.items.start) as usize);
+        for first in part.items.clone().step_by(PER_READ as usize) {
+            index.read_lengths(&file, first..part.items.end.min(first + PER_READ), &mut lengths)?;
+        }
+        if lengths.iter().copied().map(u64::from).sum::<u64>()
+            != part.tokens.end - part.tokens.start
+        {
+            return Err(shard.out_of_order(part.items.clone()));
+        }
+        Ok(lengths)
+    }
+
+    /// Checks that no file has changed, if this is the rank that read their headers.
     pub fn check_unchanged(self: &Arc<Self>) -> Result<()> {
         if !self.catalogue.read_here {
             return Ok(());
         }
         let reader = Arc::clone(self);
-        let check = move |index: usize| reader.shards()[index].open(&reader.folder).map(drop);
-        let name = |index: usize| self.shards()[index].path.display().to_string();
-        self.deadline.map(self.shards().len(), name, check).map(drop)
+        let check = move |number| {
+            reader.file(number).map_or(Ok(()), |it| it.open(&reader.folder).map(drop))
+        };
+        self.deadline.map(2 * self.shards().len(), |number| self.name_of(number), check).map(drop)
     }
 
-    /// A read that is under way: its shard, and a number that tells it from the next.
+    /// A read that is under way: its file, and a number that tells it from the next.
     pub fn current_read(&self) -> Option<(usize, u64)> {
         self.activities.iter().find_map(Activity::current)
     }
@@ -145,25 +165,38 @@ impl Reader {
     /// The error for a batch that has not come by the deadline.
     pub fn stalled(&self) -> Error {
         match self.current_read() {
-            Some((shard, _)) => self.deadline.missed_on(self.shards()[shard].path.display()),
+            Some((file, _)) => self.deadline.missed_on(self.name_of(file)),
             None => self.deadline.missed_on("the loader's threads"),
         }
     }
 
-    fn open_shard(&self, shard: &Shard, has_room_to_map: bool) -> Result<Handle> {
-        let file = shard.open(&self.folder)?;
+    fn file(&self, number: usize) -> Option<&KnownFile> {
+        let shard = &self.shards()[number / 2];
+        if number.is_multiple_of(2) {
+            Some(&shard.file)
+        } else {
+            shard.index.as_ref().map(|(file, _)| file)
+        }
+    }
+
+    fn name_of(&self, file: usize) -> String {
+        self.file(file).map(|file| file.path.display().to_string()).unwrap_or_default()
+    }
+
+    fn open_file(&self, known: &KnownFile, has_room_to_map: bool) -> Result<Handle> {
+        let file = known.open(&self.folder)?;
         if self.io == Io::Mmap && self.map_refusal.get().is_none() && has_room_to_map {
             match Mapping::new(&file.file, file.len() as usize) {
                 Ok(mapping) => return Ok(Handle::Mapped(mapping)),
-                Err(cause) => self.give_up_mapping(shard, &cause),
+                Err(cause) => self.give_up_mapping(known, &cause),
             }
         }
         Ok(Handle::Plain(file.into()))
     }
 
-    fn give_up_mapping(&self, shard: &Shard, cause: &io::Error) {
-        let refusal = || format!("cannot map {} ({cause})", shard.path.display());
-        let is_first = shard.file_len > 0 && self.map_refusal.set(refusal()).is_ok();
+    fn give_up_mapping(&self, file: &KnownFile, cause: &io::Error) {
+        let refusal = || format!("cannot map {} ({cause})", file.path.display());
+        let is_first = file.len > 0 && self.map_refusal.set(refusal()).is_ok();
         if is_first && self.started.get().is_some() {
             self.announce_map_refusal();
         }
@@ -176,72 +209,94 @@ impl Reader {
     }
 }
 
-/// One thread's access to the open shards.
+/// One thread's access to the open files.
 pub struct Reading<'a> {
     reader: &'a Reader,
-    open: RwLockReadGuard<'a, OpenShards>,
+    open: RwLockReadGuard<'a, OpenFiles>,
     activity: &'a Activity,
-    /// Reads and bytes, for the budget.
-    cost: (u64, u64),
+    cost: Cell<Cost>,
 }
 
 impl Reading<'_> {
-    /// Copies the tokens of `span` into `wide`, and meanwhile warms the processor's cache for the
-    /// span that will be copied `next`.
-    pub fn copy(
-        &mut self,
-        source: &Source,
-        span: Range<u64>,
-        mut wide: &mut [i64],
-        next: Range<u64>,
-        vocab_size: Option<u64>,
-    ) -> Result<()> {
-        let next = source.pieces(next).next().and_then(|piece| self.address_of(&piece));
-        for Piece { shard: index, tokens } in source.pieces(span) {
-            let shard = &self.reader.shards()[index];
-            let bytes = shard.bytes_of(&tokens);
-            self.cost = (self.cost.0 + 1, self.cost.1 + (bytes.end - bytes.start));
-            let part;
-            (part, wide) = wide.split_at_mut((tokens.end - tokens.start) as usize);
-            self.with_handle(index, |handle| handle.copy(shard, bytes, part, next))?;
-            if let Some(vocab_size) = vocab_size
-                && let Some(at) = first_outside(part, vocab_size as i64)
-            {
-                return Err(shard.outside_vocabulary(
-                    tokens.start + at as u64,
-                    part[at],
-                    vocab_size,
-                ));
-            }
-        }
-        Ok(())
+    pub fn shard(&self, number: usize) -> &Shard {
+        &self.reader.shards()[number]
     }
 
-    /// Asks the kernel to start reading `span` from disk.
-    pub fn will_need(&mut self, source: &Source, span: Range<u64>) {
-        for Piece { shard, tokens } in source.pieces(span) {
-            let bytes = self.reader.shards()[shard].bytes_of(&tokens);
-            // Any error comes again, in its proper place, when the span is copied.
-            let _ = self.with_handle(shard, |handle| {
-                handle.will_need(bytes);
-                Ok(())
-            });
+    /// Copies `piece` into `wide`, and meanwhile warms the processor's cache for the one that will
+    /// be copied `next`.
+    pub fn copy(
+        &self,
+        piece: &Piece,
+        wide: &mut [i64],
+        next: Option<&Piece>,
+        vocab_size: Option<u64>,
+    ) -> Result<()> {
+        let shard = self.shard(piece.shard);
+        let (bytes, next) =
+            (shard.bytes_of(&piece.tokens), next.and_then(|it| self.address_of(it)));
+        self.cost.update(|cost| cost.plus_read(bytes.end - bytes.start));
+        self.with_file(tokens_of(piece.shard), |file| {
+            file.with_bytes(bytes, |stored| {
+                widen(shard.dtype, stored, wide, next.unwrap_or(stored.as_ptr()))
+            })
+        })?;
+        match vocab_size.and_then(|size| first_outside(wide, size as i64)) {
+            Some(at) => {
+                Err(shard.outside_vocabulary(piece.tokens.start + at as u64, wide[at], vocab_size))
+            }
+            None => Ok(()),
         }
+    }
+
+    /// Asks the kernel to start reading `piece` from disk.
+    pub fn will_need(&self, piece: &Piece) -> Result<()> {
+        self.with_file(tokens_of(piece.shard), |file| {
+            file.will_need(self.shard(piece.shard).bytes_of(&piece.tokens));
+            Ok(())
+        })
+    }
+
+    pub(super) fn with_index<T>(
+        &self,
+        shard: usize,
+        look: impl FnOnce(&Index, &Opened<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (_, index) = self.shard(shard).index.as_ref().expect("the shard knows its documents");
+        self.cost.update(Cost::plus_look);
+        self.with_file(tokens_of(shard) + 1, |file| look(index, file))
     }
 
     fn address_of(&self, piece: &Piece) -> Option<*const u8> {
-        let Handle::Mapped(mapping) = self.open.handles[piece.shard].get()? else { return None };
-        Some(mapping.address_of(self.reader.shards()[piece.shard].bytes_of(&piece.tokens).start))
+        let Handle::Mapped(mapping) = self.open.handles[tokens_of(piece.shard)].get()? else {
+            return None;
+        };
+        Some(mapping.address_of(self.shard(piece.shard).bytes_of(&piece.tokens).start))
     }
 
-    fn with_handle(&self, index: usize, read: impl FnOnce(&Handle) -> Result<()>) -> Result<()> {
-        self.activity.begin(index);
-        let OpenShards { handles, maps, descriptors, overflows, .. } = &*self.open;
-        if let Some(handle) = handles[index].get() {
-            return read(handle);
-        }
-        let shard = &self.reader.shards()[index];
-        let handle = self.reader.open_shard(shard, maps.load(Relaxed) < MOST_MAPS)?;
+    fn with_file<T>(
+        &self,
+        number: usize,
+        read: impl FnOnce(&Opened<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.activity.begin(number);
+        let (known, mut passing) = (self.reader.file(number).expect("a file of a shard"), None);
+        let handle = match self.open.handles[number].get() {
+            Some(handle) => handle,
+            None => self.open_file(number, known, &mut passing)?,
+        };
+        read(&Opened { handle, known })
+    }
+
+    /// Keeps the file open if there is room, and otherwise leaves it in `passing`.
+    #[cold]
+    fn open_file<'s>(
+        &'s self,
+        number: usize,
+        known: &KnownFile,
+        passing: &'s mut Option<Handle>,
+    ) -> Result<&'s Handle> {
+        let OpenFiles { handles, maps, descriptors, overflows, .. } = &*self.open;
+        let handle = self.reader.open_file(known, maps.load(Relaxed) < MOST_MAPS)?;
         let count = match handle {
             Handle::Mapped(_) => maps,
             Handle::Plain(_) if descriptors.load(Relaxed) < self.reader.most_descriptors => {
@@ -249,12 +304,17 @@ impl Reading<'_> {
             }
             Handle::Plain(_) => {
                 overflows.fetch_add(1, Relaxed);
-                return read(&handle);
+                return Ok(passing.insert(handle));
             }
         };
-        read(handles[index].get_or_init(|| {
+        Ok(handles[number].get_or_init(|| {
             count.fetch_add(1, Relaxed);
             handle
         }))
     }
+}
+
+/// Files are numbered two to a shard: its tokens, and then its index.
+fn tokens_of(shard: usize) -> usize {
+    2 * shard
 }

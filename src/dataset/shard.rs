@@ -1,139 +1,164 @@
-//! What the job knows of one token file, and checking a file against that.
+//! What the job knows of one token file: its header, its documents, and where a split cuts it.
 
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use twox_hash::XxHash3_64;
 
-use crate::format::{self, DataFile, Header};
-use crate::{Dtype, Error, Result, Split};
+use super::KnownFile;
+use crate::comm::Section;
+use crate::format::{self, DataFile, Index};
+use crate::{Dtype, Error, Packing, Result, Split};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shard {
-    pub path: PathBuf,
+    pub file: KnownFile,
     pub format: String,
     pub dtype: Dtype,
     pub tokens: u64,
-    pub documents: Option<u64>,
-    /// Where the split's training and validation parts end, in tokens.
-    pub split_edges: [u64; 2],
-    /// A hash of the first, middle and last tokens. Saved states depend on it.
-    pub sample_hash: u64,
-    pub file_len: u64,
-    offset: u64,
-    /// How the file looked when this rank first saw it.
+    pub index: Option<(KnownFile, Index)>,
+    /// In place of an index: each document's first token and then the end, from a scan.
     #[serde(skip)]
-    stamp: OnceLock<Stamp>,
+    pub scanned: Option<Section<u64>>,
+    /// What the plan cuts it into. These are its **items**.
+    pub unit: Unit,
+    /// Where the split's training and validation parts end.
+    pub cuts: [Cut; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stamp {
-    inode: u64,
-    modified: (i64, i64),
+/// The two things that an index lists. Those of a scan are both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    Sequence,
+    Document,
 }
 
-impl Stamp {
-    fn of(file: &DataFile) -> Self {
-        let metadata = &file.metadata;
-        Self { inode: metadata.ino(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+/// A place between two items.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Cut {
+    pub token: u64,
+    pub item: u64,
+}
+
+/// The settings that decide how a shard is read and cut.
+#[derive(Clone, Copy, Debug)]
+pub struct Cutting {
+    pub dtype: Option<Dtype>,
+    pub split: Option<Split>,
+    pub packing: Packing,
+    pub group_size: u64,
+}
+
+impl Cutting {
+    pub fn whole(dtype: Option<Dtype>) -> Self {
+        Self { dtype, split: None, packing: Packing::Windows, group_size: 1 }
     }
 }
 
 impl Shard {
     /// Costs a few small reads, whatever the size of the file.
-    pub fn describe(path: &Path, dtype: Option<Dtype>, split: Option<Split>) -> Result<Self> {
+    pub fn describe(path: &Path, cutting: Cutting) -> Result<Self> {
         let file = DataFile::open(path)?;
-        Self::from_header(&file, &format::read_header(&file, dtype)?, split)
-    }
-
-    pub fn from_header(file: &DataFile, header: &Header, split: Option<Split>) -> Result<Self> {
+        let header = format::read_header(&file, cutting.dtype)?;
+        let by_tokens = cutting.split.map_or([header.tokens; 2], |it| it.edges(header.tokens));
         let mut shard = Self {
-            path: file.path.clone(),
+            file: KnownFile::new(&file, header.offset)?,
             format: header.format.to_owned(),
             dtype: header.dtype,
             tokens: header.tokens,
-            documents: header.index.as_ref().map(|index| index.documents()),
-            split_edges: split_edges(file, header, split)?,
-            sample_hash: 0,
-            file_len: file.len(),
-            offset: header.offset,
-            stamp: Stamp::of(file).into(),
+            index: None,
+            scanned: None,
+            unit: Unit::Sequence,
+            cuts: by_tokens.map(|token| Cut { token, item: 0 }),
         };
-        shard.sample_hash = shard.hash_samples(file)?;
+        let Some((file, index)) = header.index else { return Ok(shard) };
+
+        shard.index = Some((KnownFile::new(&file, 0)?, index.clone()));
+        shard.unit = match cutting.packing {
+            Packing::Windows => Unit::Sequence,
+            // Sequences take a third of the reads to find.
+            Packing::ShuffledDocuments if index.seems_one_to_one(&file)? => Unit::Sequence,
+            Packing::ShuffledDocuments | Packing::Documents => Unit::Document,
+        };
+        shard.cuts = match shard.unit {
+            Unit::Sequence => shard.cut(cutting, |item| index.checked_sequence_start(&file, item)),
+            Unit::Document => shard.cut(cutting, |item| index.document_start(&file, item)),
+        }?;
         Ok(shard)
+    }
+
+    /// Gives it the documents that a scan found. Windows are still cut between tokens.
+    pub fn set_scanned(&mut self, starts: Section<u64>, cutting: Cutting) -> Result<()> {
+        self.scanned = Some(starts.clone());
+        if cutting.packing != Packing::Windows {
+            self.cuts = self.cut(cutting, |item| Ok(starts[item as usize]))?;
+        }
+        Ok(())
+    }
+
+    /// `None` if nothing says where they are.
+    pub fn count(&self, unit: Unit) -> Option<u64> {
+        match (&self.index, unit) {
+            (Some((_, index)), Unit::Sequence) => Some(index.sequences()),
+            (Some((_, index)), Unit::Document) => Some(index.documents()),
+            (None, _) => self.scanned.as_ref().map(|starts| starts.len() as u64 - 1),
+        }
+    }
+
+    /// Its end, as a cut.
+    pub fn end(&self) -> Cut {
+        Cut { token: self.tokens, item: self.count(self.unit).unwrap_or(0) }
     }
 
     /// Where `tokens` lie in the file.
     pub fn bytes_of(&self, tokens: &Range<u64>) -> Range<u64> {
-        let byte = |token| self.offset + token * self.dtype.width();
+        let byte = |token| self.file.offset + token * self.dtype.width();
         byte(tokens.start)..byte(tokens.end)
     }
 
-    /// Opens the file, from `folder` if its path is relative, and checks that it is this shard.
-    pub fn open(&self, folder: &Path) -> Result<DataFile> {
-        let file = DataFile::open(&folder.join(&self.path))?;
-        let (now, before) = (Stamp::of(&file), self.stamp.get());
-        let difference = if file.len() != self.file_len {
-            format!("it has {} bytes, not {}", file.len(), self.file_len)
-        } else if before.is_some_and(|before| before.inode != now.inode) {
-            "it was replaced by another file".to_owned()
-        // A new date alone is no change: people touch their data to save it from being purged.
-        } else if before != Some(&now) && self.hash_samples(&file)? != self.sample_hash {
-            "it holds other tokens".to_owned()
-        } else {
-            self.stamp.get_or_init(|| now);
-            return Ok(file);
-        };
-        Err(file.error(match before {
-            Some(_) => format!("changed during the run: {difference}; restore it, then resume"),
-            None => format!(
-                "differs from the file that rank 0 saw at start-up: {difference}; give every rank \
-                 the same data, and leave it alone during the run"
-            ),
-        }))
-    }
-
     /// The error for the token at `position`, which was widened to `value`.
-    pub fn outside_vocabulary(&self, position: u64, value: i64, vocab_size: u64) -> Error {
+    pub fn outside_vocabulary(&self, position: u64, value: i64, vocab_size: Option<u64>) -> Error {
         let value: i128 =
             if self.dtype == Dtype::Uint64 { (value as u64).into() } else { value.into() };
         let byte = self.bytes_of(&(position..position)).start;
+        let fault = match vocab_size {
+            Some(size) => format!("outside the vocabulary 0..{size}; raise --vocab-size, or"),
+            None => "in no vocabulary;".to_owned(),
+        };
         let problem = format!(
-            "token {value} at position {position} (byte {byte}) is outside the vocabulary \
-             0..{vocab_size}; raise --vocab-size, or check that the file holds {} tokens",
+            "token {value} at position {position} (byte {byte}) is {fault} check that the file \
+             holds {} tokens",
             self.dtype
         );
-        Error::file(&self.path, problem)
+        Error::file(&self.file.path, problem)
     }
 
-    fn hash_samples(&self, file: &DataFile) -> Result<u64> {
-        const BLOCK: u64 = 4096;
-        let data = self.bytes_of(&(0..self.tokens));
-        let block = BLOCK.min(data.end - data.start);
-        let last = data.end - data.start - block;
-        let mut samples = vec![0; 3 * block as usize];
-        let starts = [0, last / 2 / BLOCK * BLOCK, last];
-        for (start, sample) in starts.iter().zip(samples.chunks_mut(block.max(1) as usize)) {
-            file.read_into(data.start + start, sample)?;
+    /// The error for index entries, somewhere in `entries`, that contradict each other.
+    pub fn out_of_order(&self, entries: Range<u64>) -> Error {
+        let problem = format!(
+            "the entries from {} to {} contradict each other; expected starts in order, with \
+             lengths to match. Find the fault with `verify`, and copy or prepare the pair again",
+            entries.start, entries.end
+        );
+        Error::file(&self.index.as_ref().map_or(&self.file, |(file, _)| file).path, problem)
+    }
+
+    /// Cuts between items as Megatron does, and never within a group.
+    fn cut(&self, cutting: Cutting, start: impl Fn(u64) -> Result<u64>) -> Result<[Cut; 2]> {
+        let (items, group) = (self.end().item, cutting.group_size);
+        if !items.is_multiple_of(group) {
+            return Err(Error::settings(format!(
+                "{} has {items} documents, which is not a multiple of --group-size {group}; \
+                 prepare each shard with whole groups",
+                self.file.path.display()
+            )));
         }
-        Ok(XxHash3_64::oneshot(&samples))
+        let Some(split) = cutting.split else { return Ok([self.end(); 2]) };
+        let [first, second] = split.edges(items / group).map(|groups| groups * group);
+        let cuts = [
+            Cut { token: start(first)?, item: first },
+            Cut { token: start(second)?, item: second },
+        ];
+        if cuts[0].token > cuts[1].token { Err(self.out_of_order(first..second)) } else { Ok(cuts) }
     }
-}
-
-/// Cuts between sequences as Megatron does, or between tokens where there is no index.
-fn split_edges(file: &DataFile, header: &Header, split: Option<Split>) -> Result<[u64; 2]> {
-    let Some(split) = split else { return Ok([header.tokens; 2]) };
-    let Some(index) = &header.index else { return Ok(split.edges(header.tokens)) };
-    let [first, second] = split.edges(index.sequences());
-    let edges = [index.first_token(first)?, index.first_token(second)?];
-    if edges[0] > edges[1] {
-        return Err(file.error(format!(
-            "its index puts sequence {second} before sequence {first}; expected sequences in \
-             order, so copy or prepare it again"
-        )));
-    }
-    Ok(edges)
 }

@@ -1,4 +1,4 @@
-//! Which shard each thread is reading, so that a read that never returns can be named.
+//! Which file each thread is reading, so that a read that never returns can be named.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -7,25 +7,25 @@ use std::thread;
 use super::Reader;
 use crate::Error;
 
-/// One thread's current read: a running count in the high half, the shard plus 1 in the low half.
+/// One thread's current read: a running count in the high half, the file plus 1 in the low half.
 /// Each has a cache line to itself, as it is written for every row.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Activity(AtomicU64);
 
 impl Activity {
-    pub fn begin(&self, shard: usize) {
-        self.advance(shard as u64 + 1);
+    pub fn begin(&self, file: usize) {
+        self.advance(file as u64 + 1);
     }
 
     pub fn end(&self) {
         self.advance(0);
     }
 
-    /// The shard being read, and a number that changes with every read.
+    /// The file being read, and a number that changes with every read.
     pub fn current(&self) -> Option<(usize, u64)> {
         let state = self.0.load(Relaxed);
-        (state as u32 as usize).checked_sub(1).map(|shard| (shard, state >> 32))
+        (state as u32 as usize).checked_sub(1).map(|file| (file, state >> 32))
     }
 
     fn advance(&self, low_half: u64) {

@@ -9,6 +9,17 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use crate::{Error, Result};
 
+/// A file's bytes, however they are reached.
+pub trait ReadAt {
+    fn path(&self) -> &Path;
+
+    fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<()>;
+
+    fn error(&self, problem: impl std::fmt::Display) -> Error {
+        Error::file(self.path(), problem)
+    }
+}
+
 pub struct DataFile {
     pub path: PathBuf,
     pub file: File,
@@ -33,28 +44,24 @@ impl DataFile {
         self.metadata.len()
     }
 
-    pub fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(bytes, offset).map_err(|cause| match cause.kind() {
-            io::ErrorKind::UnexpectedEof => shrank(&self.path, self.len()),
-            _ => Error::io("read", &self.path, &cause),
-        })
-    }
-
-    pub fn read<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
-        let mut bytes = [0; N];
-        self.read_into(offset, &mut bytes)?;
-        Ok(bytes)
-    }
-
     /// The first `most` bytes, or all of a shorter file.
     pub fn head(&self, most: u64) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.len().min(most) as usize];
         self.read_into(0, &mut bytes)?;
         Ok(bytes)
     }
+}
 
-    pub fn error(&self, problem: impl std::fmt::Display) -> Error {
-        Error::file(&self.path, problem)
+impl ReadAt for DataFile {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(bytes, offset).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => shrank(&self.path, self.len()),
+            _ => Error::io("read", &self.path, &cause),
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Files that are known not to be bare tokens. Any bytes pass for raw tokens, so without this
 //! list `--dtype` would train on headers, text and archives.
 
-use super::{DataFile, Dtype, Header};
+use super::{DataFile, Dtype, Header, ReadAt};
 use crate::Result;
 
 /// Only marks that real tokens would not begin with by chance.
@@ -29,7 +29,10 @@ pub fn recognise(file: &DataFile, _: Option<Dtype>) -> Result<Option<Header>> {
     let suffix = file.path.extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
     let by_magic = MAGICS.iter().find(|(magic, _)| head.starts_with(magic)).map(|known| known.1);
     let by_suffix = || SUFFIXES.iter().find(|(all, _)| all.contains(&suffix)).map(|known| known.1);
-    match by_magic.or_else(by_suffix) {
+    let is_chunk =
+        file.path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"chunk-"));
+    let is_litdata = is_chunk && file.path.with_file_name("index.json").is_file();
+    match by_magic.or_else(by_suffix).or(is_litdata.then_some("a litdata chunk")) {
         None => Ok(None),
         Some(what) => Err(file.error(format!(
             "this file is {what}; expected a Megatron .bin and .idx pair or raw tokens. Convert \

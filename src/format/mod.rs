@@ -6,15 +6,16 @@
 mod dtype;
 mod file;
 mod foreign;
+mod index;
 mod megatron;
 mod raw;
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use self::dtype::Dtype;
-pub use self::file::{DataFile, shrank, with_suffix};
-use crate::{Error, Result};
+pub use self::file::{DataFile, ReadAt, shrank, with_suffix};
+pub use self::index::Index;
+use crate::Result;
 
 /// Gives the header of a file in its format, `None` for any other file, and an error for a damaged
 /// one. The type is the user's `--dtype`.
@@ -32,23 +33,7 @@ pub struct Header {
     pub dtype: Dtype,
     pub offset: u64,
     pub tokens: u64,
-    pub index: Option<Box<dyn Index>>,
-}
-
-/// A format's own record of where sequences begin. A document is a run of sequences, usually one.
-pub trait Index {
-    fn file(&self) -> &DataFile;
-
-    fn documents(&self) -> u64;
-
-    fn sequences(&self) -> u64;
-
-    /// The position of the first token of `sequence`, or of the end for `self.sequences()`.
-    /// Checks the entries that it uses.
-    fn first_token(&self, sequence: u64) -> Result<u64>;
-
-    /// Checks every entry that begins in `bytes` of the index file, and reports each bad one.
-    fn verify(&self, bytes: Range<u64>, report: &mut dyn FnMut(Error)) -> Result<()>;
+    pub index: Option<(DataFile, Index)>,
 }
 
 pub fn read_header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {

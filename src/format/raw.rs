@@ -1,6 +1,6 @@
 //! Bare tokens with no header or index, as nanoGPT writes them.
 
-use super::{DataFile, Dtype, Header};
+use super::{DataFile, Dtype, Header, ReadAt};
 use crate::{Error, Result};
 
 pub fn header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {

@@ -22,7 +22,8 @@ fn ranks_are_in_megatrons_order() {
 #[test]
 fn a_misfit_lists_what_fits() {
     let settings = Settings { global_batch_size: 60, micro_batch_size: 3, ..Settings::default() };
-    let message = Layout::new(&settings, 0, 6).unwrap_err().to_string();
+    let message =
+        Layout::new(&settings, 0, 6).unwrap().check_fits(60, &settings).unwrap_err().to_string();
     assert!(message.contains("global batch sizes that fit: 54, 72;"), "{message}");
     assert!(message.contains("micro-batch sizes that fit: 1, 2, 5, 10;"), "{message}");
     assert!(message.contains("rank counts that fit: 1, 2, 4, 5, 10, 20;"), "{message}");
@@ -33,20 +34,19 @@ proptest! {
 
     #[test]
     fn each_slot_is_dealt_once(
-        global_batch_size in 1..100u64, micro_batch_size in 1..9usize, ranks in 1..12usize,
-        short_by in 0..100u64,
+        groups in 1..100u64, per_batch in 1..9usize, group_size in 1..4u64, ranks in 1..12usize,
+        short_by in 0..100u64, order in prop::sample::select(&[Order::Shuffle, Order::Torch, Order::Megatron]),
     ) {
-        let allow_padding = true;
-        let settings =
-            Settings { global_batch_size, micro_batch_size, allow_padding, ..Settings::default() };
-        let (len, mut dealt) = (global_batch_size - short_by % global_batch_size, Vec::new());
+        let micro_batch_size = per_batch * group_size as usize;
+        let settings = Settings { micro_batch_size, group_size, order, ..Settings::default() };
+        let (len, mut dealt) = ((groups - short_by % groups) * group_size, Vec::new());
         for rank in 0..ranks {
             let layout = Layout::new(&settings, rank, ranks).unwrap();
-            for slots in (0..layout.micro_batches).map(|at| layout.slots(len, at)) {
-                prop_assert!(slots.end - slots.start <= micro_batch_size as u64);
-                dealt.extend(slots);
-            }
+            let rows = layout.micro_batches(groups * group_size) * layout.micro_batch_size;
+            dealt.extend((0..rows).filter_map(|row| layout.slot(&layout.hand(len), row)));
         }
+        prop_assert!(order != Order::Shuffle || dealt.is_sorted());
+        dealt.sort_unstable();
         prop_assert!(dealt.into_iter().eq(0..len));
     }
 }

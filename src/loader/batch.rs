@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::buffer::Buffer;
+
 /// The label of a position that is not a target. It is PyTorch's default `ignore_index`.
 pub const IGNORE_LABEL: i64 = -100;
-
-/// Tokens in a cache line. Rows begin on one, so that no vector store straddles two.
-const LINE: usize = 8;
 
 /// Exactly `micro_batch_size` rows. Keep it as long as you like: its memory is reused only after
 /// it is dropped.
@@ -29,21 +28,52 @@ pub struct Row<'a> {
     pub tokens: &'a [i64],
     /// The token that follows each input, or [`IGNORE_LABEL`].
     pub labels: &'a [i64],
+    /// Each input's position, under `reset_position_ids` or `eod_mask_loss`.
+    pub position_ids: Option<&'a [i64]>,
     /// How many of the labels count.
     pub targets: usize,
-    /// The sample's number in its source, or `None` for a padding row.
-    pub sample: Option<u64>,
+    /// How many tokens were cut off the end of its document, under the `documents` packing.
+    pub truncated: u64,
+    /// Which sample it is, or `None` for a padding row.
+    pub sample: Option<SampleId>,
+}
+
+/// Which sample a row holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct SampleId {
+    /// Its place in the whole step. Sorting by this undoes the deal to the ranks.
+    pub slot: u64,
+    /// Its source's place in [`Loader::sources`](crate::Loader::sources), or in
+    /// [`validation_sources`](crate::Loader::validation_sources).
+    pub source: usize,
+    /// The pass over that source, from 0.
+    pub pass: u64,
+    /// Its number among that source's samples.
+    pub number: u64,
 }
 
 impl Batch {
-    /// The rows, padding included.
+    /// The rows, padding included. Each run of `group_size` is one group, or all padding.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
-        (0..self.buffer.rows.len()).map(|row| self.buffer.row(row))
+        (0..self.buffer.facts().len()).map(|row| self.buffer.row(row))
     }
 
     /// The number of targets in this micro-batch. With none, there is no need to run the model.
     pub fn targets(&self) -> u64 {
-        self.buffer.rows.iter().map(|row| row.targets as u64).sum()
+        self.buffer.facts().iter().map(|row| row.targets as u64).sum()
+    }
+
+    /// Where each segment begins in the flattened micro-batch, and then where the last one ends, as
+    /// variable-length attention kernels take them. A segment is a document, or a row's padding,
+    /// under `reset_position_ids`; and a whole row under `eod_mask_loss` alone.
+    pub fn cu_seqlens(&self) -> Option<&[i32]> {
+        self.buffer.cu_seqlens()
+    }
+
+    /// The length of the longest segment in [`cu_seqlens`](Self::cu_seqlens).
+    pub fn max_seqlen(&self) -> Option<i32> {
+        self.cu_seqlens()?.windows(2).map(|segment| segment[1] - segment[0]).max()
     }
 
     /// The step that it belongs to. Each validation counts its own from 0.
@@ -79,7 +109,7 @@ impl Drop for Batch {
 }
 
 /// Buffers waiting to be used again. The latest goes first, as it is likeliest to be in cache.
-pub(super) struct Spares {
+pub struct Spares {
     buffers: Mutex<Vec<Buffer>>,
     most: usize,
 }
@@ -89,67 +119,7 @@ impl Spares {
         Self { buffers: Mutex::default(), most }
     }
 
-    pub fn take(&self) -> Option<Buffer> {
+    pub(super) fn take(&self) -> Option<Buffer> {
         self.buffers.lock().pop()
     }
-}
-
-/// A row is a window of L + 1 tokens: the inputs are its front and the labels its back. Only a row
-/// with labels to mask has a second copy.
-#[derive(Default)]
-pub(super) struct Buffer {
-    seq_length: usize,
-    rows: Vec<RowFacts>,
-    windows: Vec<i64>,
-    /// Where the first cache line begins in `windows`.
-    start: usize,
-    masked_labels: Vec<i64>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct RowFacts {
-    sample: Option<u64>,
-    targets: usize,
-}
-
-impl Buffer {
-    pub fn new(rows: usize, seq_length: usize) -> Self {
-        let windows = vec![0; rows * stride(seq_length) + LINE];
-        let start = windows.as_ptr().align_offset(LINE * size_of::<i64>()).min(LINE);
-        let rows = vec![RowFacts::default(); rows];
-        Self { seq_length, rows, windows, start, masked_labels: Vec::new() }
-    }
-
-    pub fn window_mut(&mut self, row: usize) -> &mut [i64] {
-        &mut self.windows[self.start + row * stride(self.seq_length)..][..=self.seq_length]
-    }
-
-    /// Completes a row whose window begins with `len` real tokens.
-    pub fn finish_row(&mut self, row: usize, sample: Option<u64>, len: usize) {
-        let (seq_length, targets) = (self.seq_length, len.saturating_sub(1));
-        self.rows[row] = RowFacts { sample, targets };
-        if targets == seq_length {
-            return;
-        }
-        self.window_mut(row)[len..].fill(0);
-        self.masked_labels.resize(self.rows.len() * seq_length, 0);
-        let shifted = &self.windows[self.start + row * stride(seq_length) + 1..][..targets];
-        let labels = &mut self.masked_labels[row * seq_length..][..seq_length];
-        labels[..targets].copy_from_slice(shifted);
-        labels[targets..].fill(IGNORE_LABEL);
-    }
-
-    fn row(&self, row: usize) -> Row<'_> {
-        let (seq_length, RowFacts { sample, targets }) = (self.seq_length, self.rows[row]);
-        let window = &self.windows[self.start + row * stride(seq_length)..][..=seq_length];
-        let labels = match targets == seq_length {
-            true => &window[1..],
-            false => &self.masked_labels[row * seq_length..][..seq_length],
-        };
-        Row { tokens: &window[..seq_length], labels, targets, sample }
-    }
-}
-
-fn stride(seq_length: usize) -> usize {
-    (seq_length + 1).next_multiple_of(LINE)
 }

@@ -1,92 +1,152 @@
-//! The whole path from a position to tokens: step → this rank's slots → samples → spans → rows.
+//! The whole path from a position to tokens: step → this rank's slots → samples → pieces → rows.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::batch::{Batch, Buffer, Spares};
-use crate::Result;
-use crate::dataset::{Reader, Reading, Source};
-use crate::layout::Layout;
-use crate::plan::{Plan, StepPlan};
+use super::batch::{Batch, SampleId, Spares};
+use super::buffer::{Buffer, RowFacts, RowForm, Scratch};
+use super::itinerary::{Itinerary, Stop};
+use crate::dataset::{Piece, Reader, Reading};
+use crate::layout::{Hands, Layout};
+use crate::order::Separators;
+use crate::plan::{Plan, Sample};
+use crate::{Result, Settings};
 
-/// Makes any of this rank's micro-batches, on any thread. They are numbered from the first one of
-/// `steps`.
-#[derive(Clone)]
+/// Makes any of this rank's micro-batches, on any thread.
 pub struct Filler {
-    pub plan: Plan,
-    pub steps: Range<u64>,
+    pub plan: Arc<Plan>,
+    pub itinerary: Itinerary,
     pub layout: Layout,
-    pub seq_length: usize,
-    pub vocab_size: Option<u64>,
-    pub source: Arc<Source>,
     pub reader: Arc<Reader>,
-    pub spares: Arc<Spares>,
+    hands: Hands,
+    form: RowForm,
+    separators: Option<Separators>,
+    vocab_size: Option<u64>,
+    spares: Arc<Spares>,
 }
 
 impl Filler {
-    /// The number of micro-batches.
-    pub fn len(&self) -> u64 {
-        self.steps.end.saturating_sub(self.steps.start).saturating_mul(self.layout.micro_batches)
-    }
-
-    /// The step of micro-batch `number`, and its place in that step.
-    pub fn locate(&self, number: u64) -> (u64, u64) {
-        let per_step = self.layout.micro_batches;
-        (self.steps.start + number / per_step, number % per_step)
-    }
-
-    pub fn fill(&self, number: u64) -> Result<Batch> {
-        let (step_number, place) = self.locate(number);
-        let step = self.plan.step(step_number);
-        let slots = self.layout.slots(step.len, place);
-        let rows = self.layout.micro_batch_size as usize;
-        let mut buffer = self.spares.take().unwrap_or_else(|| Buffer::new(rows, self.seq_length));
-
-        (slots.clone().count()..rows).for_each(|row| buffer.finish_row(row, None, 0));
-        // A micro-batch of padding alone touches no file.
-        if !slots.is_empty() {
-            self.reader.read(|reading| self.copy_rows(reading, &step, slots, &mut buffer))?;
+    pub fn new(
+        settings: &Settings,
+        plan: &Arc<Plan>,
+        itinerary: Itinerary,
+        layout: Layout,
+        reader: &Arc<Reader>,
+        spares: &Arc<Spares>,
+    ) -> Self {
+        Self {
+            plan: Arc::clone(plan),
+            itinerary,
+            layout,
+            reader: Arc::clone(reader),
+            hands: Hands::new(layout, settings.balance),
+            form: RowForm::of(settings),
+            separators: settings.separators(),
+            vocab_size: settings.vocab_size,
+            spares: Arc::clone(spares),
         }
+    }
+
+    /// The itinerary's micro-batch `number`. Its `global_targets` are left to the caller.
+    pub fn fill(&self, number: u64) -> Result<Batch> {
+        let (stop, rows) = (self.itinerary.locate(number), self.layout.micro_batch_size);
+        let mut buffer =
+            self.spares.take().unwrap_or_else(|| Buffer::new(rows as usize, self.form));
+        let mut scratch = std::mem::take(&mut buffer.scratch);
+        buffer.clear();
+        self.reader.read(|reading| {
+            // One row more where that is cheap, so that the next batch finds it in the cache.
+            self.find_pieces(stop, rows + u64::from(self.plan.is_direct()), reading, &mut scratch)?;
+            self.copy_rows(reading, &mut scratch, &mut buffer)
+        })?;
+        buffer.scratch = scratch;
+        let ends_step = stop.place + 1 == stop.micro_batches;
         Ok(Batch {
             buffer,
-            step: step_number,
-            global_targets: step.targets(),
-            ends_step: place + 1 == self.layout.micro_batches,
+            step: stop.step,
+            global_targets: 0,
+            ends_step,
             spares: Arc::clone(&self.spares),
         })
     }
 
-    fn copy_rows(
+    /// Has the kernel start reading the rows of these micro-batches from disk.
+    pub fn hint(&self, numbers: Range<u64>) {
+        let mut scratch = Scratch::default();
+        for number in numbers.start..numbers.end.min(self.itinerary.len()) {
+            // Any error comes again, in its proper place, when the batch is filled.
+            let _ = self.reader.read(|reading| {
+                let stop = self.itinerary.locate(number);
+                self.find_pieces(stop, self.layout.micro_batch_size, reading, &mut scratch)?;
+                scratch.pieces.iter().try_for_each(|piece| reading.will_need(piece))
+            });
+        }
+    }
+
+    /// Lists `count` rows from the first at `stop`, each with where its pieces end. Padding rows
+    /// have none, so they touch no file.
+    fn find_pieces(
         &self,
-        reading: &mut Reading<'_>,
-        step: &StepPlan<'_>,
-        slots: Range<u64>,
-        buffer: &mut Buffer,
+        stop: Stop,
+        count: u64,
+        reading: &Reading<'_>,
+        scratch: &mut Scratch,
     ) -> Result<()> {
-        let span_of = |sample| self.plan.windows.span(sample);
-        let mut sample = step.sample(slots.start);
-        for (row, slot) in slots.enumerate() {
-            let next = step.sample((slot + 1).min(step.len - 1));
-            let span = span_of(sample);
-            let len = (span.end - span.start) as usize;
-            let window = &mut buffer.window_mut(row)[..len];
-            reading.copy(&self.source, span, window, span_of(next), self.vocab_size)?;
-            buffer.finish_row(row, Some(sample), len);
-            sample = next;
+        let Scratch { rows, pieces, .. } = scratch;
+        rows.clear();
+        pieces.clear();
+        let step = self.plan.step(stop.step);
+        let hand = self.hands.of(&self.plan, &step, reading)?;
+        let first_row = stop.place * self.layout.micro_batch_size;
+        for row in first_row..first_row + count {
+            let mut facts = RowFacts::default();
+            if let Some(slot) = self.layout.slot(&hand, row) {
+                let (sample, first_piece) = (step.sample(slot), pieces.len());
+                facts.truncated = self.plan.pieces(sample, reading, pieces)?;
+                facts.len = pieces[first_piece..].iter().map(Piece::len).sum();
+                let Sample { source, pass, number } = sample;
+                facts.sample = Some(SampleId { slot, source, pass, number });
+            }
+            rows.push((facts, pieces.len()));
         }
         Ok(())
     }
 
-    /// Has the kernel start reading the rows of these micro-batches from disk.
-    pub fn hint(&self, numbers: Range<u64>) {
-        for (step, place) in (numbers.start..numbers.end.min(self.len())).map(|it| self.locate(it))
-        {
-            let step = self.plan.step(step);
-            self.reader.read(|reading| {
-                for slot in self.layout.slots(step.len, place) {
-                    reading.will_need(&self.source, self.plan.windows.span(step.sample(slot)));
+    fn copy_rows(
+        &self,
+        reading: &Reading<'_>,
+        scratch: &mut Scratch,
+        buffer: &mut Buffer,
+    ) -> Result<()> {
+        let Scratch { rows, pieces, starts } = scratch;
+        let mut first = 0;
+        for &(facts, end) in &rows[..self.layout.micro_batch_size as usize] {
+            let (window, mut at) = (&mut buffer.next_window()[..facts.len], 0);
+            for (piece, next) in pieces[first..end].iter().zip(first + 1..) {
+                reading.copy(
+                    piece,
+                    &mut window[at..at + piece.len()],
+                    pieces.get(next),
+                    self.vocab_size,
+                )?;
+                at += piece.len();
+            }
+            starts.clear();
+            match (facts.sample.filter(|_| self.form.is_document_aware()), self.separators) {
+                (None, _) => {}
+                (Some(_), Some(separators)) => {
+                    separators.find_starts(window, &mut |at| starts.push(at))
                 }
-            });
+                (Some(sample), None) => self.plan.document_starts(
+                    sample.source,
+                    &pieces[first..end],
+                    reading,
+                    starts,
+                )?,
+            }
+            buffer.finish_row(facts, starts);
+            first = end;
         }
+        Ok(())
     }
 }

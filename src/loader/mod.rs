@@ -1,93 +1,89 @@
-//! The loader: the plan, the data and the threads, put together for one rank.
+//! The loader: the schedule, the layout and the threads, put together for one rank.
 
 mod batch;
+mod buffer;
 mod fill;
+mod itinerary;
+mod memory;
 mod pool;
 mod prefetch;
 mod read_ahead;
 mod steps;
-mod terms;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use self::batch::Spares;
-pub use self::batch::{Batch, IGNORE_LABEL, Row};
+pub use self::batch::{Batch, IGNORE_LABEL, Row, SampleId};
 use self::fill::Filler;
+use self::itinerary::Itinerary;
 use self::pool::Pool;
 use self::prefetch::Feed;
+use self::steps::Steps;
 pub use self::steps::{Step, Validation};
-use crate::comm::{self, Comm, Term};
-use crate::dataset::{Catalogue, Reader, Source};
+use crate::comm::{self, Comm};
 use crate::layout::Layout;
 use crate::plan::Plan;
-use crate::{DataSummary, Error, LossSum, Result, Seed, Settings, StallWatch, State};
-
-const TOKENS_PREFETCHED_BY_DEFAULT: usize = 1 << 19;
-const MOST_BYTES_PREFETCHED: usize = 16 << 30;
+use crate::schedule::Schedule;
+use crate::{
+    DataSummary, Error, LossSum, Outline, Result, Settings, StallWatch, State, StepSet, terms,
+};
 
 /// One rank's view of a training run. See the [crate's front page](crate) for an example.
 ///
 /// Dropping it, and any [`Validation`] made from it, stops its threads.
 pub struct Loader {
-    settings: Settings,
-    seed: u64,
-    training: Feed,
-    validation_source: Arc<Source>,
-    validation_plan: Option<Plan>,
+    schedule: Schedule,
+    layout: Layout,
+    /// Made by `start`, for as many steps as the schedule has ready.
+    training: Option<Steps>,
+    /// Where `training` begins.
+    start: u64,
     /// The step before which the ranks last confirmed that they agree.
     agreed_at: Option<u64>,
-    /// The step that `next_step` gave last.
-    handed_out: Option<u64>,
     pool: Option<Arc<Pool>>,
     prefetch: usize,
+    spares: Arc<Spares>,
 }
 
 impl Loader {
     /// Every rank must call this. Checks the settings, reads the shards' headers, takes rank 0's
     /// seed, and confirms that all ranks have the same plan and data.
     ///
-    /// Its time and memory do not depend on the number of tokens or steps. A fault in the settings
-    /// or the files, on any rank, is an error on every rank.
+    /// Its time and memory do not depend on the number of tokens or steps, unless documents have to
+    /// be found in files with no index. A fault in the settings or the files, on any rank, is an
+    /// error on every rank.
     pub fn new(settings: &Settings, comm: &dyn Comm) -> Result<Self> {
         comm::settle(comm, settings.check())?;
         comm::agree(comm, &terms::of_settings(settings))?;
         let layout = comm::settle(comm, Layout::new(settings, comm.rank(), comm.size()))?;
-        let seed = comm::from_rank_0(comm, || Ok(settings.seed.draw()))?;
-
-        let catalogue = Catalogue::share(settings, comm)?;
-        let (source, validation_source) = (catalogue.training(), catalogue.validation());
-        comm::agree(comm, &terms::of_data(&source, &validation_source))?;
         // Even a rank that was given a number has to join in.
         let share_of_cores = pool::default_threads(comm)?;
         let threads = settings.threads.unwrap_or(share_of_cores);
-        let reader = Reader::open(catalogue, settings, threads, comm)?;
+        let schedule = Schedule::new(settings, threads, |phase| settings.needs_index(phase), comm)?;
 
         let assemble = || {
-            let (plan, validation_plan) = plans(settings, seed, &source, &validation_source)?;
-            let prefetch = prefetch_depth(settings, threads)?;
-            let pool = (threads > 0).then(|| Pool::new(threads)).transpose()?.map(Arc::new);
-            let filler = Filler {
-                steps: steps_from(settings.start_step, "--start-step", settings, &plan)?,
-                plan,
-                layout,
-                seq_length: settings.seq_length,
-                vocab_size: settings.vocab_size,
-                source: Arc::new(source),
-                reader,
-                // Validation has a queue of its own, and the caller holds a batch or two.
-                spares: Arc::new(Spares::new(2 * prefetch + 2)),
-            };
+            // Stages that a checkpoint may lie beyond are checked once the start is known.
+            if settings.stage.is_empty() {
+                layout.check_fits(settings.global_batch_size, settings)?;
+            }
+            let prefetch = memory::prefetch_depth(settings, threads)?;
+            let largest =
+                schedule.training.periods.all().iter().map(|it| it.global_batch_size).max();
+            let per_step =
+                layout.micro_batches(largest.unwrap_or(0).max(settings.global_batch_size));
+            let held_to_count = if settings.has_uneven_targets() { per_step } else { 0 };
+            memory::check_two_steps_fit(settings, held_to_count)?;
             Ok(Self {
-                settings: settings.clone(),
-                seed,
-                training: Feed::new(filler, pool.as_ref(), prefetch),
-                validation_source: Arc::new(validation_source),
-                validation_plan,
+                layout,
+                training: None,
+                start: schedule.steps.start,
                 agreed_at: None,
-                handed_out: None,
-                pool,
+                pool: (threads > 0).then(|| Pool::new(threads)).transpose()?.map(Arc::new),
                 prefetch,
+                // Validation has a queue of its own, and the caller holds a batch or two.
+                spares: Arc::new(Spares::new(2 * (prefetch + held_to_count as usize) + 2)),
+                schedule,
             })
         };
         comm::settle(comm, assemble())
@@ -96,116 +92,133 @@ impl Loader {
     /// Every rank must call this. Gives the next step, or `None` at the end of the plan or at
     /// `stop_step`. Micro-batches that were not taken from the step before are passed over.
     ///
-    /// Before the first step and at the end of each epoch it confirms that the ranks agree. At any
-    /// other step it does not communicate.
+    /// Before the first step and at the end of each epoch it confirms that the ranks agree, and
+    /// under a peer's order it has tables built. Where targets depend on the data it starts an
+    /// all-reduce, which is read a step later. Otherwise it does not communicate.
     pub fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<Step<'_>>> {
-        while self.handed_out == Some(self.position()) {
-            self.training.next()?;
+        let mut next = self.training.as_mut().map_or(Ok(None), Steps::finish_step)?;
+        if next.is_none() {
+            self.start(comm)?;
+            next = self.training.as_mut().map_or(Ok(None), Steps::finish_step)?;
         }
-        let number = self.position();
-        let ends_epoch = self.steps_per_epoch().is_some_and(|steps| number.is_multiple_of(steps));
-        let is_due = ends_epoch || self.training.is_finished();
-        if self.agreed_at.is_none_or(|agreed_at| is_due && agreed_at != number) {
-            self.confirm_agreement(comm)?;
+        let (number, epoch) = (next.unwrap_or(self.schedule.steps.end), self.steps_per_epoch());
+        let agreed_at = self.agreed_at.expect("`start` has agreed");
+        let is_new_epoch = epoch.is_some_and(|steps| number / steps > agreed_at / steps);
+        if is_new_epoch || next.is_none() && agreed_at != number {
+            self.confirm_agreement(number, comm)?;
+            self.check_data(comm)?;
+            self.agreed_at = Some(number);
         }
-        self.handed_out = (!self.training.is_finished()).then_some(number);
-        Ok(self.handed_out.map(|number| Step { feed: &mut self.training, number }))
+        self.training
+            .as_mut()
+            .filter(|_| next.is_some())
+            .map(|steps| steps.begin_step(comm))
+            .transpose()
+    }
+
+    /// Every rank must call this, or none: the first [`next_step`](Self::next_step) does if need be.
+    /// Confirms that the ranks agree and that the steps to come fit them, and builds any tables.
+    pub fn start(&mut self, comm: &dyn Comm) -> Result<()> {
+        let (position, end) = (self.position(), self.schedule.steps.end);
+        if self.agreed_at.is_none() {
+            self.confirm_agreement(position, comm)?;
+            self.schedule.check_launch(&self.layout).map_err(Error::on_every_rank)?;
+            self.agreed_at = Some(position);
+        }
+        let first = self.schedule.skip_steps.gaps_in(position..end).next().map(|taken| taken.start);
+        (self.training, self.start) = (None, first.map_or(end, |_| position));
+        if let Some(first) = first {
+            self.schedule.prepare(first, comm)?;
+            let Schedule { training, skip_steps, .. } = &self.schedule;
+            self.training =
+                Some(self.steps(training, first..end.min(training.ready.end), skip_steps));
+        }
+        Ok(())
     }
 
     /// Starts a pass over the validation data, if there is any. It leaves the training position
-    /// alone and does not communicate. Add each row to a [`loss_sum`](Self::loss_sum).
+    /// alone. Add each row to a [`loss_sum`](Self::loss_sum).
     pub fn validation(&self) -> Option<Validation> {
-        let plan = self.validation_plan.clone()?;
-        let source = Arc::clone(&self.validation_source);
-        let filler = Filler { steps: 0..plan.steps, plan, source, ..self.filler().clone() };
-        Some(Validation(self.feed(filler)))
+        let plan = self.schedule.validation.as_ref()?;
+        Some(Validation(self.steps(plan, 0..plan.steps, &StepSet::default())))
     }
 
     /// An empty sum for the losses of one [`validation`](Self::validation).
     pub fn loss_sum(&self) -> LossSum {
-        let targets = self.validation_plan.as_ref().map_or(0, Plan::targets_per_pass);
-        LossSum::new(targets, self.speaks_for_replica())
+        LossSum::new(self.schedule.validation.as_deref(), self.speaks_for_replica())
     }
 
     /// What resumes the run after the last step whose micro-batches were all taken. Prefetched
     /// ones do not count. It is the same on every rank.
     pub fn state(&self) -> State {
-        let Filler { plan, source, .. } = self.filler();
-        State::new(self.position(), self.seed, &self.settings, plan, source)
+        self.schedule.state(self.position())
     }
 
     /// Carries on from `state`, in constant time, whatever ranks and micro-batch size saved it. It
-    /// overrides `start_step` and a random seed. A state whose past differs from this plan's is
-    /// refused, and leaves the loader as it was.
+    /// overrides `start_step` and a random seed, and adds its skips. A state whose past differs
+    /// from this plan's is refused, and leaves the loader as it was.
     pub fn resume(&mut self, state: &State) -> Result<()> {
-        let settings = &self.settings;
-        let seed = if settings.seed == Seed::Random { state.seed() } else { self.seed };
-        let source = &self.filler().source;
-        let (plan, validation_plan) = plans(settings, seed, source, &self.validation_source)?;
-        state.check_same_past(&State::new(state.step(), seed, settings, &plan, source))?;
-        let steps = steps_from(state.step(), "the saved step", settings, &plan)?;
-
-        self.training = self.feed(Filler { plan, steps, ..self.filler().clone() });
-        (self.seed, self.validation_plan) = (seed, validation_plan);
-        (self.agreed_at, self.handed_out) = (None, None);
+        self.schedule = self.schedule.resumed(state)?;
+        (self.training, self.start, self.agreed_at) = (None, state.step(), None);
         Ok(())
     }
 
     /// Every rank must call this. Checks that no shard has shrunk, changed or been replaced since
     /// start-up. Call it before saving a state; [`Checkpoints`](crate::Checkpoints) does.
     pub fn check_data(&self, comm: &dyn Comm) -> Result<()> {
-        comm::settle(comm, self.filler().reader.check_unchanged())
+        comm::settle(comm, self.schedule.reader.check_unchanged())
     }
 
     /// Makes any token outside `0..vocab_size` an error from the current step on, for callers who
-    /// learn the size from the [`data`](Self::data) or from a checkpoint.
+    /// learn the size from the [`data`](Self::data) or from a checkpoint. Every rank must call this
+    /// at the same step.
     pub fn set_vocab_size(&mut self, vocab_size: u64) -> Result<()> {
-        let settings = Settings { vocab_size: Some(vocab_size), ..self.settings.clone() };
-        settings.check()?;
-        let (vocab_size, steps) = (settings.vocab_size, self.position()..self.filler().steps.end);
-        self.training = self.feed(Filler { vocab_size, steps, ..self.filler().clone() });
-        self.settings = settings;
+        let settings = Settings { vocab_size: Some(vocab_size), ..self.schedule.settings.clone() };
+        settings.check_ranges()?;
+        (self.schedule.settings, self.start, self.training) = (settings, self.position(), None);
         Ok(())
     }
 
-    /// The number of the step under way, or else of the next one.
+    /// The number of the step under way, or else the one after the last that was taken.
     pub fn position(&self) -> u64 {
-        self.training.position().0
+        self.training.as_ref().and_then(Steps::position).unwrap_or(self.start)
     }
 
-    /// The number of steps in the whole plan, whatever `start_step` and `stop_step` say.
+    /// The number of steps in the whole plan, whatever is skipped and wherever this launch stops.
     pub fn total_steps(&self) -> u64 {
-        self.filler().plan.steps
+        self.schedule.training.steps
     }
 
     /// The number of steps in an epoch, or `None` under `train_iters`.
     pub fn steps_per_epoch(&self) -> Option<u64> {
-        self.filler().plan.steps_per_epoch()
-    }
-
-    /// The number of samples in the training data.
-    pub fn samples(&self) -> u64 {
-        self.filler().plan.samples
-    }
-
-    /// The samples that the ends of epochs drop, over the whole plan.
-    pub fn leftover_samples(&self) -> u64 {
-        self.filler().plan.leftover_samples()
-    }
-
-    /// The tokens at the end of the training data that are too few to make a sample.
-    pub fn leftover_tokens(&self) -> u64 {
-        self.filler().plan.windows.tail()
+        self.schedule.training.steps_per_epoch()
     }
 
     /// The seed that all ranks use.
     pub fn seed(&self) -> u64 {
-        self.seed
+        self.schedule.training.seed
+    }
+
+    /// The names of the training sources, in natural order.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.schedule.training.samplers.iter().map(|sampler| sampler.source.name.as_str())
+    }
+
+    /// The names of the validation sources, in natural order.
+    pub fn validation_sources(&self) -> impl Iterator<Item = &str> {
+        let samplers = self.schedule.validation.iter().flat_map(|plan| &plan.samplers);
+        samplers.map(|sampler| sampler.source.name.as_str())
+    }
+
+    /// Every rank must call this, since a Megatron blend needs its tables for it. Gives what the
+    /// whole plan takes from each source.
+    pub fn outline(&mut self, comm: &dyn Comm) -> Result<Outline> {
+        Outline::of(&mut self.schedule, comm)
     }
 
     /// What the data paths hold.
     pub fn data(&self) -> DataSummary {
-        self.filler().reader.catalogue.summary()
+        DataSummary::of(&self.schedule.reader.catalogue)
     }
 
     /// The number of threads that fill this rank's batches.
@@ -216,70 +229,47 @@ impl Loader {
     /// True on one rank of each model replica, in its last pipeline stage; so on every rank if
     /// there is no model parallelism. Sums over these ranks count each sample once.
     pub fn speaks_for_replica(&self) -> bool {
-        self.filler().layout.speaks_for_replica
+        self.layout.speaks_for_replica
     }
 
     /// A way for another thread to learn that a read has stalled.
     pub fn stall_watch(&self) -> StallWatch {
-        StallWatch::new(&self.filler().reader)
+        StallWatch::new(&self.schedule.reader)
     }
 
-    fn filler(&self) -> &Filler {
-        self.training.filler()
+    fn steps(&self, plan: &Arc<Plan>, steps: Range<u64>, skipped: &StepSet) -> Steps {
+        let Self { schedule: Schedule { settings, reader, .. }, layout, spares, .. } = self;
+        let itinerary = Itinerary::new(plan, steps, skipped, layout);
+        let filler = Filler::new(settings, plan, itinerary, *layout, reader, spares);
+        Steps::new(
+            Feed::new(filler, self.pool.as_ref(), self.prefetch),
+            settings.has_uneven_targets(),
+        )
     }
 
-    fn feed(&self, filler: Filler) -> Feed {
-        Feed::new(filler, self.pool.as_ref(), self.prefetch)
-    }
-
-    fn confirm_agreement(&mut self, comm: &dyn Comm) -> Result<()> {
-        let mut terms = vec![
-            Term::new("the current step", self.position()),
-            Term::new("the number of steps", self.total_steps()),
-            Term::new("--seed", self.seed),
-        ];
-        terms.extend(terms::of_settings(&self.settings));
-        terms.extend(terms::of_data(&self.filler().source, &self.validation_source));
-        comm::agree(comm, &terms)?;
-        // The first time, the headers have only just been read.
-        if self.agreed_at.replace(self.position()).is_some() {
-            self.check_data(comm)?;
-        }
-        Ok(())
+    fn confirm_agreement(&self, step: u64, comm: &dyn Comm) -> Result<()> {
+        let mut terms = Vec::from(self.schedule.terms(step));
+        terms.extend(terms::of_settings(&self.schedule.settings));
+        comm::agree(comm, &terms)
     }
 }
 
-fn plans(
-    settings: &Settings,
-    seed: u64,
-    training: &Source,
-    validation: &Source,
-) -> Result<(Plan, Option<Plan>)> {
-    let validation =
-        settings.has_validation().then(|| Plan::validation(settings, seed, validation.tokens()));
-    Ok((Plan::training(settings, seed, training.tokens())?, validation.transpose()?))
-}
-
-/// The steps to deliver when beginning at `start`, which the user knows as `name`.
-fn steps_from(start: u64, name: &str, settings: &Settings, plan: &Plan) -> Result<Range<u64>> {
-    if start > plan.steps {
-        return Err(Error::settings(format!(
-            "{name} is {start}, past the end of the plan, which has {} steps; raise --epochs or \
-             --train-iters",
-            plan.steps
-        )));
-    }
-    Ok(start..settings.stop_step.map_or(plan.steps, |stop| stop.min(plan.steps)))
-}
-
-fn prefetch_depth(settings: &Settings, threads: usize) -> Result<usize> {
-    let tokens = settings.micro_batch_size * settings.seq_length;
-    let fits = MOST_BYTES_PREFETCHED / (tokens * size_of::<i64>());
-    let default = (TOKENS_PREFETCHED_BY_DEFAULT / tokens).min(1024).max(2 * threads).clamp(1, fits);
-    match settings.prefetch {
-        Some(depth) if depth > fits => Err(Error::settings(format!(
-            "--prefetch {depth} would hold more than 16 GiB of micro-batches; give at most {fits}"
-        ))),
-        given => Ok(given.unwrap_or(default)),
-    }
+/// The whole of `step` as one batch, as a preview shows it.
+pub(crate) fn whole_step(schedule: &Schedule, step: u64) -> Result<Batch> {
+    let (plan, settings) =
+        (&schedule.training, Settings { balance: None, ..schedule.settings.clone() });
+    let layout = Layout::whole_step(&settings, plan.periods.at(step).global_batch_size);
+    let itinerary = Itinerary::new(plan, step..step + 1, &StepSet::default(), &layout);
+    let filler = Filler::new(
+        &settings,
+        plan,
+        itinerary,
+        layout,
+        &schedule.reader,
+        &Arc::new(Spares::new(0)),
+    );
+    filler.hint(0..1);
+    let mut batch = filler.fill(0)?;
+    batch.global_targets = batch.targets();
+    Ok(batch)
 }

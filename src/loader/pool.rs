@@ -2,8 +2,10 @@
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::time::Duration;
 
+use crossbeam_channel::Receiver;
 use nix::sched::sched_getaffinity;
 use nix::unistd::Pid;
 use twox_hash::XxHash3_64;
@@ -13,6 +15,8 @@ use crate::{Error, Result};
 
 /// One thread fills about a billion tokens a second. More than this only take cores from training.
 const MOST_THREADS_BY_DEFAULT: usize = 4;
+/// Ample for a thread to finish the batch that it is on, and short enough for a job that is ending.
+const TIME_TO_END: Duration = Duration::from_secs(2);
 
 /// Every rank must call this. Divides the cores that this rank may use among the ranks that were
 /// given the same ones, whether the launcher bound them to cores, to sockets or not at all.
@@ -24,32 +28,39 @@ pub fn default_threads(comm: &dyn Comm) -> Result<usize> {
     Ok((cores / sharers).clamp(1, MOST_THREADS_BY_DEFAULT))
 }
 
-/// A rayon pool whose threads are gone by the time it has been dropped.
+/// A rayon pool whose threads are gone by the time it has been dropped, unless one is stuck in a
+/// read.
 pub struct Pool {
     rayon: Option<rayon::ThreadPool>,
-    threads: Vec<JoinHandle<()>>,
+    size: usize,
+    /// Nothing is sent: it closes when the last thread has ended.
+    running: Receiver<()>,
     is_stuck: AtomicBool,
 }
 
 impl Pool {
     pub fn new(size: usize) -> Result<Self> {
-        let mut threads = Vec::new();
+        let (alive, running) = crossbeam_channel::bounded(0);
         let rayon = rayon::ThreadPoolBuilder::new()
             .num_threads(size)
             .spawn_handler(|worker| {
                 let named = thread::Builder::new().name(format!("loader-{}", worker.index()));
-                threads.push(named.spawn(|| worker.run())?);
-                Ok(())
+                let alive = alive.clone();
+                let work = move || {
+                    worker.run();
+                    drop(alive);
+                };
+                named.spawn(work).map(drop)
             })
             .build()
             .map_err(|e| {
                 Error::job(format!("cannot start {size} threads: {e}; lower --threads"))
             })?;
-        Ok(Self { rayon: Some(rayon), threads, is_stuck: false.into() })
+        Ok(Self { rayon: Some(rayon), size, running, is_stuck: false.into() })
     }
 
     pub fn size(&self) -> usize {
-        self.threads.len()
+        self.size
     }
 
     /// Tasks begin in the order in which they are spawned.
@@ -67,7 +78,7 @@ impl Drop for Pool {
     fn drop(&mut self) {
         self.rayon = None;
         if !*self.is_stuck.get_mut() {
-            self.threads.drain(..).for_each(|thread| drop(thread.join()));
+            let _ = self.running.recv_timeout(TIME_TO_END);
         }
     }
 }

@@ -12,9 +12,10 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::batch::Batch;
 use super::fill::Filler;
+use super::itinerary::Stop;
 use super::pool::Pool;
 use super::read_ahead::ReadAhead;
-use crate::deadline::catch_panic;
+use crate::deadline::{catch_panic, receive_within};
 use crate::{Error, Result};
 
 /// Waking a thread takes as long as filling some 10,000 tokens, so a task should be well above it.
@@ -46,20 +47,13 @@ impl Feed {
         &self.filler
     }
 
-    /// The step of the next micro-batch, and its place in that step.
-    pub fn position(&self) -> (u64, u64) {
-        self.filler.locate(self.delivered)
+    /// Where the next micro-batch lies, if there is one.
+    pub fn next_stop(&self) -> Option<Stop> {
+        let itinerary = &self.filler.itinerary;
+        (self.delivered < itinerary.len()).then(|| itinerary.locate(self.delivered))
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.delivered == self.filler.len()
-    }
-
-    pub fn failure(&self) -> Option<&Error> {
-        self.failure.as_ref()
-    }
-
-    /// The feed must not be finished.
+    /// There must be a next micro-batch.
     pub fn next(&mut self) -> Result<Batch> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
@@ -101,7 +95,7 @@ struct Outbox {
 impl Workers {
     fn new(filler: &Filler, pool: &Arc<Pool>, depth: usize) -> Self {
         let (sender, inbox) = crossbeam_channel::bounded(depth);
-        let tokens_per_batch = filler.layout.micro_batch_size * filler.seq_length as u64;
+        let tokens_per_batch = filler.layout.micro_batch_size * filler.plan.seq_length as u64;
         // Two tasks a thread, so that each has its next one while the consumer drains its last.
         let largest_task = (depth / (2 * pool.size())) as u64;
         Self {
@@ -117,7 +111,8 @@ impl Workers {
     /// Hands out as many whole tasks as fit in the window that begins at micro-batch `first`.
     fn top_up(&mut self, first: u64, filler: &Arc<Filler>, read_ahead: &mut ReadAhead) {
         loop {
-            let task = self.requested..filler.len().min(self.requested + self.batches_per_task);
+            let task =
+                self.requested..filler.itinerary.len().min(self.requested + self.batches_per_task);
             if task.is_empty() || task.end - first > self.arrived.len() as u64 {
                 return;
             }
@@ -130,21 +125,16 @@ impl Workers {
 
     fn receive(&mut self, number: u64, filler: &Filler) -> Result<Batch> {
         let depth = self.arrived.len() as u64;
-        // The deadline is waited out in parts, so that a suspended job does not seem stalled.
-        const PARTS: u32 = 4;
-        let mut parts_waited = 0;
-        while parts_waited < PARTS {
+        loop {
             if let Some(batch) = self.arrived[(number % depth) as usize].take() {
                 return batch;
             }
-            let waited = || self.inbox.recv_timeout(filler.reader.deadline.0 / PARTS);
-            match self.inbox.try_recv().or_else(|_| waited()) {
-                Ok((number, batch)) => self.arrived[(number % depth) as usize] = Some(batch),
-                Err(_) => parts_waited += 1,
-            }
+            let Ok((number, batch)) = receive_within(&self.inbox, filler.reader.deadline.0) else {
+                self.pool.abandon();
+                return Err(filler.reader.stalled());
+            };
+            self.arrived[(number % depth) as usize] = Some(batch);
         }
-        self.pool.abandon();
-        Err(filler.reader.stalled())
     }
 }
 

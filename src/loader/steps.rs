@@ -1,29 +1,144 @@
-//! The iterators that hand micro-batches to the caller.
+//! Handing micro-batches to the caller a step at a time, each step with its targets over all ranks.
+//!
+//! Where that number depends on the data, each rank takes its micro-batches a step early, counts
+//! their targets, and starts an all-reduce that is read when the step begins. So no rank reads
+//! another's tokens, and none waits unless it is a whole step ahead.
+
+use std::collections::VecDeque;
 
 use super::batch::Batch;
+use super::itinerary::Stop;
 use super::prefetch::Feed;
-use crate::Result;
+use crate::comm::{self, Comm, Pending, Reduce};
+use crate::{Error, Result};
 
-/// One training step: an iterator over this rank's micro-batches of it.
-pub struct Step<'a> {
-    pub(super) feed: &'a mut Feed,
-    pub(super) number: u64,
+/// The steps of one feed.
+pub struct Steps {
+    feed: Feed,
+    counts_targets: bool,
+    /// The step that was handed out last.
+    current: Option<Current>,
+    /// The step after it, if targets are counted.
+    counted: Option<Counted>,
+    failure: Option<Error>,
 }
 
+struct Current {
+    stop: Stop,
+    global_targets: u64,
+    /// Its micro-batches, if they were taken early.
+    batches: VecDeque<Batch>,
+}
+
+struct Counted {
+    stop: Stop,
+    batches: Result<VecDeque<Batch>>,
+    /// The targets, and the ranks that failed.
+    sums: Pending,
+}
+
+impl Steps {
+    pub fn new(feed: Feed, counts_targets: bool) -> Self {
+        Self { feed, counts_targets, current: None, counted: None, failure: None }
+    }
+
+    /// The step under way, or else the one after the last that was handed out.
+    pub fn position(&self) -> Option<u64> {
+        let stop = self.current.as_ref()?.stop;
+        Some(stop.step + u64::from(stop.place == stop.micro_batches))
+    }
+
+    /// Passes over what is left of the step under way, and gives the number of the next.
+    pub fn finish_step(&mut self) -> Result<Option<u64>> {
+        while self.next_batch().is_some() {}
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let counted = self.counted.as_ref().map(|counted| counted.stop);
+        Ok(counted.or_else(|| self.feed.next_stop()).map(|stop| stop.step))
+    }
+
+    /// Every rank must call this, once [`finish_step`](Self::finish_step) has found a next step.
+    pub fn begin_step(&mut self, comm: &dyn Comm) -> Result<Step<'_>> {
+        let current =
+            if self.counts_targets { self.take_counted(comm) } else { Ok(self.take_planned()) };
+        self.current = Some(current.inspect_err(|error| self.failure = Some(error.clone()))?);
+        Ok(Step(self))
+    }
+
+    fn take_planned(&self) -> Current {
+        let stop = self.feed.next_stop().expect("there is a next step");
+        let global_targets = self.feed.filler().plan.step(stop.step).window_targets();
+        Current { stop, global_targets, batches: VecDeque::new() }
+    }
+
+    fn take_counted(&mut self, comm: &dyn Comm) -> Result<Current> {
+        let counted = self.counted.take().or_else(|| self.count_next(comm));
+        let Counted { stop, batches, sums } = counted.expect("there is a next step");
+        let sums = comm.finish_all_reduce(sums)?;
+        let batches = if sums[1] > 0 { comm::settle(comm, batches) } else { batches }?;
+        self.counted = self.count_next(comm);
+        Ok(Current { stop, global_targets: sums[0] as u64, batches })
+    }
+
+    /// A rank that fails still joins in, so that the collectives stay in order until its step.
+    fn count_next(&mut self, comm: &dyn Comm) -> Option<Counted> {
+        let stop = self.feed.next_stop()?;
+        let mut batches =
+            self.current.as_mut().map(|it| std::mem::take(&mut it.batches)).unwrap_or_default();
+        let taken = (0..stop.micro_batches)
+            .try_for_each(|_| self.feed.next().map(|it| batches.push_back(it)));
+        let counts = self.feed.filler().layout.speaks_for_replica;
+        let targets = if counts { batches.iter().map(Batch::targets).sum() } else { 0 };
+        let sums = comm.start_all_reduce(vec![targets as i64, taken.is_err().into()], Reduce::Sum);
+        Some(Counted { stop, batches: taken.map(|()| batches), sums })
+    }
+
+    fn next_batch(&mut self) -> Option<Result<Batch>> {
+        let current = self.current.as_mut().filter(|_| self.failure.is_none())?;
+        if current.stop.place == current.stop.micro_batches {
+            return None;
+        }
+        let mut batch = current.batches.pop_front().map_or_else(|| self.feed.next(), Ok);
+        match &mut batch {
+            Ok(batch) => {
+                batch.global_targets = current.global_targets;
+                current.stop.place += 1;
+            }
+            Err(error) => self.failure = Some(error.clone()),
+        }
+        Some(batch)
+    }
+}
+
+/// One step: an iterator over this rank's micro-batches of it.
+pub struct Step<'a>(&'a mut Steps);
+
 impl Step<'_> {
-    /// Its number in the plan, from 0.
+    /// Its number in the plan, from 0. Each validation counts its own.
     pub fn number(&self) -> u64 {
-        self.number
+        self.current().stop.step
     }
 
     /// The number of targets in the whole step, over all replicas. Divide the summed loss by it.
     pub fn global_targets(&self) -> u64 {
-        self.feed.filler().plan.step(self.number).targets()
+        self.current().global_targets
+    }
+
+    /// The number of groups in the whole step, padding aside, for a loss that is taken per group.
+    /// Without a `group_size` it is the number of samples.
+    pub fn global_groups(&self) -> u64 {
+        let plan = &self.0.feed.filler().plan;
+        plan.step(self.number()).len / plan.group_size
     }
 
     /// How many micro-batches it has. That is the same on every rank.
     pub fn micro_batches(&self) -> u64 {
-        self.feed.filler().layout.micro_batches
+        self.current().stop.micro_batches
+    }
+
+    fn current(&self) -> &Current {
+        self.0.current.as_ref().expect("a step has begun")
     }
 }
 
@@ -31,19 +146,17 @@ impl Iterator for Step<'_> {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        let has_more = self.feed.position().0 == self.number && self.feed.failure().is_none();
-        has_more.then(|| self.feed.next())
+        self.0.next_batch()
     }
 }
 
-/// One pass over the validation data: an iterator over this rank's micro-batches of it. Every rank
-/// gets the same number of them, made up with padding rows.
-pub struct Validation(pub(super) Feed);
+/// One pass over the validation data. Every rank gets the same number of steps and micro-batches,
+/// made up with padding rows.
+pub struct Validation(pub(super) Steps);
 
-impl Iterator for Validation {
-    type Item = Result<Batch>;
-
-    fn next(&mut self) -> Option<Result<Batch>> {
-        (!self.0.is_finished() && self.0.failure().is_none()).then(|| self.0.next())
+impl Validation {
+    /// Every rank must call this. Gives the next step, as [`Loader::next_step`](crate::Loader::next_step) does.
+    pub fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<Step<'_>>> {
+        self.0.finish_step()?.map(|_| self.0.begin_step(comm)).transpose()
     }
 }

@@ -8,6 +8,8 @@ pub enum Purpose {
     TrainingOrder = 1,
     /// The samples that a capped validation takes.
     ValidationSubset = 2,
+    /// The order of documents in a pass.
+    DocumentOrder = 3,
 }
 
 /// Selects a permutation.
@@ -25,6 +27,11 @@ impl Key {
     pub fn with(self, part: u64) -> Self {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         Self(mix(self.0.wrapping_add(GOLDEN_RATIO) ^ part.wrapping_mul(GOLDEN_RATIO)))
+    }
+
+    /// A number in `0..limit`.
+    pub fn below(self, limit: u64) -> u64 {
+        ((u128::from(self.0) * u128::from(limit)) >> 64) as u64
     }
 }
 

@@ -24,6 +24,14 @@ impl Windows {
         self.tokens.saturating_sub(1) % self.seq_length
     }
 
+    /// The samples that hold any token of `span`. They may include the short one.
+    pub fn touching(self, span: Range<u64>) -> Range<u64> {
+        if span.is_empty() {
+            return 0..0;
+        }
+        span.start.saturating_sub(1) / self.seq_length..span.end.div_ceil(self.seq_length)
+    }
+
     pub fn span(self, sample: u64) -> Range<u64> {
         let start = sample * self.seq_length;
         start..self.tokens.min(start + self.seq_length + 1)

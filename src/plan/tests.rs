@@ -1,18 +1,37 @@
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use proptest::prelude::*;
 
 use super::*;
+use crate::dataset::Source;
 use crate::layout::Layout;
 use crate::testing::seeded;
+use crate::{Settings, Stage};
 
 fn settings(seq_length: usize, global_batch_size: u64) -> Settings {
     Settings { seq_length, global_batch_size, ..Settings::default() }
 }
 
+fn sources(tokens: &[u64]) -> Vec<Arc<Source>> {
+    tokens
+        .iter()
+        .enumerate()
+        .map(|(name, &tokens)| Source::imaginary(&name.to_string(), tokens).into())
+        .collect()
+}
+
+fn training(settings: &Settings, seed: u64, tokens: u64) -> Result<Plan> {
+    Plan::training(settings, seed, &sources(&[tokens]), None)
+}
+
+fn validation(settings: &Settings, seed: u64, tokens: u64) -> Result<Plan> {
+    Plan::validation(settings, seed, &sources(&[tokens]))
+}
+
 fn samples(plan: &Plan, number: u64) -> Vec<u64> {
     let step = plan.step(number);
-    (0..step.len).map(|slot| step.sample(slot)).collect()
+    (0..step.len).map(|slot| step.sample(slot).number).collect()
 }
 
 fn all_steps(plan: &Plan) -> Vec<Vec<u64>> {
@@ -22,7 +41,7 @@ fn all_steps(plan: &Plan) -> Vec<Vec<u64>> {
 /// As with the permutation's vectors, these must never change.
 #[test]
 fn fixed_vectors_pin_version_1() {
-    let steps = |settings| all_steps(&Plan::training(&settings, 1234, 41).unwrap());
+    let steps = |settings| all_steps(&training(&settings, 1234, 41).unwrap());
     let epochs = Settings { epochs: Some(2), ..settings(4, 4) };
     assert_eq!(steps(epochs.clone()), [[5, 1, 0, 3], [9, 6, 4, 7], [0, 8, 6, 3], [2, 7, 1, 9]]);
     assert_eq!(
@@ -33,40 +52,41 @@ fn fixed_vectors_pin_version_1() {
     assert_eq!(steps(stream)[2..], [[2, 8, 0, 8], [6, 3, 2, 7]]);
 
     let subset = Settings { eval_samples: Some(3), ..settings(4, 4) };
-    assert_eq!(all_steps(&Plan::validation(&subset, 1234, 41).unwrap()), [[2, 4, 8]]);
+    assert_eq!(all_steps(&validation(&subset, 1234, 41).unwrap()), [[2, 4, 8]]);
 }
 
 #[test]
 fn the_farthest_steps_do_not_overflow() {
     let settings = Settings { train_iters: Some(u64::MAX), ..settings(1, 1 << 30) };
     for tokens in [2, 1000, 1 << 62] {
-        let plan = Plan::training(&settings, 1, tokens).unwrap();
-        assert!(plan.step(u64::MAX - 1).sample((1 << 30) - 1) < tokens - 1);
+        let plan = training(&settings, 1, tokens).unwrap();
+        assert!(plan.step(u64::MAX - 1).sample((1 << 30) - 1).number < tokens - 1);
     }
     let settings = Settings { epochs: Some(u64::MAX), ..self::settings(1, 1) };
-    assert!(Plan::training(&settings, 1, 1000).unwrap_err().to_string().contains("--epochs"));
+    assert!(training(&settings, 1, 1000).unwrap_err().to_string().contains("--epochs"));
 }
 
 #[test]
 fn sixteen_thousand_ranks_share_ten_trillion_tokens_exactly() {
     const RANKS: usize = 16_384;
     let settings = Settings { micro_batch_size: 2, no_drop_last: true, ..settings(4096, 65_536) };
-    let plan = Plan::training(&settings, 1234, 10u64.pow(13)).unwrap();
-    assert_eq!((plan.samples, plan.steps), (2_441_406_249, 37_253));
+    let plan = training(&settings, 1234, 10u64.pow(13)).unwrap();
+    let len = plan.samplers[0].pass_len;
+    assert_eq!((len, plan.steps), (2_441_406_249, 37_253));
 
     let mut seen = HashSet::new();
     for number in [0, 1, plan.steps / 2, plan.steps - 1] {
         let (step, mut dealt) = (plan.step(number), Vec::new());
         for rank in 0..RANKS {
             let layout = Layout::new(&settings, rank, RANKS).unwrap();
-            assert_eq!(layout.micro_batches, 2);
-            dealt
-                .extend((0..2).flat_map(|at| layout.slots(step.len, at)).map(|at| step.sample(at)));
+            assert_eq!(layout.micro_batches(65_536), 2);
+            let slots = (0..4).filter_map(|row| layout.slot(&layout.hand(step.len), row));
+            dealt.extend(slots.map(|slot| step.sample(slot).number));
         }
         assert_eq!(dealt, samples(&plan, number));
-        assert!(dealt.into_iter().all(|sample| sample < plan.samples && seen.insert(sample)));
+        assert!(dealt.into_iter().all(|sample| sample < len && seen.insert(sample)));
     }
-    assert_eq!(seen.len() as u64, 3 * 65_536 + plan.samples % 65_536);
+    assert_eq!(seen.len() as u64, 3 * 65_536 + len % 65_536);
 }
 
 proptest! {
@@ -78,19 +98,19 @@ proptest! {
     ) {
         prop_assume!(no_drop_last || len >= size);
         let settings = Settings { epochs: Some(epochs), no_drop_last, ..settings(3, size) };
-        let plan = Plan::training(&settings, seed, len * 3 + 2).unwrap();
+        let plan = training(&settings, seed, len * 3 + 2).unwrap();
         let steps = all_steps(&plan);
         for epoch in steps.chunks(plan.steps_per_epoch().unwrap() as usize) {
             let distinct: HashSet<_> = epoch.concat().into_iter().filter(|&it| it < len).collect();
             prop_assert_eq!(distinct.len(), epoch.concat().len());
         }
-        prop_assert_eq!(steps.concat().len() as u64 + plan.leftover_samples(), len * epochs);
+        prop_assert_eq!(steps.concat().len() as u64 + plan.leftover_samples(plan.steps), len * epochs);
     }
 
     #[test]
     fn a_stream_repeats_nothing_within_a_pass(len in 1..60u64, size in 1..90u64, seed: u64) {
         let settings = Settings { train_iters: Some(5), ..settings(3, size) };
-        let stream = all_steps(&Plan::training(&settings, seed, len * 3 + 1).unwrap()).concat();
+        let stream = all_steps(&training(&settings, seed, len * 3 + 1).unwrap()).concat();
         prop_assert_eq!(stream.len() as u64, 5 * size);
         for pass in stream.chunks(len as usize) {
             prop_assert_eq!(pass.iter().filter(|&&it| it < len).collect::<HashSet<_>>().len(), pass.len());
@@ -99,17 +119,61 @@ proptest! {
 
     #[test]
     fn validation_knows_its_targets(
-        tokens in 2..300u64, size in 1..9u64, eval_samples in prop::option::of(1..50u64), seed: u64,
+        tokens in prop::collection::vec(0..100u64, 0..4), last in 2..300u64, size in 1..9u64,
+        eval_samples in prop::option::of(1..50u64), seed: u64,
     ) {
-        let plan = Plan::validation(&Settings { eval_samples, ..settings(7, size) }, seed, tokens);
+        let tokens = [tokens, vec![last]].concat();
+        let plan = Plan::validation(&Settings { eval_samples, ..settings(7, size) }, seed, &sources(&tokens));
         let (plan, mut total) = (plan.unwrap(), 0);
-        for number in 0..plan.steps {
-            let spans = samples(&plan, number).into_iter().map(|sample| plan.windows.span(sample));
-            let targets: u64 = spans.map(|span| span.end - span.start - 1).sum();
-            prop_assert_eq!(plan.step(number).targets(), targets);
+        for step in (0..plan.steps).map(|number| plan.step(number)) {
+            let targets_of = |Sample { source, number, .. }| (tokens[source] - 1 - 7 * number).min(7);
+            let targets: u64 = (0..step.len).map(|slot| targets_of(step.sample(slot))).sum();
+            prop_assert_eq!(step.window_targets(), targets);
             total += targets;
         }
-        prop_assert_eq!(plan.targets_per_pass(), total);
-        prop_assert!(eval_samples.is_some() || total == tokens - 1);
+        prop_assert!(eval_samples.is_some() || total == tokens.iter().map(|it| it.saturating_sub(1)).sum::<u64>());
     }
+
+    #[test]
+    fn through_any_stages_sources_carry_on_and_keep_to_their_shares(
+        changes in prop::collection::vec((prop::option::of([0..4u8, 0..4u8, 1..4u8]), 1..20u64), 5),
+    ) {
+        let stage = |(number, (weights, size)): (u64, &(Option<[u8; 3]>, u64))| {
+            let weights = (0..3).zip(weights.iter().flatten()).map(|(name, &it)| (name.to_string(), it.into()));
+            Stage { from_step: 3 * number, weights: weights.collect(), global_batch_size: Some(*size) }
+        };
+        let stage = (0..).zip(&changes).map(stage).collect();
+        let settings = Settings { stage, train_iters: Some(15), order: crate::Order::Sequential, ..settings(1, 1) };
+        let plan = Plan::training(&settings, 1, &sources(&[1000; 3]), None).unwrap();
+
+        let (mut drawn, mut since, mut shares) = ([0; 3], [0.0; 3], [0.0; 3]);
+        for step in (0..15).map(|number| plan.step(number)) {
+            let (weights, size) = changes[step.number as usize / 3];
+            let given = weights.map(|it| it.map(f64::from)).or((step.number == 0).then_some([1.0; 3]));
+            let now = given.map_or(shares, |it| it.map(|weight| weight / it.iter().sum::<f64>()));
+            if now != shares {
+                (shares, since) = (now, [0.0; 3]);
+            }
+            prop_assert_eq!((step.len, plan.drawn_before(step.number)), (size, drawn.map(u128::from).into()));
+            for slot in 0..size {
+                let Sample { source, number, .. } = step.sample(slot);
+                prop_assert_eq!((number, plan.step_of(source, number.into())), (drawn[source], Some((step.number, slot))));
+                drawn[source] += 1;
+                since[source] += 1.0;
+                let total: f64 = since.iter().sum();
+                prop_assert!(since.iter().zip(shares).all(|(count, share)| (count - share * total).abs() < 2.0));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_tiny_weight_survives_a_batch_ramp() {
+    let ramp =
+        |step| Stage { from_step: step, global_batch_size: Some(100 + step), ..Stage::default() };
+    let mut stage: Vec<_> = (0..2000).map(ramp).collect();
+    stage[0].weights = [("0".into(), 0.999998), ("1".into(), 0.000002)].into();
+    let settings = Settings { stage, train_iters: Some(2000), ..settings(1, 1) };
+    let plan = Plan::training(&settings, 1, &sources(&[1000; 2]), None).unwrap();
+    assert_eq!(plan.drawn_before(2000), [2_198_996, 4]);
 }

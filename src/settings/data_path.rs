@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use serde::de::{self, SeqAccess, Visitor, value::SeqAccessDeserializer};
 use serde::{Deserialize, Deserializer};
 
-/// A name for token files: a file, a Megatron prefix, a folder, a glob or a brace range.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "String")]
+/// A name for token files: a file, a Megatron prefix, a folder, a glob or a brace range. In a
+/// list of them, a number is the weight of the names that follow it.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DataPath {
     /// Kept apart from the pattern, so that a `[` or `{` in a plan file's own path stays text.
     pub(crate) folder: PathBuf,
@@ -41,6 +41,22 @@ impl From<&Path> for DataPath {
 impl fmt::Display for DataPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.folder.join(&self.pattern).display().fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for DataPath {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "a path or a weight")]
+        enum Item {
+            Path(String),
+            Weight(f64),
+        }
+
+        Ok(match Item::deserialize(input)? {
+            Item::Path(path) => path.into(),
+            Item::Weight(weight) => weight.to_string().into(),
+        })
     }
 }
 

@@ -1,19 +1,26 @@
 //! Every setting of the loader, declared once for Rust callers, flags and plan files.
 
+mod check;
 mod data_path;
 mod seed;
+mod sources;
 mod split;
+mod step_set;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clap::{Args, FromArgMatches, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-pub use self::{data_path::DataPath, seed::Seed, split::Split};
+pub use self::sources::{Named, SourceSettings, Stage, check_count};
+pub use self::{data_path::DataPath, seed::Seed, split::Split, step_set::StepSet};
+use crate::order::Separators;
 use crate::{Dtype, Error, Result};
 
 const DATA: &str = "Data";
 const PLAN: &str = "What each step holds";
+const DOCUMENTS: &str = "Documents";
 const LAYOUT: &str = "Who reads it, and how";
 
 /// How a [`Loader`](crate::Loader) is set up. Start from [`Settings::default`] and assign fields.
@@ -25,10 +32,19 @@ const LAYOUT: &str = "Who reads it, and how";
 #[command(about = None, long_about = None)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Token files, prefixes, folders, globs or brace ranges, read as one stream
+    /// Token files, prefixes, folders, globs or brace ranges, read as one stream; or a mixture of
+    /// such sources, as WEIGHT PATH WEIGHT PATH...
     #[arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA)]
     #[serde(deserialize_with = "data_path::one_or_many")]
     pub data_path: Vec<DataPath>,
+
+    /// Instead of `data_path`: the sources of a mixture, by name.
+    #[arg(skip)]
+    pub source: BTreeMap<String, SourceSettings>,
+
+    /// Changes of weights and of the global batch size in the course of the run.
+    #[arg(skip)]
+    pub stage: Vec<Stage>,
 
     /// Validation data, named in the same ways
     #[arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA)]
@@ -79,6 +95,18 @@ pub struct Settings {
     #[arg(long, value_name = "N", help_heading = PLAN)]
     pub train_iters: Option<u64>,
 
+    /// Under --order megatron, instead of --train-iters: the samples in the run
+    #[arg(long, value_name = "N", help_heading = PLAN)]
+    pub train_samples: Option<u64>,
+
+    /// Under --order megatron, instead of --start-step: the samples already used
+    #[arg(long, value_name = "N", help_heading = PLAN)]
+    pub consumed_samples: Option<u64>,
+
+    /// Steps to leave out, such as 5-7,20; later ones keep their numbers
+    #[arg(long, value_name = "STEPS", default_value = "", hide_default_value = true, help_heading = PLAN)]
+    pub skip_steps: StepSet,
+
     /// Begin at this step
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = PLAN)]
     pub start_step: u64,
@@ -87,9 +115,33 @@ pub struct Settings {
     #[arg(long, value_name = "N", help_heading = PLAN)]
     pub stop_step: Option<u64>,
 
-    /// Validate on a fixed, seeded subset of at most N samples
+    /// Validate on a fixed, seeded subset of at most N samples of each source
     #[arg(long, value_name = "N", help_heading = PLAN)]
     pub eval_samples: Option<u64>,
+
+    /// Restart position ids, and attention, at each document
+    #[arg(long, help_heading = DOCUMENTS)]
+    pub reset_position_ids: bool,
+
+    /// Mask the labels that begin a document
+    #[arg(long, help_heading = DOCUMENTS)]
+    pub eod_mask_loss: bool,
+
+    /// The token that ends a document; without this or --bos-token, the index says where they end
+    #[arg(long, value_name = "ID", help_heading = DOCUMENTS)]
+    pub eod_token: Option<u32>,
+
+    /// The token that begins a document
+    #[arg(long, value_name = "ID", help_heading = DOCUMENTS)]
+    pub bos_token: Option<u32>,
+
+    /// Keep each run of K documents side by side in one micro-batch
+    #[arg(long, value_name = "K", default_value_t = 1, help_heading = DOCUMENTS)]
+    pub group_size: u64,
+
+    /// Deal each step to the ranks by this cost
+    #[arg(long, value_enum, help_heading = DOCUMENTS)]
+    pub balance: Option<Balance>,
 
     /// Rows in a micro-batch
     #[arg(long, value_name = "M", default_value_t = 1, help_heading = LAYOUT)]
@@ -142,6 +194,10 @@ pub enum Order {
     Shuffle,
     /// As stored
     Sequential,
+    /// Exactly that of PyTorch's DistributedSampler
+    Torch,
+    /// Exactly that of Megatron's GPTDataset, BlendedDataset and sampler
+    Megatron,
 }
 
 /// How tokens are cut into samples.
@@ -151,6 +207,21 @@ pub enum Order {
 pub enum Packing {
     /// Sample k is the L + 1 tokens from k·L
     Windows,
+    /// The same, over documents that are reshuffled for each pass
+    ShuffledDocuments,
+    /// One document a row, padded or truncated
+    Documents,
+}
+
+/// What a row costs, when a step is dealt to the ranks by cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Balance {
+    /// Its real input tokens
+    Tokens,
+    /// The sum of the squared lengths of its documents
+    Attention,
 }
 
 /// How token files are read. The batches are the same either way.
@@ -162,6 +233,13 @@ pub enum Io {
     Mmap,
     /// Plain positioned reads
     Read,
+}
+
+/// What data is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Training,
+    Validation,
 }
 
 impl Default for Settings {
@@ -182,64 +260,44 @@ impl Settings {
         Err(Error::settings(format!("--timeout is {}; give seconds above 0", self.timeout)))
     }
 
-    /// Refuses what is wrong whatever the data and the ranks.
-    pub(crate) fn check(&self) -> Result<()> {
-        self.check_ranges()?;
-        self.deadline()?;
-
-        let splits_off_validation = self.split.is_some_and(|split| split.has_validation());
-        let has_valid_data = !self.valid_data_path.is_empty();
-        let problem = if self.epochs.is_some() && self.train_iters.is_some() {
-            "--epochs and --train-iters both set the length of the run; give only one".into()
-        } else if self.data_path.is_empty() && !(has_valid_data && self.train_iters == Some(0)) {
-            "there is no training data; give --data-path, or --train-iters 0 with \
-             --valid-data-path to validate only"
-                .into()
-        } else if splits_off_validation && has_valid_data {
-            "--split and --valid-data-path both name validation data; give only one".into()
-        } else if self.eval_samples.is_some() && !self.has_validation() {
-            "--eval-samples needs validation data; add --split or --valid-data-path".into()
-        } else if let Some(stop) = self.stop_step.filter(|&stop| stop < self.start_step) {
-            format!("--stop-step {stop} is before --start-step {}; raise it", self.start_step)
-        } else {
-            return Ok(());
-        };
-        Err(Error::settings(problem))
-    }
-
     /// Whether validation data was asked for.
     pub fn has_validation(&self) -> bool {
         !self.valid_data_path.is_empty() || self.split.is_some_and(|split| split.has_validation())
     }
 
-    /// The upper limits keep a slip of the keyboard from becoming an overflow or an allocation.
-    pub(crate) fn check_ranges(&self) -> Result<()> {
-        let size = |value: usize| Some(value as u64);
-        let rows_in_2_gib = (1 << 28) / self.seq_length.max(1) as u64;
-        let ranges = [
-            ("seq-length", size(self.seq_length), 1..=1 << 26),
-            ("micro-batch-size", size(self.micro_batch_size), 1..=rows_in_2_gib.min(1 << 20)),
-            ("global-batch-size", Some(self.global_batch_size), 1..=1 << 30),
-            ("epochs", self.epochs, 1..=u64::MAX),
-            ("eval-samples", self.eval_samples, 1..=u64::MAX),
-            ("vocab-size", self.vocab_size, 1..=1 << 62),
-            ("tensor-model-parallel-size", size(self.tensor_model_parallel_size), 1..=1 << 20),
-            ("context-parallel-size", size(self.context_parallel_size), 1..=1 << 20),
-            ("pipeline-model-parallel-size", size(self.pipeline_model_parallel_size), 1..=1 << 20),
-            ("threads", self.threads.and_then(size), 0..=256),
-            ("prefetch", self.prefetch.and_then(size), 1..=1 << 16),
-            ("map-budget-mib", Some(self.map_budget_mib), 16..=1 << 30),
+    /// Whether any data is named, for training or for validation.
+    pub fn has_data(&self) -> bool {
+        !(self.data_path.is_empty() && self.source.is_empty() && self.valid_data_path.is_empty())
+    }
+
+    /// Whether the run is one unbroken stream rather than epochs.
+    pub(crate) fn is_stream(&self) -> bool {
+        self.train_iters.or(self.train_samples).is_some()
+    }
+
+    /// Whether the number of targets in a step depends on the data.
+    pub(crate) fn has_uneven_targets(&self) -> bool {
+        self.eod_mask_loss || self.packing == Packing::Documents
+    }
+
+    /// The tokens that mark document boundaries, if these are not to come from an index.
+    pub(crate) fn separators(&self) -> Option<Separators> {
+        let (eod, bos) = (self.eod_token, self.bos_token);
+        eod.or(bos).map(|_| Separators { eod, bos })
+    }
+
+    /// The setting for whose sake the loader must know where each document begins, if any.
+    pub(crate) fn needs_index(&self, phase: Phase) -> Option<&'static str> {
+        let (for_boundaries, trains) = (self.separators().is_none(), phase == Phase::Training);
+        let needs = [
+            (self.order == Order::Megatron && trains, "--order megatron"),
+            (self.packing == Packing::Documents, "--packing documents"),
+            (self.packing == Packing::ShuffledDocuments && trains, "--packing shuffled-documents"),
+            (self.balance == Some(Balance::Attention), "--balance attention"),
+            (self.reset_position_ids && for_boundaries, "--reset-position-ids"),
+            (self.eod_mask_loss && for_boundaries, "--eod-mask-loss"),
         ];
-        for (flag, value, range) in ranges {
-            if let Some(value) = value.filter(|value| !range.contains(value)) {
-                let expected = match range.into_inner() {
-                    (least, u64::MAX) => format!("at least {least}"),
-                    (least, most) => format!("from {least} to {most}"),
-                };
-                return Err(Error::settings(format!("--{flag} is {value}; it must be {expected}")));
-            }
-        }
-        Ok(())
+        needs.into_iter().find_map(|(is_set, setting)| is_set.then_some(setting))
     }
 }
 

@@ -5,10 +5,12 @@
 #[cfg(feature = "mpi")]
 mod in_flight;
 mod mapping;
+mod sealed;
 
 #[cfg(feature = "mpi")]
 pub use self::in_flight::InFlight;
 pub use self::mapping::{Mapping, trap_bus_errors};
+pub use self::sealed::{create_sealed, map_sealed};
 
 /// Asks the processor to start loading the cache line at `address`, which may be anything.
 #[inline(always)]

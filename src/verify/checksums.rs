@@ -58,15 +58,20 @@ struct Entry {
 }
 
 impl ChecksumFile {
-    pub fn new<'a>(files: impl Iterator<Item = ((&'a Path, u64), Checksum)>) -> Result<Self> {
+    /// `named` lists every shard, even those that did not open, so that the others keep their names.
+    pub fn new<'a>(
+        files: impl Iterator<Item = ((&'a Path, u64), Checksum)>,
+        named: &[PathBuf],
+    ) -> Result<Self> {
+        let absolute =
+            |path: &Path| path::absolute(path).map_err(|cause| Error::io("find", path, &cause));
         let mut entries = Vec::new();
         for ((path, bytes), Checksum(sum)) in files {
-            let path = path::absolute(path).map_err(|cause| Error::io("find", path, &cause))?;
-            entries.push((path, Entry { bytes, checksum: format!("{sum:032x}") }));
+            entries.push((absolute(path)?, Entry { bytes, checksum: format!("{sum:032x}") }));
         }
-        let mut folders = entries.iter().take(1).flat_map(|(path, _)| path.ancestors().skip(1));
-        let common =
-            folders.find(|folder| entries.iter().all(|(path, _)| path.starts_with(folder)));
+        let named = named.iter().map(|path| absolute(path)).collect::<Result<Vec<_>>>()?;
+        let mut folders = named.iter().take(1).flat_map(|path| path.ancestors().skip(1));
+        let common = folders.find(|folder| named.iter().all(|path| path.starts_with(folder)));
         let depth = common.map_or(0, |folder| folder.components().count());
         let relative =
             |(path, entry): (PathBuf, _)| (path.components().skip(depth).collect(), entry);

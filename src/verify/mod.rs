@@ -3,6 +3,7 @@
 mod checksums;
 mod scan;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,7 +13,7 @@ use serde::Serialize;
 use self::checksums::{Checksum, ChecksumFile};
 use self::scan::{Findings, Scan, Target};
 use crate::comm::{self, Comm, Reduce};
-use crate::dataset::for_each_file;
+use crate::dataset::token_files;
 use crate::deadline::Deadline;
 use crate::{Error, ErrorKind, Result, Settings};
 
@@ -70,27 +71,25 @@ pub fn verify(
 ) -> Result<Report> {
     let deadline = comm::settle(comm, settings.check_ranges().and(settings.deadline()))?;
     let deadline = Deadline::within(deadline);
-    let (started, mut expected) = (Instant::now(), None);
-    let (scan, shards, mut found) = comm::from_rank_0(comm, || {
-        expected = options.checksums.as_deref().map(ChecksumFile::read).transpose()?;
-        options.write_checksums.as_deref().map(ChecksumFile::check_writable).transpose()?;
-        survey(settings, options, deadline)
-    })?;
+    let started = Instant::now();
+    let expected = (comm.rank() == 0).then(|| open_checksums(options, deadline)).transpose();
+    let expected = comm::settle(comm, expected)?.flatten();
+    let (scan, named, mut found) = comm::from_rank_0(comm, || survey(settings, options, deadline))?;
     let scan = Arc::new(scan);
 
     let sums = read_all(&scan, deadline, comm, &mut found, &mut progress)?;
     found = comm::from_rank_0(comm, || {
-        let actual = ChecksumFile::new(scan.files().zip(sums))?;
+        let actual = ChecksumFile::new(scan.files().zip(sums), &named)?;
         if let Some((expected, path)) = expected.zip(options.checksums.as_ref()) {
             actual.compare(&expected, path, &mut |problem| found.add(|| problem));
         }
-        match &options.write_checksums {
-            Some(path) if found.count == 0 => actual.write(path).map(|()| found),
-            _ => Ok(found),
+        if let Some(path) = options.write_checksums.clone().filter(|_| found.count == 0) {
+            deadline.run(path.clone().display(), move || actual.write(&path))?;
         }
+        Ok(found)
     })?;
     Ok(Report {
-        shards,
+        shards: named.len(),
         tokens: scan.tokens(),
         bytes: scan.bytes_before(scan.chunks()),
         seconds: started.elapsed().as_secs_f64(),
@@ -100,19 +99,37 @@ pub fn verify(
     })
 }
 
-/// Reads the headers. A shard with a bad one is a problem, and the others are still checked.
+/// Gives the checksums to compare with, and finds out now whether new ones can be written.
+fn open_checksums(options: &Options, deadline: Deadline) -> Result<Option<ChecksumFile>> {
+    if let Some(path) = options.write_checksums.clone() {
+        deadline.run(path.clone().display(), move || ChecksumFile::check_writable(&path))?;
+    }
+    let read =
+        |path: PathBuf| deadline.run(path.clone().display(), move || ChecksumFile::read(&path));
+    options.checksums.clone().map(read).transpose()
+}
+
+/// Reads the headers, and lists the shards. One with a bad header is a problem, and the others are
+/// still checked.
 fn survey(
     settings: &Settings,
     options: &Options,
     deadline: Deadline,
-) -> Result<(Scan, usize, Findings)> {
-    let (names, dtype) =
-        ([&settings.data_path[..], &settings.valid_data_path].concat(), settings.dtype);
-    if names.is_empty() {
+) -> Result<(Scan, Vec<PathBuf>, Findings)> {
+    let sources = [settings.training_sources()?, settings.validation_sources()?].concat();
+    if sources.is_empty() {
         return Err(Error::settings("there is nothing to verify; give --data-path"));
     }
-    let shards = for_each_file(&names, deadline, move |path| Ok(Target::of_shard(path, dtype)))?;
-    let (count, mut targets) = (shards.len(), Vec::new());
+    let (mut files, mut seen) = (Vec::new(), HashSet::new());
+    for (paths, (_, source)) in token_files(&sources, deadline)?.into_iter().zip(&sources) {
+        let unseen = paths.into_iter().filter(|path| seen.insert(path.clone()));
+        files.extend(unseen.map(|path| (path, source.dtype.or(settings.dtype))));
+    }
+    let named: Vec<_> = files.iter().map(|(path, _)| path.clone()).collect();
+    let describe = move |number: usize| Ok(Target::of_shard(&files[number].0, files[number].1));
+    let shards =
+        deadline.map(named.len(), |number| named[number].display().to_string(), describe)?;
+    let mut targets = Vec::new();
     let mut found = Findings::new(options.max_problems);
     for shard in shards {
         match shard {
@@ -122,7 +139,7 @@ fn survey(
         }
     }
     let hashes = options.checksums.is_some() || options.write_checksums.is_some();
-    Ok((Scan::new(targets, settings.vocab_size, hashes), count, found))
+    Ok((Scan::new(targets, settings.vocab_size, hashes), named, found))
 }
 
 /// Every rank must call this. Gives each file's checksum.

@@ -1,15 +1,15 @@
 //! The files to verify, cut into chunks that any rank and thread can check alone.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use super::checksums::{CHUNK, Checksum};
-use crate::dataset::{Shard, extremes, widen};
-use crate::format::{self, DataFile};
+use crate::dataset::{Cutting, KnownFile, Shard, extremes, widen};
+use crate::format::{DataFile, Index, ReadAt};
 use crate::{Dtype, Error, Result};
 
 /// Small enough to stay in the processor's cache between being read and being checked.
@@ -19,25 +19,26 @@ const BLOCK: usize = 128 << 10;
 #[derive(Serialize, Deserialize)]
 pub struct Target {
     shard: Shard,
-    /// The index's path and size, if this target is the index.
-    index: Option<(PathBuf, u64)>,
+    is_index: bool,
 }
 
 impl Target {
     pub fn of_shard(path: &Path, dtype: Option<Dtype>) -> Result<Vec<Self>> {
-        let file = DataFile::open(path)?;
-        let header = format::read_header(&file, dtype)?;
-        let shard = Shard::from_header(&file, &header, None)?;
-        let index = header.index.map(|index| Self {
-            shard: shard.clone(),
-            index: Some((index.file().path.clone(), index.file().len())),
-        });
-        Ok([Self { shard, index: None }].into_iter().chain(index).collect())
+        let shard = Shard::describe(path, Cutting::whole(dtype))?;
+        let index = shard.index.is_some().then(|| Self { shard: shard.clone(), is_index: true });
+        Ok([Self { shard, is_index: false }].into_iter().chain(index).collect())
+    }
+
+    fn index(&self) -> Option<&(KnownFile, Index)> {
+        self.shard.index.as_ref().filter(|_| self.is_index)
+    }
+
+    fn file(&self) -> &KnownFile {
+        self.index().map_or(&self.shard.file, |(file, _)| file)
     }
 
     fn path_and_len(&self) -> (&Path, u64) {
-        let tokens = (self.shard.path.as_path(), self.shard.file_len);
-        self.index.as_ref().map_or(tokens, |(path, len)| (path, *len))
+        (&self.file().path, self.file().len)
     }
 }
 
@@ -46,7 +47,7 @@ pub struct Scan {
     targets: Vec<Target>,
     /// The chunks and the bytes that come before each target, and then their totals.
     before: Vec<(u64, u64)>,
-    vocab_size: u64,
+    vocab_size: Option<u64>,
     hashes: bool,
 }
 
@@ -57,7 +58,7 @@ impl Scan {
             let (chunks, bytes) = before[before.len() - 1];
             before.push((chunks + len.div_ceil(CHUNK), bytes + len));
         }
-        Self { targets, before, vocab_size: vocab_size.unwrap_or(1 << 62), hashes }
+        Self { targets, before, vocab_size, hashes }
     }
 
     pub fn files(&self) -> impl Iterator<Item = (&Path, u64)> {
@@ -65,7 +66,7 @@ impl Scan {
     }
 
     pub fn tokens(&self) -> u64 {
-        self.targets.iter().filter(|it| it.index.is_none()).map(|it| it.shard.tokens).sum()
+        self.targets.iter().filter(|it| !it.is_index).map(|it| it.shard.tokens).sum()
     }
 
     pub fn chunks(&self) -> u64 {
@@ -106,16 +107,14 @@ impl Scan {
         bytes: Range<u64>,
         found: &mut Findings,
     ) -> Result<Checksum> {
-        let shard = &target.shard;
-        let tokens = shard.open(Path::new(""))?;
-        if target.index.is_none() {
-            return self
-                .read(&tokens, bytes, |at, block| self.check_tokens(shard, at, block, found));
-        }
-        let index = format::read_header(&tokens, Some(shard.dtype))?.index;
-        let index = index.ok_or_else(|| tokens.error("its index has gone; restore it"))?;
-        let sum = self.read(index.file(), bytes.clone(), |_, _| ())?;
-        index.verify(bytes, &mut |problem| found.add(|| problem))?;
+        let file = target.file().open(Path::new(""))?;
+        let Some((_, index)) = target.index() else {
+            return self.read(&file, bytes, |at, block| {
+                self.check_tokens(&target.shard, at, block, found)
+            });
+        };
+        let sum = self.read(&file, bytes.clone(), |_, _| ())?;
+        index.verify(&file, bytes, &mut |problem| found.add(|| problem))?;
         Ok(sum)
     }
 
@@ -143,14 +142,15 @@ impl Scan {
     fn check_tokens(&self, shard: &Shard, at: u64, block: &[u8], found: &mut Findings) {
         let (least, greatest) = extremes(shard.dtype, block);
         found.max_token = found.max_token.max(greatest.try_into().unwrap_or(i64::MAX));
-        if least >= 0 && greatest < self.vocab_size.into() {
+        let limit = self.vocab_size.unwrap_or(1 << 63);
+        if least >= 0 && greatest < limit.into() {
             return;
         }
         let width = shard.dtype.width();
         let mut tokens = vec![0; block.len() / width as usize];
         widen(shard.dtype, block, &mut tokens, block.as_ptr());
         for (position, token) in (at / width..).zip(tokens) {
-            if token as u64 >= self.vocab_size {
+            if token as u64 >= limit {
                 found.add(|| shard.outside_vocabulary(position, token, self.vocab_size));
             }
         }

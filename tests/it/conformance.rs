@@ -1,20 +1,14 @@
 //! Files from the peers' own writers, read back to the values that their own readers give.
-//!
-//! `PRETRAIN_LOADER_FIXTURES` names the folder that holds them, by default `../shared/fixtures`.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
 fn cases(format: &str) -> Vec<(PathBuf, Value)> {
-    let default = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/fixtures");
-    let folder = std::env::var("PRETRAIN_LOADER_FIXTURES").unwrap_or(default.into());
-    let folder = std::path::absolute(folder).unwrap().join(format);
-    let text = std::fs::read(folder.join("expected.json")).expect("the fixtures are missing");
-    let expected: Value = serde_json::from_slice(&text).unwrap();
+    let (folder, expected) =
+        (fixtures().join(format), fixture_json(&format!("{format}/expected.json")));
     let cases = expected["cases"].as_array().filter(|cases| !cases.is_empty()).unwrap();
     cases.iter().map(|case| (folder.join(case["open"].as_str().unwrap()), case.clone())).collect()
 }
@@ -43,11 +37,10 @@ fn reads_back(format: &str) {
             "--valid-data-path {path} {dtype} --train-iters 0 --seq-length 100 \
              --global-batch-size 12 --micro-batch-size 2 --trace t"
         );
-        if cfg!(feature = "mpi") { folder.mpirun(3, &flags) } else { folder.alone(&flags) }.json();
+        folder.on_ranks(3, &flags).json();
         let rows: Vec<_> = folder.trace("t").steps("valid").into_values().flatten().collect();
         let tokens: Vec<_> = [rows[0].0[0]].into_iter().chain(targets(&rows)).collect();
-        let hash = Sha256::digest(stored(pretrain_loader::Dtype::Uint32, tokens.clone()));
-        assert_eq!(format!("{hash:x}"), case["sha256_u32le"], "{path}");
+        assert_eq!(sha256_u32(tokens.clone()), case["sha256_u32le"], "{path}");
         assert_eq!(json!(tokens[..32]), case["first_tokens"]);
     }
 }

@@ -8,14 +8,14 @@ use crate::support::*;
 
 /// Each step's samples, over all ranks.
 fn steps_on(ranks: usize, settings: &Settings) -> Vec<Vec<u64>> {
-    let per_rank =
-        InProcess::run(ranks, |comm| drain(&mut Loader::new(settings, comm).unwrap(), comm));
+    let per_rank = drain_ranks(ranks, settings);
     assert!(per_rank.iter().all(|batches| batches.len() == per_rank[0].len()));
     let mut steps = vec![Vec::new(); per_rank[0].iter().filter(|it| it.ends_step()).count()];
     for batch in per_rank.iter().flatten() {
         assert_eq!(batch.rows().len(), settings.micro_batch_size);
         check_tokens(batch);
-        steps[batch.step() as usize].extend(batch.rows().filter_map(|row| row.sample));
+        steps[batch.step() as usize]
+            .extend(batch.rows().filter_map(|row| Some(row.sample?.number)));
     }
     steps
 }
@@ -25,7 +25,7 @@ fn check_tokens(batch: &Batch) {
     for row in batch.rows() {
         let from = |start| (start..start + 4).collect::<Vec<i64>>();
         let expected = row.sample.map_or((vec![0; 4], vec![IGNORE_LABEL; 4]), |sample| {
-            (from(sample as i64 * 4), from(sample as i64 * 4 + 1))
+            (from(sample.number as i64 * 4), from(sample.number as i64 * 4 + 1))
         });
         assert_eq!((row.tokens.to_vec(), row.labels.to_vec()), expected);
     }
@@ -82,8 +82,7 @@ fn a_short_row_keeps_its_real_tokens() {
     folder.megatron("valid", Dtype::Uint16, &[&[1, 2, 3, 4, 5, 6, 7]]);
     let mut settings = folder.validating(&["valid"]);
     settings.micro_batch_size = 4;
-    let batch =
-        Loader::new(&settings, &Solo).unwrap().validation().unwrap().next().unwrap().unwrap();
+    let batch = &validation_batches(&Loader::new(&settings, &Solo).unwrap(), &Solo).unwrap()[0];
     let rows: Vec<_> = batch.rows().map(|row| (row.tokens, row.labels)).collect();
     assert_eq!(rows[1], (&[5, 6, 7, 0][..], &[6, 7, -100, -100][..]));
     assert_eq!(rows[2], (&[0; 4][..], &[-100; 4][..]));
@@ -94,16 +93,16 @@ fn a_short_row_keeps_its_real_tokens() {
 fn the_loss_sum_checks_that_each_row_was_added_once() {
     let folder = Folder::with_corpus(30);
     let loader = Loader::new(&folder.validating(&["corpus"]), &Solo).unwrap();
-    let reduce = |skipped, loss| {
+    let reduce = |skipped: usize, loss| {
         let mut sum = loader.loss_sum();
-        for batch in loader.validation().unwrap().skip(skipped) {
-            batch.unwrap().rows().for_each(|row| sum.add(&row, loss * row.targets as f64));
+        for batch in &validation_batches(&loader, &Solo).unwrap()[skipped..] {
+            batch.rows().for_each(|row| sum.add(&row, loss * row.targets as f64));
         }
-        sum.reduce(&Solo)
+        sum.reduce(&Solo).map(|loss| loss.total)
     };
     assert_eq!(reduce(0, 1.5).map(|it| (it.loss, it.targets, it.samples)), Ok((1.5, 29, 8)));
     assert!(reduce(0, f64::INFINITY).unwrap().loss.is_nan());
-    assert_mentions(reduce(1, 1.5).unwrap_err(), &["added 25", "there are 29"]);
+    assert_mentions(reduce(1, 1.5).unwrap_err(), &["added 7", "there are 8"]);
 }
 
 #[test]

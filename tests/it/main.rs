@@ -1,6 +1,6 @@
 //! The integration tests, as one program so that it is linked once. They make their own data.
 //!
-//! `slurm` and `conformance` need things that a checkout does not have, so they run only when asked
+//! `slurm`, `conformance` and `goldens` need things that a checkout does not have, so they run only when asked
 //! for with `--ignored`, as CI does.
 
 #![cfg_attr(not(feature = "mpi"), allow(dead_code))]
@@ -8,10 +8,17 @@
 mod command_line;
 mod conformance;
 mod data;
+mod documents;
 mod examples;
 mod files_under_stress;
+mod goldens;
+mod groups;
 mod library;
+mod mixtures;
 mod mutations;
+mod peer_orders;
+mod preview;
+mod random_plans;
 mod resume;
 mod support;
 mod verify;

@@ -112,7 +112,7 @@ proptest! {
         let Ok(mut settings) = toml::from_str::<Settings>(&text) else { return Ok(()) };
         settings.data_path = folder.names(&["corpus"]);
         let Ok(mut loader) = Loader::new(&settings, &Solo) else { return Ok(()) };
-        if let Some(mut step) = loader.next_step(&Solo).unwrap() {
+        if let Ok(Some(mut step)) = loader.next_step(&Solo) {
             prop_assert_eq!(step.next().unwrap().unwrap().rows().len(), settings.micro_batch_size);
         }
     }

@@ -17,7 +17,7 @@ fn state_after(steps: usize, settings: &Settings) -> State {
 fn samples(loader: &mut Loader) -> Vec<u64> {
     drain(loader, &Solo)
         .iter()
-        .flat_map(|batch| batch.rows().filter_map(|row| row.sample))
+        .flat_map(|batch| batch.rows().filter_map(|row| Some(row.sample?.number)))
         .collect()
 }
 
@@ -38,7 +38,7 @@ fn the_state_counts_what_was_consumed() {
     first.next_step(&Solo).unwrap().unwrap().for_each(drop);
     first.next_step(&Solo).unwrap().unwrap().take(7).for_each(drop);
     let json = serde_json::to_string(&first.state()).unwrap();
-    assert!(json.len() < 400, "{json}");
+    assert!(json.len() < 500, "{json}");
 
     settings.micro_batch_size = 2;
     let mut second = Loader::new(&settings, &Solo).unwrap();

@@ -7,8 +7,8 @@ use indicatif::HumanBytes;
 use multiversion::multiversion;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use pretrain_loader::comm::{self, Comm, Term};
-use pretrain_loader::{Loader, Result};
+use pretrain_loader::comm::{self, Comm, Solo, Term};
+use pretrain_loader::{Loader, Order, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Invocation;
@@ -51,18 +51,24 @@ struct Figures {
 pub fn bench(mut call: Invocation, mpi_up: Instant, comm: &dyn Comm) -> Result<Outcome> {
     let seconds = call.options.seconds.unwrap_or(5.0);
     comm::agree(comm, &[Term::new("--seconds", seconds)])?;
-    let window =
-        Duration::try_from_secs_f64(seconds / WINDOWS as f64).ok().filter(|_| seconds > 0.0);
-    let window =
-        window.ok_or_else(|| bad_settings(format!("--seconds is {seconds}; give more than 0")));
+    let window = match seconds {
+        1e-6..=1e9 => Ok(Duration::from_secs_f64(seconds / WINDOWS as f64)),
+        _ => {
+            Err(bad_settings(format!("--seconds is {seconds}; give more than 0, and at most 10^9")))
+        }
+    };
     let window = comm::settle(comm, window)?;
     let step_time = comm::settle(comm, call.options.step_time())?;
 
-    // The clock ends a benchmark, not the data.
+    // The clock ends a benchmark, not the data. Megatron's order depends on the length, though.
     let settings = &mut call.settings;
-    (settings.epochs, settings.train_iters, settings.stop_step) = (None, Some(u64::MAX), None);
+    settings.stop_step = None;
+    if settings.order != Order::Megatron {
+        (settings.epochs, settings.train_iters) = (None, Some(u64::MAX));
+    }
     let at_start = Usage::now();
     let mut loader = open_loader(settings, comm)?;
+    loader.start(comm)?;
     let mine = measure(&mut loader, window, step_time, Waits::new(mpi_up), at_start, comm)?;
     drop(loader);
 
@@ -80,10 +86,20 @@ fn measure(
     comm: &dyn Comm,
 ) -> Result<RankFigures> {
     let (mut steps, mut tokens, mut window_tokens_per_s) = (0, 0, Vec::new());
+    let beginning = loader.state();
     let (started, before) = (Instant::now(), Usage::now());
     let (mut window_start, mut tokens_before) = (started, 0);
     while started.elapsed() < window * WINDOWS as u32 || steps == 0 {
-        let Some(mut step) = loader.next_step(comm)? else { break };
+        // Each rank goes on alone from here, so that none waits for another.
+        let Some(mut step) = waits.begin(|| loader.next_step(&Solo))? else {
+            if steps == 0 {
+                return Err(bad_settings(
+                    "there are no steps to measure; check --train-iters and --start-step",
+                ));
+            }
+            loader.resume(&beginning)?;
+            continue;
+        };
         while let Some(batch) = waits.next(&mut step)? {
             black_box(batch.rows().fold(0, |total: i64, row| total.wrapping_add(sum(row.tokens))));
             tokens += batch.targets();

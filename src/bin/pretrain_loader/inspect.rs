@@ -8,8 +8,6 @@ use crate::bad_settings;
 use crate::cli::Invocation;
 use crate::output::{self, count};
 
-const MOST_ROWS: usize = 20;
-
 #[derive(Serialize)]
 pub struct Contents<'a> {
     format: String,
@@ -32,7 +30,7 @@ struct Inspection<'a> {
 }
 
 pub fn inspect(call: &Invocation) -> Result<()> {
-    if call.settings.data_path.is_empty() {
+    if call.settings.data_path.is_empty() && call.settings.source.is_empty() {
         return Err(bad_settings("there is nothing to inspect; give --data-path"));
     }
     let summary = DataSummary::read(&call.settings)?;
@@ -82,8 +80,9 @@ impl<'a> Contents<'a> {
     }
 
     fn table(&self) -> String {
-        let rows = self.files.iter().take(MOST_ROWS).map(|file| {
+        let rows = self.files.iter().map(|file| {
             [
+                file.source.clone(),
                 file.path.display().to_string(),
                 file.format.clone(),
                 file.dtype.to_string(),
@@ -91,11 +90,7 @@ impl<'a> Contents<'a> {
                 file.documents.map_or("-".to_owned(), |number| HumanCount(number).to_string()),
             ]
         });
-        let table = output::table(["shard", "format", "dtype", ">tokens", ">documents"], rows);
-        match self.shards.saturating_sub(MOST_ROWS) {
-            0 => table,
-            more => format!("{table}\n... and {more} more, which --json lists"),
-        }
+        output::short_table(["source", "shard", "format", "dtype", ">tokens", ">documents"], rows)
     }
 }
 

@@ -1,24 +1,19 @@
-//! What `run` and `bench` share: building a loader, and timing it.
+//! What the commands share: building a loader or a preview, and timing batches.
 
 use std::time::{Duration, Instant};
 
 use pretrain_loader::comm::{self, Comm, Term};
-use pretrain_loader::{Loader, Result, Settings};
+use pretrain_loader::{Checkpoints, Loader, Preview, Result, Seed, Settings};
 
+use crate::cli::{Command, Invocation};
 use crate::inspect::{Contents, describe_split};
-use crate::logging;
+use crate::{bad_settings, logging};
 
 /// Every rank must call this. With no data given, it points `settings` at a generated corpus.
 pub fn open_loader(settings: &mut Settings, comm: &dyn Comm) -> Result<Loader> {
-    let generates = settings.data_path.is_empty() && settings.valid_data_path.is_empty();
-    let data = if generates { "not set" } else { "some" };
+    let data = if settings.has_data() { "some" } else { "not set" };
     comm::agree(comm, &[Term::new("--data-path", data)])?;
-    if generates {
-        log::info!(
-            "no --data-path: using a generated corpus, with validation data and padding allowed"
-        );
-        comm::settle(comm, settings.use_generated_corpus())?;
-    }
+    comm::settle(comm, generate_if_no_data(settings))?;
 
     let loader = Loader::new(settings, comm)?;
     if comm.rank() == 0 {
@@ -43,6 +38,39 @@ pub fn open_loader(settings: &mut Settings, comm: &dyn Comm) -> Result<Loader> {
     Ok(loader)
 }
 
+/// A preview, from `open`, of the run that these flags would launch or resume.
+pub fn open_preview(
+    call: &mut Invocation,
+    open: fn(&Settings) -> Result<Preview>,
+) -> Result<Preview> {
+    generate_if_no_data(&mut call.settings)?;
+    let mut preview = open(&call.settings)?;
+    let folder = call.options.checkpoint.as_deref();
+    if let Some((folder, state)) = folder.zip(folder.map_or(Ok(None), Checkpoints::peek)?) {
+        preview.resume(&state).map_err(|error| error.context(folder.display()))?;
+        log::info!(
+            "taking the seed and the skips from {}, saved at step {}",
+            folder.display(),
+            state.step()
+        );
+    } else if call.settings.seed == Seed::Random && call.command != Command::Plan {
+        return Err(bad_settings(
+            "--seed is random, so the order is not known; give the seed that the run logged, or its --checkpoint",
+        ));
+    }
+    Ok(preview)
+}
+
+fn generate_if_no_data(settings: &mut Settings) -> Result<()> {
+    if settings.has_data() {
+        return Ok(());
+    }
+    log::info!(
+        "no --data-path: using a generated corpus, with validation data and padding allowed"
+    );
+    settings.use_generated_corpus()
+}
+
 /// How long the consumer has waited for batches.
 pub struct Waits {
     mpi_up: Instant,
@@ -53,6 +81,14 @@ pub struct Waits {
 impl Waits {
     pub fn new(mpi_up: Instant) -> Self {
         Self { mpi_up, first_batch: None, total: Duration::ZERO }
+    }
+
+    /// Does `begin`, which starts a step and may fill its batches, and counts the time that it takes.
+    pub fn begin<T>(&mut self, begin: impl FnOnce() -> T) -> T {
+        let asked = Instant::now();
+        let begun = begin();
+        self.total += asked.elapsed();
+        begun
     }
 
     /// Takes the next of `batches`, and counts the time that this takes.

@@ -3,20 +3,24 @@
 
 mod bench;
 mod cli;
+mod find;
 mod inspect;
 mod launch;
 mod logging;
 mod output;
+mod plan;
 mod progress;
 mod run;
+mod show;
 mod signals;
+mod trace;
 mod verify;
 mod world;
 
 use std::process::ExitCode;
 use std::time::Instant;
 
-use pretrain_loader::comm::{self, Comm, Launcher, Term};
+use pretrain_loader::comm::{self, Comm, Launcher, Solo, Term};
 use pretrain_loader::{Error, ErrorKind, Result, Settings};
 
 use self::cli::{Command, Invocation, Parsed};
@@ -33,14 +37,15 @@ enum Outcome {
 
 fn main() -> ExitCode {
     logging::init();
-    let launcher = Launcher::detect().filter(|launcher| launcher.size() > 1);
+    let launcher =
+        Launcher::detect().filter(|launcher| launcher.size() > 1 && launcher.is_certain());
     logging::set_rank(launcher.map_or(0, |launcher| launcher.rank()));
 
     let result = match cli::parse(std::env::args_os()) {
         Ok(Parsed::Help(text)) => on_first_process(launcher, || output::print(text)),
-        Ok(Parsed::Work(call)) if call.command == Command::Inspect => {
-            on_first_process(launcher, || inspect::inspect(&call))
-        }
+        Ok(Parsed::Work(call)) if !call.command.starts_mpi() => on_first_process(launcher, || {
+            dispatch(Ok(*call), &StopSignal::default(), &Solo).map(drop)
+        }),
         Err(error) if launcher.is_none() => Err(error),
         // The other ranks may have been given flags that are fine, and be waiting for this one.
         Err(error) => in_world(Err(error)),
@@ -68,20 +73,23 @@ fn in_world(call: Result<Invocation>) -> Result<Outcome> {
     let timeout = timeout.map_or_else(|| Settings::default().deadline(), Ok)?;
     world::with_ranks(timeout, |comm| {
         logging::set_rank(comm.rank());
-        pretrain_loader::trap_bus_errors();
         dispatch(call, &stop, comm)
     })
 }
 
 fn dispatch(call: Result<Invocation>, stop: &StopSignal, comm: &dyn Comm) -> Result<Outcome> {
     let started = Instant::now();
+    pretrain_loader::trap_bus_errors();
     let call = comm::settle(comm, call)?;
     comm::agree(comm, &[Term::new("the command", call.command.name())])?;
     match call.command {
         Command::Run => run::run(call, stop, started, comm),
         Command::Bench => bench::bench(call, started, comm),
         Command::Verify => verify::verify(&call, comm),
-        Command::Inspect => unreachable!("inspect never starts MPI"),
+        Command::Inspect => inspect::inspect(&call).map(|()| Outcome::Done),
+        Command::Plan => plan::plan(call).map(|()| Outcome::Done),
+        Command::Show => show::show(call).map(|()| Outcome::Done),
+        Command::Find => find::find(call).map(|()| Outcome::Done),
     }
 }
 

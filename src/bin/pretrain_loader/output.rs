@@ -1,5 +1,6 @@
 //! Results on stdout.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
@@ -13,16 +14,24 @@ pub fn result(text: &str, object: &impl Serialize, json: bool) -> Result<()> {
         return print(text);
     }
     let _ = writeln!(io::stderr(), "{text}");
-    print(serde_json::to_string(object).expect("results are plain data"))
+    print(self::json(object))
 }
 
-/// A reader that has gone away, such as `head`, is no error.
+pub fn json(object: &impl Serialize) -> String {
+    serde_json::to_string(object).expect("results are plain data")
+}
+
 pub fn print(text: impl Display) -> Result<()> {
+    print_to_reader(text).map(drop)
+}
+
+/// Gives false if the reader has gone away, as `head` does. That is no error.
+pub fn print_to_reader(text: impl Display) -> Result<bool> {
     match writeln!(io::stdout(), "{text}") {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::io("write to", Path::new("stdout"), &cause))
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 
@@ -47,6 +56,26 @@ pub fn table<const N: usize>(
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// A [`table`] of the first few of `rows`.
+pub fn short_table<const N: usize>(
+    headings: [&str; N],
+    mut rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    const MOST_ROWS: usize = 40;
+    let table = table(headings, rows.by_ref().take(MOST_ROWS));
+    match rows.count() {
+        0 => table,
+        more => format!("{table}\n... and {more} more, which --json lists"),
+    }
+}
+
+/// In natural order: 2 before 10.
+pub fn by_name<T>(named: &BTreeMap<String, T>) -> impl Iterator<Item = (&String, &T)> {
+    let mut all: Vec<_> = named.iter().collect();
+    all.sort_by(|a, b| alphanumeric_sort::compare_str(a.0, b.0));
+    all.into_iter()
 }
 
 /// `1.23 M `, ready for a unit to follow.

@@ -4,7 +4,8 @@
 mod roll_call;
 mod watchdog;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
 use std::{process, thread};
@@ -35,6 +36,9 @@ pub struct Mpi {
     hosts: Vec<String>,
     /// Whether the ranks have already chosen who reports the job's end.
     roll_called: Cell<bool>,
+    all_reduces_started: Cell<i64>,
+    /// By the order in which they were started.
+    unfinished: RefCell<BTreeMap<i64, InFlight<i64>>>,
 }
 
 struct Session {
@@ -62,6 +66,8 @@ impl Mpi {
             timeout,
             hosts: Vec::new(),
             roll_called: Cell::new(false),
+            all_reduces_started: Cell::new(0),
+            unfinished: RefCell::default(),
         };
         if let Some(Err(error)) = launcher.map(|it| it.check_world(mpi.size(), &how_to_launch())) {
             mpi.finalize();
@@ -74,8 +80,9 @@ impl Mpi {
     /// Every rank must call this. Waits for the others and ends MPI, or else fails the job.
     pub fn finish(self) {
         // Unlike the wait inside MPI's own finish, this one can name who is missing.
-        match self.all_reduce(vec![0], Reduce::Max) {
-            Ok(_) => self.finalize(),
+        let _ = self.start_all_reduce(vec![0], Reduce::Max);
+        match self.unfinished.take().into_values().try_for_each(|it| self.wait(it).map(drop)) {
+            Ok(()) => self.finalize(),
             Err(error) => self.fail(&error.context("while finishing")),
         }
     }
@@ -121,12 +128,14 @@ impl Mpi {
 
     fn wait<T: Equivalence + Clone>(&self, mut collective: InFlight<T>) -> Result<Vec<T>> {
         let roll_call = &self.session().roll_call;
-        let start = Instant::now();
+        let (mut waited, mut last_look) = (Duration::ZERO, Instant::now());
         loop {
             if let Some(received) = collective.test() {
                 return Ok(received);
             }
-            let waited = start.elapsed();
+            let now = Instant::now();
+            // A longer gap means that the job was suspended, which is no rank's fault.
+            waited += (now - std::mem::replace(&mut last_look, now)).min(self.timeout / 8);
             if waited < BUSY_WAIT {
                 thread::yield_now();
             } else if waited < self.timeout && !roll_call.is_called() {
@@ -196,13 +205,20 @@ impl Comm for Mpi {
         self.session().comm.size() as usize
     }
 
-    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending<'_> {
+    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending {
         let op = match op {
             Reduce::Sum => SystemOperation::sum(),
             Reduce::Max => SystemOperation::max(),
         };
         let collective = InFlight::all_reduce(&self.session().comm, values, op);
-        Box::new(|| self.wait(collective))
+        let number = self.all_reduces_started.replace(self.all_reduces_started.get() + 1);
+        self.unfinished.borrow_mut().insert(number, collective);
+        Pending(vec![number])
+    }
+
+    fn finish_all_reduce(&self, Pending(number): Pending) -> Result<Vec<i64>> {
+        let collective = self.unfinished.borrow_mut().remove(&number[0]);
+        self.wait(collective.ok_or_else(|| Error::job("that all-reduce began on another Comm"))?)
     }
 
     fn broadcast(&self, root: usize, bytes: Vec<u8>) -> Result<Vec<u8>> {

@@ -6,6 +6,7 @@ use std::{process, thread};
 use crossbeam_channel::RecvTimeoutError;
 
 use crate::comm::host;
+use crate::deadline::receive_within;
 
 /// Runs `call`, and ends the process if that outlasts `timeout`. The launcher then ends the rest.
 pub fn with_watchdog<T>(
@@ -19,7 +20,7 @@ pub fn with_watchdog<T>(
     let (running, done) = crossbeam_channel::bounded::<()>(0);
     thread::scope(|scope| {
         scope.spawn(move || {
-            if done.recv_timeout(timeout + hold_back) == Err(RecvTimeoutError::Timeout) {
+            if receive_within(&done, timeout + hold_back) == Err(RecvTimeoutError::Timeout) {
                 eprintln!(
                     "[rank {rank}] error: rank {rank} on {} timed out after {} s during MPI's \
                      {phase}, so another rank is stuck or gone; check the job's hosts, or raise \

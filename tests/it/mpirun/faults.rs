@@ -80,7 +80,11 @@ fn a_shard_that_shrinks_under_many_ranks_is_one_message() {
 fn separate_worlds_are_refused_and_nested_launchers_are_not() {
     let folder = Folder::with_corpus(1000);
     let flags = "--data-path corpus --seq-length 4";
-    for variables in ["SLURM_STEP_NUM_TASKS=4", "WORLD_SIZE=4 RANK=0 SLURM_STEP_NUM_TASKS=1"] {
+    for variables in [
+        "SLURM_STEP_NUM_TASKS=4",
+        "WORLD_SIZE=4 RANK=3 SLURM_STEP_NUM_TASKS=1",
+        "WORLD_SIZE=1 SLURM_STEP_NUM_TASKS=4",
+    ] {
         let job = folder.alone(flags).after(&format!("export {variables}"));
         job.finish().fails(2, &["wrong launcher", "4 processes", "srun --mpi="]);
     }
@@ -114,4 +118,22 @@ fn a_panic_on_one_rank_ends_the_job() {
         job.program(std::env::current_exe().unwrap()).after("export IS_TEST_RANK=1").finish();
     assert_eq!(finished.status, Some(1));
     assert_mentions(finished.stderr, &["on purpose"]);
+}
+
+#[test]
+fn a_job_that_is_suspended_whole_for_longer_than_the_timeout_carries_on() {
+    let folder = Folder::with_corpus(50_000);
+    let flags = "--data-path corpus --seq-length 4 --global-batch-size 2 --train-iters 6 --timeout 4 --trace t";
+    // Rank 0 spends nearly all its time waiting for the slower one.
+    let job = folder.mpirun(1, flags).and(1, &format!("{flags} --step-time-ms 300")).start();
+    job.wait_for_file(&folder.path("t/rank-1.jsonl"));
+    for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
+        std::thread::sleep(Duration::from_millis(if signal == Signal::SIGSTOP {
+            100
+        } else {
+            5000
+        }));
+        (0..2).for_each(|rank| job.signal(rank, signal));
+    }
+    assert_eq!(job.finish().status, Some(0));
 }

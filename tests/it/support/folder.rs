@@ -85,24 +85,40 @@ impl Folder {
         self.write(name, stored(dtype, tokens));
     }
 
+    /// A Megatron pair with documents of these `lengths`. Its tokens count up from `first`.
+    pub fn documents(&self, prefix: &str, first: i64, lengths: &[usize]) {
+        let mut tokens = first..;
+        let documents: Vec<Vec<_>> =
+            lengths.iter().map(|&len| tokens.by_ref().take(len).collect()).collect();
+        self.megatron(
+            prefix,
+            Dtype::Int32,
+            &documents.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+        );
+    }
+
     /// One sequence for each document.
     pub fn megatron(&self, prefix: &str, dtype: Dtype, documents: &[&[i64]]) {
+        self.sentences(prefix, dtype, documents, &(0..=documents.len() as i64).collect::<Vec<_>>());
+    }
+
+    /// `edges` has each document's first sequence, and then their number.
+    pub fn sentences(&self, prefix: &str, dtype: Dtype, sequences: &[&[i64]], edges: &[i64]) {
         let names =
             ["uint8", "int8", "int16", "int32", "int64", "", "", "uint16", "uint32", "uint64"];
         let code = names.iter().position(|name| *name == dtype.to_string()).unwrap() as u8 + 1;
-        let count = documents.len() as i64;
-        let lengths = || documents.iter().map(|document| document.len() as i64);
+        let lengths = || sequences.iter().map(|sequence| sequence.len() as i64);
         let starts = lengths().scan(0, |at, len| Some(std::mem::replace(at, *at + len)));
         let index = [
             b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0".to_vec(),
             vec![code],
-            stored(Dtype::Int64, [count, count + 1]),
+            stored(Dtype::Int64, [sequences.len() as i64, edges.len() as i64]),
             stored(Dtype::Int32, lengths()),
             stored(Dtype::Int64, starts.map(|start| start * dtype.width() as i64)),
-            stored(Dtype::Int64, 0..=count),
+            stored(Dtype::Int64, edges.to_vec()),
         ];
         self.write(&format!("{prefix}.idx"), index.concat());
-        self.raw(&format!("{prefix}.bin"), dtype, documents.concat());
+        self.raw(&format!("{prefix}.bin"), dtype, sequences.concat());
     }
 }
 

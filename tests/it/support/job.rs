@@ -35,6 +35,11 @@ impl Folder {
         Job { folder, program: BINARY.into(), groups, shell_prelude: String::new() }
     }
 
+    /// Under `mpirun`, or alone in a build without MPI.
+    pub fn on_ranks(&self, ranks: usize, flags: &str) -> Job {
+        if cfg!(feature = "mpi") { self.mpirun(ranks, flags) } else { self.alone(flags) }
+    }
+
     pub fn mpirun(&self, ranks: usize, flags: &str) -> Job {
         Job { groups: Vec::new(), ..self.alone("") }.and(ranks, flags)
     }

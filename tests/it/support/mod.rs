@@ -1,15 +1,17 @@
 //! Making data, running the binary, and reading what it leaves.
 
+mod fixtures;
 mod folder;
 mod job;
 mod trace;
 
 use std::fmt::Display;
 
-use pretrain_loader::comm::Comm;
-use pretrain_loader::{Batch, Loader, Settings};
+use pretrain_loader::comm::{Comm, InProcess, Solo};
+use pretrain_loader::{Batch, Loader, Result, Settings};
 use proptest::test_runner::{Config, RngSeed};
 
+pub use self::fixtures::*;
 pub use self::folder::*;
 pub use self::job::*;
 pub use self::trace::*;
@@ -36,11 +38,24 @@ pub fn drain(loader: &mut Loader, comm: &dyn Comm) -> Vec<Batch> {
     batches
 }
 
+pub fn validation_batches(loader: &Loader, comm: &dyn Comm) -> Result<Vec<Batch>> {
+    let (mut validation, mut batches) = (loader.validation().unwrap(), Vec::new());
+    while let Some(step) = validation.next_step(comm)? {
+        batches.extend(step.collect::<Result<Vec<_>>>()?);
+    }
+    Ok(batches)
+}
+
+/// Each rank's micro-batches, from ranks that are threads.
+pub fn drain_ranks(ranks: usize, settings: &Settings) -> Vec<Vec<Batch>> {
+    InProcess::run(ranks, |comm| drain(&mut Loader::new(settings, comm).unwrap(), comm))
+}
+
 /// The whole validation stream of `settings`, put back together from its rows.
-pub fn validation_tokens(settings: &Settings) -> pretrain_loader::Result<Vec<i64>> {
+pub fn validation_tokens(settings: &Settings) -> Result<Vec<i64>> {
     let mut tokens = Vec::new();
-    for batch in Loader::new(settings, &pretrain_loader::comm::Solo)?.validation().unwrap() {
-        for row in batch?.rows().filter(|row| row.targets > 0) {
+    for batch in validation_batches(&Loader::new(settings, &Solo)?, &Solo)? {
+        for row in batch.rows().filter(|row| row.targets > 0) {
             assert!(tokens.pop().is_none_or(|shared| shared == row.tokens[0]));
             tokens.push(row.tokens[0]);
             tokens.extend(&row.labels[..row.targets]);

@@ -13,6 +13,10 @@ pub struct Line {
     pub global_targets: u64,
     pub tokens: Vec<Vec<i64>>,
     pub labels: Vec<Vec<i64>>,
+    pub sources: Vec<Option<String>>,
+    pub samples: Vec<Option<u64>>,
+    pub position_ids: Option<Vec<Vec<i64>>>,
+    pub cu_seqlens: Option<Vec<i32>>,
 }
 
 /// A row's tokens and labels.

@@ -3,6 +3,7 @@
 //! Every command accepts every flag, so that a job's flags can be handed to `inspect` or `verify`
 //! as they are. A command's help shows only those that it uses.
 
+mod command;
 mod options;
 mod plan_file;
 
@@ -10,9 +11,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Args, FromArgMatches, value_parser};
+use clap::{ArgMatches, FromArgMatches};
 use pretrain_loader::{Result, Settings};
 
+pub use self::command::Command;
 pub use self::options::Options;
 use crate::bad_settings;
 
@@ -28,72 +30,17 @@ Examples:
   Load raw tokens:
     pretrain_loader --data-path train.bin --valid-data-path val.bin --dtype uint16
 
+  Mix two sources with document-aware rows, and ask what a step of that run holds:
+    mpirun -n 8 pretrain_loader --data-path 0.7 web 0.3 code --train-iters 50000 \\
+        --reset-position-ids --eod-mask-loss
+    pretrain_loader show --data-path 0.7 web 0.3 code --train-iters 50000 --step 41200
+
   Look at a dataset, check all of it, and measure it:
     pretrain_loader inspect --data-path web
     mpirun -n 8 pretrain_loader verify --data-path web --vocab-size 50257
     mpirun -n 8 pretrain_loader bench --data-path web --seconds 10
 
 Exit status: 0 done, 1 failed, 2 bad settings, 75 stopped by a signal with the state saved.";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Command {
-    Run,
-    Bench,
-    Inspect,
-    Verify,
-}
-
-impl Command {
-    const ALL: [Self; 4] = [Self::Run, Self::Bench, Self::Inspect, Self::Verify];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Run => "run",
-            Self::Bench => "bench",
-            Self::Inspect => "inspect",
-            Self::Verify => "verify",
-        }
-    }
-
-    fn about(self) -> &'static str {
-        match self {
-            Self::Run => "Load every step, validate, checkpoint and report (the default)",
-            Self::Bench => "Measure tokens/s with a consumer that only sums each batch",
-            Self::Inspect => "Say what the data holds, from its headers",
-            Self::Verify => "Check every token and index entry, and write or compare checksums",
-        }
-    }
-
-    fn uses(self, flag: &Arg) -> bool {
-        match (flag.get_help_heading(), flag.get_id().as_str()) {
-            (Some(options::RUN), _) => self == Self::Run,
-            (Some(options::BENCH), _) => self == Self::Bench,
-            (Some(options::VERIFY), _) => self == Self::Verify,
-            (_, "config" | "json" | "data_path" | "valid_data_path" | "dtype" | "timeout") => true,
-            (_, "split") => self != Self::Verify,
-            (_, "vocab_size") => self != Self::Inspect,
-            (_, "epochs" | "no_drop_last" | "train_iters" | "stop_step" | "eval_samples") => {
-                self == Self::Run
-            }
-            _ => matches!(self, Self::Run | Self::Bench),
-        }
-    }
-
-    fn with_flags(self, command: clap::Command) -> clap::Command {
-        let config = Arg::new("config")
-            .long("config")
-            .value_name("FILE")
-            .value_parser(value_parser!(PathBuf))
-            .help("A TOML file of these settings, in snake_case; flags override it");
-        Options::augment_args(Settings::augment_args(command.arg(config)))
-            .args_override_self(true)
-            .mut_args(|flag| {
-                let (is_used, takes_values) = (self.uses(&flag), flag.get_action().takes_values());
-                // So that `--seed -1` is called a bad value rather than an unknown flag.
-                flag.hide(!is_used).allow_negative_numbers(takes_values)
-            })
-    }
-}
 
 pub struct Invocation {
     pub command: Command,
@@ -121,15 +68,27 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Parsed> {
         None => Default::default(),
     };
     let mut given = without_defaults(flags, command);
-    // These are two ways to say one thing, so either flag overrides both keys.
-    if given.contains_id("epochs") || given.contains_id("train_iters") {
-        (settings.epochs, settings.train_iters) = (None, None);
-    }
+    clear_what_flags_replace(&mut settings, &given);
     settings
         .update_from_arg_matches_mut(&mut given)
         .and_then(|()| options.update_from_arg_matches_mut(&mut given))
         .map_err(|error| bad_settings(text_of(&error)))?;
+    options.check_paths()?;
     Ok(Parsed::Work(Box::new(Invocation { command, settings, options })))
+}
+
+/// Where there are several ways to say one thing, a flag for any of them overrides all the keys.
+fn clear_what_flags_replace(settings: &mut Settings, flags: &ArgMatches) {
+    let has_any = |ids: &[&str]| ids.iter().any(|id| flags.contains_id(id));
+    if has_any(&["epochs", "train_iters", "train_samples"]) {
+        (settings.epochs, settings.train_iters, settings.train_samples) = (None, None, None);
+    }
+    if has_any(&["start_step", "consumed_samples"]) {
+        (settings.start_step, settings.consumed_samples) = (0, None);
+    }
+    if has_any(&["data_path"]) {
+        settings.source.clear();
+    }
 }
 
 fn grammar() -> clap::Command {

@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use pretrain_loader::Result;
+use pretrain_loader::{Result, StepSet};
 use serde::Deserialize;
 
 use crate::bad_settings;
 
-pub const RUN: &str = "Running";
-pub const CONSUMER: &str = "The consumer";
-pub const BENCH: &str = "Benchmarking";
-pub const VERIFY: &str = "Verifying";
+const RUN: &str = "Running";
+const CONSUMER: &str = "The consumer";
+const BENCH: &str = "Benchmarking";
+const ASK: &str = "The question";
+const VERIFY: &str = "Verifying";
 
 #[derive(Args, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,6 +46,31 @@ pub struct Options {
     #[arg(long, value_name = "S", help_heading = BENCH)]
     pub seconds: Option<f64>,
 
+    /// The number of ranks that the run has
+    #[arg(long, value_name = "W", help_heading = ASK)]
+    pub world_size: Option<usize>,
+
+    /// Draw the mixture over the run in this file
+    #[arg(long, value_name = "FILE.svg", help_heading = ASK)]
+    pub svg: Option<PathBuf>,
+
+    /// The steps to show, such as 41200 or 5-7,20
+    #[arg(long, value_name = "STEPS", help_heading = ASK)]
+    pub step: Option<StepSet>,
+
+    /// The source's name; needed if there are several
+    #[arg(long, value_name = "NAME", help_heading = ASK)]
+    #[serde(skip)]
+    pub source: Option<String>,
+
+    /// The document's number, counted from 0 through the source's files
+    #[arg(long, value_name = "D", help_heading = ASK)]
+    pub document: Option<u64>,
+
+    /// Look through at most N passes over the source [default: 10000]
+    #[arg(long, value_name = "N", help_heading = ASK)]
+    pub max_passes: Option<u64>,
+
     /// Compare the data with the checksums in this file
     #[arg(long, value_name = "FILE", help_heading = VERIFY)]
     pub checksums: Option<PathBuf>,
@@ -59,10 +85,27 @@ pub struct Options {
 }
 
 impl Options {
+    /// Those that are set and not empty.
     pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        [&mut self.checkpoint, &mut self.trace, &mut self.checksums, &mut self.write_checksums]
-            .into_iter()
-            .flatten()
+        self.named_paths().filter_map(|(_, path)| (!path.as_os_str().is_empty()).then_some(path))
+    }
+
+    pub fn check_paths(&mut self) -> Result<()> {
+        match self.named_paths().find(|(_, path)| path.as_os_str().is_empty()) {
+            Some((flag, _)) => Err(bad_settings(format!("--{flag} is empty; give it a path"))),
+            None => Ok(()),
+        }
+    }
+
+    fn named_paths(&mut self) -> impl Iterator<Item = (&str, &mut PathBuf)> {
+        let all = [
+            ("checkpoint", &mut self.checkpoint),
+            ("trace", &mut self.trace),
+            ("svg", &mut self.svg),
+            ("checksums", &mut self.checksums),
+            ("write-checksums", &mut self.write_checksums),
+        ];
+        all.into_iter().filter_map(|(flag, path)| Some((flag, path.as_mut()?)))
     }
 
     pub fn step_time(&self) -> Result<Duration> {

@@ -31,7 +31,8 @@ pub fn read(path: &Path) -> Result<(Settings, Options)> {
     })?;
 
     let folder = path.parent().unwrap_or(Path::new(""));
-    for name in settings.data_path.iter_mut().chain(&mut settings.valid_data_path) {
+    let of_sources = settings.source.values_mut().flat_map(|source| &mut source.path);
+    for name in of_sources.chain(&mut settings.data_path).chain(&mut settings.valid_data_path) {
         name.start_from(folder);
     }
     options.paths_mut().for_each(|path| *path = folder.join(&*path));
@@ -43,7 +44,9 @@ pub fn read(path: &Path) -> Result<(Settings, Options)> {
 fn parse(text: &str) -> Result<(Settings, Options), toml::de::Error> {
     let table = DeTable::parse(text)?;
     let flags = Options::augment_args(clap::Command::new(""));
-    let is_option = |key: &str| flags.get_arguments().any(|flag| flag.get_id() == key);
+    // As a key, `source` is the mixture's, and not the flag of `find`.
+    let is_option =
+        |key: &str| key != "source" && flags.get_arguments().any(|flag| flag.get_id() == key);
     let span = table.span();
     let (options, settings): (Vec<_>, Vec<_>) =
         table.into_inner().into_iter().partition(|(key, _)| is_option(key.get_ref()));

@@ -1,21 +1,21 @@
 //! `run`, the main job: agree, load every step, validate, checkpoint, report.
 
 mod report;
-mod trace;
 mod unigram;
 
 use std::time::{Duration, Instant};
 
 use pretrain_loader::comm::{self, Comm, StopVote, Term};
-use pretrain_loader::{Checkpoints, Error, Loader, Result, ValidationLoss};
+use pretrain_loader::{Checkpoints, Error, Loader, Outline, Result, ValidationLoss};
+use serde::{Deserialize, Serialize};
 
-use self::report::{RankReport, Report};
-use self::trace::{Phase, Trace};
+use self::report::{RankReport, Report, Truncated};
 use self::unigram::Unigram;
 use crate::cli::{Invocation, Options};
 use crate::launch::{Waits, open_loader};
 use crate::progress::Progress;
 use crate::signals::StopSignal;
+use crate::trace::{Phase, Trace};
 use crate::{Outcome, bad_settings, output};
 
 pub fn run(
@@ -29,9 +29,18 @@ pub fn run(
     job.finish(outcome, call.options.json)
 }
 
+/// What `run` keeps beside the loader's state.
+#[derive(Serialize, Deserialize)]
+struct Saved<M> {
+    model: M,
+    /// Whether a signal cut short the validation that was due at the saved step.
+    owes_validation: bool,
+}
+
 struct Job<'a> {
     comm: &'a dyn Comm,
     loader: Loader,
+    outline: Outline,
     model: Unigram,
     checkpoints: Option<Checkpoints>,
     trace: Option<Trace>,
@@ -46,8 +55,10 @@ struct Job<'a> {
     saved_at: Option<u64>,
     /// The last loss, and the step before which it was taken.
     validated: Option<(u64, ValidationLoss)>,
+    owes_validation: bool,
     steps: u64,
     tokens: u64,
+    truncated: Truncated,
     training_time: Duration,
     waits: Waits,
 }
@@ -73,14 +84,21 @@ impl<'a> Job<'a> {
 
         let open = |folder| Checkpoints::open(folder, settings, comm);
         let checkpoints = options.checkpoint.as_deref().map(open).transpose()?;
-        let saved = checkpoints.as_ref().map_or(Ok(None), |it| it.resume(&mut loader, comm))?;
+        let saved: Option<Saved<Unigram>> =
+            checkpoints.as_ref().map_or(Ok(None), |it| it.resume(&mut loader, comm))?;
         let saved_at = saved.is_some().then(|| loader.position());
-        let model = comm::settle(comm, Unigram::new(saved, settings.vocab_size, &loader.data()))?;
+        let owes_validation = saved.as_ref().is_some_and(|saved| saved.owes_validation);
+        let model = comm::settle(
+            comm,
+            Unigram::new(saved.map(|saved| saved.model), settings.vocab_size, &loader.data()),
+        )?;
         loader.set_vocab_size(model.vocab_size)?;
-        let trace = options.trace.as_deref().map(|folder| Trace::create(folder, comm));
+        loader.start(comm)?;
+        let outline = loader.outline(comm)?;
+        let trace = options.trace.as_deref().map(|folder| Trace::create(folder, &loader, comm));
         let trace = comm::settle(comm, trace.transpose())?;
 
-        report::log_plan(&loader, settings, comm.size());
+        report::log_plan(&outline, &loader, settings, comm.size());
         if let Some(folder) = &options.checkpoint {
             let verb = if saved_at.is_some() { "resuming from" } else { "no checkpoint yet in" };
             log::info!("{verb} {}: beginning at step {}", folder.display(), loader.position());
@@ -92,6 +110,7 @@ impl<'a> Job<'a> {
                 .clamp(loader.position(), loader.total_steps()),
             comm,
             loader,
+            outline,
             model,
             checkpoints,
             trace,
@@ -102,8 +121,10 @@ impl<'a> Job<'a> {
             step_time,
             saved_at,
             validated: None,
+            owes_validation,
             steps: 0,
             tokens: 0,
+            truncated: Truncated::default(),
             training_time: Duration::ZERO,
             waits: Waits::new(mpi_up),
         })
@@ -124,8 +145,11 @@ impl<'a> Job<'a> {
         let mut progress =
             Progress::new("step", "tokens", self.loader.position(), self.end, self.comm);
         let mut global_tokens = 0;
+        if self.owes_validation {
+            self.validate()?;
+        }
         loop {
-            let began = Instant::now();
+            let (began, before) = (Instant::now(), self.loader.position());
             if self.loader.position() < self.end
                 && self.vote.should_stop(self.signal.has_arrived())?
             {
@@ -137,7 +161,8 @@ impl<'a> Job<'a> {
             let done = self.loader.position();
             progress.update(done, global_tokens);
 
-            let is_due = |interval: Option<u64>| interval.is_some_and(|it| done.is_multiple_of(it));
+            // What falls due in skipped steps is done after the next one that is taken.
+            let is_due = |interval: Option<u64>| interval.is_some_and(|it| done / it > before / it);
             if is_due(self.eval_interval) {
                 self.validate()?;
             }
@@ -150,12 +175,15 @@ impl<'a> Job<'a> {
     /// Gives the step's targets over all ranks, or `None` if there are no more steps.
     fn take_step(&mut self) -> Result<Option<u64>> {
         let learns = self.loader.speaks_for_replica();
-        let Some(mut step) = self.loader.next_step(self.comm)? else { return Ok(None) };
+        let Some(mut step) = self.waits.begin(|| self.loader.next_step(self.comm))? else {
+            return Ok(None);
+        };
         while let Some(batch) = self.waits.next(&mut step)? {
             self.trace.as_mut().map_or(Ok(()), |trace| trace.record(Phase::Train, &batch))?;
             self.tokens += batch.targets();
             if learns && batch.targets() > 0 {
                 self.model.learn(&batch);
+                batch.rows().for_each(|row| self.truncated.add(&row));
             }
         }
         std::thread::sleep(self.step_time);
@@ -166,25 +194,28 @@ impl<'a> Job<'a> {
     /// A stop request cuts it short, since the time to save may be short too.
     fn validate(&mut self) -> Result<Outcome> {
         let position = self.loader.position();
-        let is_done = self.validated.is_some_and(|(at, _)| at == position);
-        let Some(mut batches) = self.loader.validation().filter(|_| !is_done) else {
+        let is_done = self.validated.as_ref().is_some_and(|(at, _)| *at == position);
+        let Some(mut validation) = self.loader.validation().filter(|_| !is_done) else {
             return Ok(Outcome::Done);
         };
+        self.owes_validation = true;
         self.model.sync(self.comm)?;
         let (row_loss, mut sum) = (self.model.row_loss(), self.loader.loss_sum());
-        while let Some(batch) = self.waits.next(&mut batches)? {
-            self.trace.as_mut().map_or(Ok(()), |trace| trace.record(Phase::Valid, &batch))?;
-            if batch.targets() > 0 {
-                batch.rows().for_each(|row| sum.add(&row, row_loss(&row)));
+        while let Some(mut step) = self.waits.begin(|| validation.next_step(self.comm))? {
+            while let Some(batch) = self.waits.next(&mut step)? {
+                self.trace.as_mut().map_or(Ok(()), |trace| trace.record(Phase::Valid, &batch))?;
+                for row in batch.rows() {
+                    sum.add(&row, if row.targets > 0 { row_loss(&row) } else { 0.0 });
+                }
             }
-            if batch.ends_step() && self.vote.should_stop(self.signal.has_arrived())? {
+            if self.vote.should_stop(self.signal.has_arrived())? {
                 log::info!("step {position}: validation was cut short by a signal");
                 return Ok(Outcome::Stopped);
             }
         }
         let loss = sum.reduce(self.comm)?;
-        log::info!("step {position}: {}", report::describe_loss(&loss));
-        self.validated = Some((position, loss));
+        log::info!("step {position}: {}", report::describe_loss(&loss.total));
+        (self.validated, self.owes_validation) = (Some((position, loss)), false);
         Ok(Outcome::Done)
     }
 
@@ -193,7 +224,8 @@ impl<'a> Job<'a> {
         let Some(checkpoints) = &self.checkpoints else { return Ok(()) };
         if self.saved_at != Some(position) {
             self.model.sync(self.comm)?;
-            checkpoints.save(&self.loader, &self.model, self.comm)?;
+            let saved = Saved { model: &self.model, owes_validation: self.owes_validation };
+            checkpoints.save(&self.loader, &saved, self.comm)?;
             log::debug!("step {position}: saved");
             self.saved_at = Some(position);
         }
@@ -223,12 +255,14 @@ impl<'a> Job<'a> {
             host: comm::host(),
             steps: self.steps,
             tokens_per_s: if self.steps > 0 { self.tokens as f64 / seconds } else { 0.0 },
+            truncated: self.truncated,
             wait_s: waits.total.as_secs_f64(),
             first_batch_s: waits.first_batch.map(|time| time.as_secs_f64()),
         };
         let ranks = self.vote.finish().and_then(|_| comm::gather(comm, &mine));
         let ranks = ranks.map_err(|error| error.context(format!("at step {position}")))?;
-        let report = Report::new(&loader, self.validated.map(|(_, loss)| loss), ranks);
+        let report =
+            Report::new(position, &self.outline, self.validated.map(|(_, loss)| loss), ranks);
         comm::from_rank_0(comm, || output::result(&report.text(), &report, json))?;
         Ok(outcome)
     }

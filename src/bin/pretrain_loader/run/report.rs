@@ -1,12 +1,25 @@
 //! What `run` says at its start and its end.
 
-use std::collections::BTreeMap;
-
 use indicatif::HumanCount;
-use pretrain_loader::{Loader, Settings, ValidationLoss};
+use pretrain_loader::{Loader, Loss, Order, Outline, Row, Settings, ValidationLoss};
 use serde::{Deserialize, Serialize};
 
 use crate::output::{self, count, si};
+use crate::plan::{describe_leftovers, describe_length};
+
+/// What the `documents` packing cut off the rows that were trained on.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Truncated {
+    truncated_documents: u64,
+    truncated_tokens: u64,
+}
+
+impl Truncated {
+    pub fn add(&mut self, row: &Row<'_>) {
+        self.truncated_documents += u64::from(row.truncated > 0);
+        self.truncated_tokens += row.truncated;
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct RankReport {
@@ -14,6 +27,8 @@ pub struct RankReport {
     pub host: String,
     pub steps: u64,
     pub tokens_per_s: f64,
+    #[serde(flatten)]
+    pub truncated: Truncated,
     pub wait_s: f64,
     pub first_batch_s: Option<f64>,
 }
@@ -25,32 +40,38 @@ pub struct Report {
     steps: u64,
     next_step: u64,
     total_steps: u64,
+    skipped_steps: u64,
     leftover_samples: u64,
     leftover_tokens: u64,
+    #[serde(flatten)]
+    truncated: Truncated,
     first_batch_s: Option<f64>,
-    validation: Option<Validation>,
+    validation: Option<ValidationLoss>,
     ranks: Vec<RankReport>,
 }
 
-#[derive(Serialize)]
-struct Validation {
-    #[serde(flatten)]
-    total: ValidationLoss,
-    sources: BTreeMap<&'static str, ValidationLoss>,
-}
-
 impl Report {
-    pub fn new(loader: &Loader, loss: Option<ValidationLoss>, ranks: Vec<RankReport>) -> Self {
+    pub fn new(
+        next_step: u64,
+        outline: &Outline,
+        validation: Option<ValidationLoss>,
+        ranks: Vec<RankReport>,
+    ) -> Self {
         Self {
             world_size: ranks.len(),
-            seed: loader.seed(),
+            seed: outline.seed,
             steps: ranks[0].steps,
-            next_step: loader.position(),
-            total_steps: loader.total_steps(),
-            leftover_samples: loader.leftover_samples(),
-            leftover_tokens: loader.leftover_tokens(),
+            next_step,
+            total_steps: outline.total_steps,
+            skipped_steps: outline.total_steps - outline.steps,
+            leftover_samples: outline.leftover_samples,
+            leftover_tokens: outline.leftover_tokens,
+            truncated: Truncated {
+                truncated_documents: ranks.iter().map(|it| it.truncated.truncated_documents).sum(),
+                truncated_tokens: ranks.iter().map(|it| it.truncated.truncated_tokens).sum(),
+            },
             first_batch_s: ranks.iter().filter_map(|rank| rank.first_batch_s).reduce(f64::max),
-            validation: loss.map(|total| Validation { total, sources: [("0", total)].into() }),
+            validation,
             ranks,
         }
     }
@@ -77,43 +98,56 @@ impl Report {
                 count(self.leftover_samples, "sample"),
             ),
         ];
-        lines.extend(self.validation.as_ref().map(|validation| describe_loss(&validation.total)));
+        let Truncated { truncated_documents, truncated_tokens } = self.truncated;
+        if truncated_documents > 0 {
+            let (documents, tokens) =
+                (count(truncated_documents, "document"), count(truncated_tokens, "token"));
+            lines.push(format!("truncated {documents} to fit --seq-length, cutting off {tokens}"));
+        }
+        if let Some(ValidationLoss { total, sources, .. }) = &self.validation {
+            lines.push(describe_loss(total));
+            let rows = output::by_name(sources).map(|(name, it)| {
+                let loss = if it.targets > 0 { it.loss.to_string() } else { "-".to_owned() };
+                [
+                    name.clone(),
+                    loss,
+                    HumanCount(it.targets).to_string(),
+                    HumanCount(it.samples).to_string(),
+                ]
+            });
+            lines
+                .extend((sources.len() > 1).then(|| {
+                    output::short_table(["source", "loss", ">targets", ">samples"], rows)
+                }));
+        }
         lines.join("\n")
     }
 }
 
-pub fn describe_loss(loss: &ValidationLoss) -> String {
+pub fn describe_loss(loss: &Loss) -> String {
     let (targets, samples) = (count(loss.targets, "target"), count(loss.samples, "sample"));
-    format!("validation loss {} over {targets} in {samples}", loss.loss)
+    let truncated = match loss.truncated_documents {
+        0 => String::new(),
+        some => format!(", {} of them truncated", HumanCount(some)),
+    };
+    format!("validation loss {} over {targets} in {samples}{truncated}", loss.loss)
 }
 
-pub fn log_plan(loader: &Loader, settings: &Settings, ranks: usize) {
-    let (steps, samples) = (loader.total_steps(), loader.samples());
-    let passes = steps as f64 * settings.global_batch_size as f64 / samples.max(1) as f64;
-    let length = match loader.steps_per_epoch() {
-        Some(per_epoch) => count(steps / per_epoch, "epoch"),
-        None => format!("{passes:.3} passes"),
-    };
-    log::info!(
-        "plan: {} of {} × {} tokens, {length} over {}, seed {}",
-        count(steps, "step"),
-        settings.global_batch_size,
-        settings.seq_length,
-        count(samples, "sample"),
-        loader.seed(),
-    );
-    log::info!(
-        "left over: {} that do not fill a step, and {} that do not fill a sample",
-        count(loader.leftover_samples(), "sample"),
-        count(loader.leftover_tokens(), "token"),
-    );
+pub fn log_plan(outline: &Outline, loader: &Loader, settings: &Settings, ranks: usize) {
+    log::info!("plan: {}", describe_length(outline, settings));
+    log::info!("{}", describe_leftovers(outline));
     log::info!(
         "layout: {}, micro-batches of {}, {} on this rank",
         count(ranks, "rank"),
         settings.micro_batch_size,
         count(loader.threads(), "loader thread"),
     );
-    if settings.train_iters > Some(0) && samples < settings.global_batch_size {
+    let mut sources = outline.sources.values();
+    if outline.steps_per_epoch.is_none()
+        && sources.all(|source| source.first_repeat_step == Some(0))
+        && outline.samples > 0
+        && settings.order != Order::Megatron
+    {
         log::info!("the data is smaller than one step, so every step repeats samples");
     }
 }

@@ -1,0 +1,64 @@
+//! `find`: which steps hold a document.
+
+use pretrain_loader::{Found, Preview, Result};
+use serde::Serialize;
+
+use crate::bad_settings;
+use crate::cli::Invocation;
+use crate::launch::open_preview;
+use crate::output::{self, count};
+
+const PASSES_BY_DEFAULT: u64 = 10_000;
+
+#[derive(Serialize)]
+struct Answer {
+    source: String,
+    document: u64,
+    /// Those that are taken, each once.
+    steps: Vec<u64>,
+    #[serde(flatten)]
+    found: Found,
+}
+
+pub fn find(mut call: Invocation) -> Result<()> {
+    let document = call
+        .options
+        .document
+        .ok_or_else(|| bad_settings("there is nothing to find; give --document"))?;
+    let mut preview = open_preview(&mut call, Preview::with_documents)?;
+    let options = call.options;
+    let most_passes = options.max_passes.unwrap_or(PASSES_BY_DEFAULT);
+    let found = preview.find(options.source.as_deref(), document, most_passes)?;
+    let source = options.source.or(preview.sources().next().map(String::from)).unwrap_or_default();
+    let mut steps: Vec<_> =
+        found.rows.iter().filter(|row| !row.skipped).map(|row| row.step).collect();
+    steps.dedup();
+
+    let mut lines = vec![format!(
+        "document {document} of source {source} is document {} of {}, tokens {:?}",
+        found.document_in_file,
+        found.file.display(),
+        found.tokens
+    )];
+    lines.push(match &found.rows[..] {
+        [] if !found.is_training_data => {
+            "no step holds it: --split leaves it out of training".to_owned()
+        }
+        [] if found.tokens.is_empty() => "no step holds it: it is empty".to_owned(),
+        [] => "no step holds it: it is left over, or the run ends before its turn".to_owned(),
+        rows => {
+            let cells = rows.iter().map(|it| {
+                let note = if it.skipped { "skipped" } else { "" };
+                [it.step.to_string(), it.row.to_string(), it.pass.to_string(), note.to_owned()]
+            });
+            let table = output::short_table([">step", ">row", ">pass", ""], cells);
+            format!("{table}\nit is trained on in {}", count(steps.len(), "step"))
+        }
+    });
+    if !found.is_complete {
+        lines.push(format!(
+            "that is in the first {most_passes} passes; raise --max-passes for the rest"
+        ));
+    }
+    output::result(&lines.join("\n"), &Answer { source, document, steps, found }, options.json)
+}

@@ -1,0 +1,78 @@
+//! The catalogue, as users see it.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::source::Listing;
+use super::{Catalogue, Source, Unit};
+use crate::{Dtype, Result, Settings};
+
+/// What the data paths hold, from headers alone.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DataSummary {
+    /// The shards of the training sources, in the order in which they are read.
+    pub shards: Vec<ShardSummary>,
+    /// The shards of [`Settings::valid_data_path`].
+    pub valid_shards: Vec<ShardSummary>,
+    /// Tokens to train on, after any split.
+    pub training_tokens: u64,
+    /// Tokens to validate on.
+    pub validation_tokens: u64,
+}
+
+/// One token file.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ShardSummary {
+    /// The name of its source.
+    pub source: String,
+    /// The file that holds the tokens.
+    pub path: PathBuf,
+    /// `megatron` or `raw`.
+    pub format: String,
+    /// How its tokens are stored.
+    pub dtype: Dtype,
+    /// How many it holds.
+    pub tokens: u64,
+    /// How many documents its index lists, if it has one.
+    pub documents: Option<u64>,
+}
+
+impl DataSummary {
+    /// Reads the headers of the data that `settings` names, on this process alone.
+    pub fn read(settings: &Settings) -> Result<Self> {
+        settings.check_ranges()?;
+        settings.check_validation_source()?;
+        Ok(Self::of(&Catalogue::read(settings)?))
+    }
+
+    pub(crate) fn of(catalogue: &Catalogue) -> Self {
+        let shards_of = |listing: &Listing| {
+            let source = listing.name.clone();
+            catalogue.shards[listing.shards.clone()].iter().map(move |shard| ShardSummary {
+                source: source.clone(),
+                path: shard.file.path.clone(),
+                format: shard.format.clone(),
+                dtype: shard.dtype,
+                tokens: shard.tokens,
+                documents: shard.count(Unit::Document),
+            })
+        };
+        let tokens =
+            |sources: Vec<Source>| sources.iter().map(Source::tokens).fold(0, u64::saturating_add);
+        Self {
+            shards: catalogue.listed.iter().flat_map(shards_of).collect(),
+            valid_shards: catalogue.valid_listed.iter().flat_map(shards_of).collect(),
+            training_tokens: tokens(catalogue.training()),
+            validation_tokens: tokens(catalogue.validation()),
+        }
+    }
+
+    /// Tokens that the split gives to neither training nor validation.
+    pub fn held_out_tokens(&self) -> u64 {
+        let all = self.shards.iter().chain(&self.valid_shards).map(|shard| shard.tokens);
+        all.sum::<u64>() - self.training_tokens - self.validation_tokens
+    }
+}

@@ -1,0 +1,90 @@
+//! Dealing a step to the replicas by cost. Every rank works the whole deal out for itself, from the
+//! index alone.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::{Hand, Layout};
+use crate::dataset::{Piece, Reading};
+use crate::order::dispatch;
+use crate::plan::{Plan, StepPlan};
+use crate::{Balance, Result};
+
+/// More steps than hints and prefetch usually run ahead by.
+const STEPS_KEPT: usize = 256;
+
+/// One replica's hands. A balanced one is worked out once, by the first thread that wants it.
+pub struct Hands {
+    layout: Layout,
+    balance: Option<Balance>,
+    recent: Mutex<VecDeque<(u64, Arc<OnceLock<Result<Hand>>>)>>,
+}
+
+impl Hands {
+    pub fn new(layout: Layout, balance: Option<Balance>) -> Self {
+        Self { layout, balance, recent: Mutex::default() }
+    }
+
+    pub fn of(&self, plan: &Plan, step: &StepPlan<'_>, reading: &Reading<'_>) -> Result<Hand> {
+        let Some(balance) = self.balance else { return Ok(self.layout.hand(step.len)) };
+        let mut recent = self.recent.lock();
+        let kept =
+            recent.iter().find(|(number, _)| *number == step.number).map(|it| Arc::clone(&it.1));
+        let hand = kept.unwrap_or_else(|| {
+            let hand = Arc::default();
+            recent.truncate(STEPS_KEPT);
+            recent.push_front((step.number, Arc::clone(&hand)));
+            hand
+        });
+        drop(recent);
+        let mine = |mut all: Vec<Hand>| all.swap_remove(self.layout.replica as usize);
+        hand.get_or_init(|| self.of_all(balance, plan, step, reading).map(mine)).clone()
+    }
+
+    /// Every replica's hand.
+    pub fn all(
+        &self,
+        plan: &Plan,
+        step: &StepPlan<'_>,
+        reading: &Reading<'_>,
+    ) -> Result<Vec<Hand>> {
+        let unbalanced = |replica| Layout { replica, ..self.layout }.hand(step.len);
+        match self.balance {
+            Some(balance) => self.of_all(balance, plan, step, reading),
+            None => Ok((0..self.layout.replicas).map(unbalanced).collect()),
+        }
+    }
+
+    fn of_all(
+        &self,
+        balance: Balance,
+        plan: &Plan,
+        step: &StepPlan<'_>,
+        reading: &Reading<'_>,
+    ) -> Result<Vec<Hand>> {
+        let mut costs = vec![0u64; (step.len / plan.group_size) as usize];
+        let (mut pieces, mut edges) = (Vec::new(), Vec::new());
+        for slot in 0..step.len {
+            let sample = step.sample(slot);
+            pieces.clear();
+            plan.pieces(sample, reading, &mut pieces)?;
+            let inputs = pieces.iter().map(Piece::len).sum::<usize>().min(plan.seq_length);
+            let cost = match balance {
+                Balance::Tokens => inputs,
+                Balance::Attention => {
+                    edges.splice(.., [0]);
+                    plan.document_starts(sample.source, &pieces, reading, &mut edges)?;
+                    edges.push(inputs);
+                    edges.windows(2).map(|document| (document[1] - document[0]).pow(2)).sum()
+                }
+            };
+            costs[(slot / plan.group_size) as usize] += cost as u64;
+        }
+        let real = |hand: Vec<usize>| {
+            Hand::Listed(hand.into_iter().filter(|&it| it < costs.len()).collect())
+        };
+        Ok(dispatch(&costs, self.layout.replicas as usize, 1)?.into_iter().map(real).collect())
+    }
+}

@@ -1,0 +1,75 @@
+//! The two libraries' shuffles. Both draw from MT19937, but they use the draws differently.
+
+use rand_mt::Mt;
+
+use crate::sys;
+
+/// Swaps are drawn this many at a time, so that their cache misses overlap.
+const SWAPS_AHEAD: usize = 64;
+
+/// `torch.randperm` on the CPU. Only the low 32 bits of the seed count.
+pub fn torch_randperm(items: &mut [u32], seed: u64) {
+    let (mut twister, len) = (Mt::new(seed as u32), items.len() as u32);
+    items.iter_mut().zip(0..).for_each(|(item, place)| *item = place);
+    if len < u32::MAX / 20 {
+        let places = 0..len.saturating_sub(1);
+        swap_all(items, places.map(|place| (place, place + twister.next_u32() % (len - place))));
+    } else {
+        let mut wide = || u64::from(twister.next_u32()) << 32 | u64::from(twister.next_u32());
+        swap_all(items, (0..len).map(|place| (place, (wide() % (u64::from(place) + 1)) as u32)));
+    }
+}
+
+/// NumPy's `RandomState.shuffle`.
+pub fn numpy_shuffle(items: &mut [u32], twister: &mut Mt) {
+    let mut place = items.len().saturating_sub(1) as u32;
+    let mut swaps = [(0, 0); SWAPS_AHEAD];
+    while place > 0 {
+        let mut drawn = 0;
+        while drawn < SWAPS_AHEAD && place > 0 {
+            // Rejection with no branch, since one that fails a third of the time is slow.
+            let other = twister.next_u32() & (u32::MAX >> place.leading_zeros());
+            let is_accepted = other <= place;
+            swaps[drawn] = (place, other);
+            drawn += usize::from(is_accepted);
+            place -= u32::from(is_accepted);
+        }
+        swap_some(items, &swaps[..drawn]);
+    }
+}
+
+fn swap_all(items: &mut [u32], mut swaps: impl Iterator<Item = (u32, u32)>) {
+    let mut ahead = Vec::with_capacity(SWAPS_AHEAD);
+    loop {
+        ahead.clear();
+        ahead.extend(swaps.by_ref().take(SWAPS_AHEAD));
+        if ahead.is_empty() {
+            return;
+        }
+        swap_some(items, &ahead);
+    }
+}
+
+fn swap_some(items: &mut [u32], swaps: &[(u32, u32)]) {
+    for &(_, other) in swaps {
+        sys::prefetch(items.as_ptr().wrapping_add(other as usize).cast());
+    }
+    for &(place, other) in swaps {
+        items.swap(place as usize, other as usize);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ten_items_come_out_as_in_the_libraries() {
+        let mut items = [0; 10];
+        torch_randperm(&mut items, 1 << 32);
+        assert_eq!(items, [4, 1, 7, 5, 3, 9, 0, 8, 6, 2]);
+        items.sort_unstable();
+        numpy_shuffle(&mut items, &mut Mt::new(0));
+        assert_eq!(items, [2, 8, 4, 9, 1, 6, 7, 3, 0, 5]);
+    }
+}

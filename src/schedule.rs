@@ -1,0 +1,187 @@
+//! A run's plans and data, and which of its steps are taken: what a loader and a preview share.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::comm::{self, Built, Comm, NodeTable, Term};
+use crate::dataset::{Catalogue, Reader, Source};
+use crate::error::first_few;
+use crate::layout::Layout;
+use crate::plan::Plan;
+use crate::settings::Phase;
+use crate::{Error, Result, Seed, Settings, State, StepSet, terms};
+
+#[derive(Clone)]
+pub struct Schedule {
+    pub settings: Settings,
+    pub reader: Arc<Reader>,
+    pub training: Arc<Plan>,
+    pub validation: Option<Arc<Plan>>,
+    /// Those of the settings, and of the state that was resumed.
+    pub skip_steps: StepSet,
+    /// The steps of this launch, skipped ones included.
+    pub steps: Range<u64>,
+    training_sources: Vec<Arc<Source>>,
+    validation_sources: Vec<Arc<Source>>,
+}
+
+impl Schedule {
+    /// Every rank must call this, with settings that are checked and agreed. `needs_index` is as in
+    /// [`Catalogue::find_documents`].
+    pub fn new(
+        settings: &Settings,
+        threads: usize,
+        needs_index: impl Fn(Phase) -> Option<&'static str>,
+        comm: &dyn Comm,
+    ) -> Result<Self> {
+        let seed = comm::from_rank_0(comm, || Ok(settings.seed.draw()))?;
+        let mut catalogue = Catalogue::share(settings, comm)?;
+        comm::agree(comm, &terms::of_data(&catalogue))?;
+        catalogue.find_documents(settings, needs_index, comm)?;
+        let shared = |sources: Vec<Source>| sources.into_iter().map(Arc::new).collect::<Vec<_>>();
+        let (training_sources, validation_sources) =
+            (shared(catalogue.training()), shared(catalogue.validation()));
+        let reader = Reader::open(catalogue, settings, threads, comm)?;
+
+        let assemble = || {
+            let training = Arc::new(Plan::training(settings, seed, &training_sources, None)?);
+            let start = settings.consumed_samples.map_or(settings.start_step, |it| {
+                training.step_after_consuming(it).unwrap_or(u64::MAX)
+            });
+            Ok(Self {
+                settings: settings.clone(),
+                reader,
+                validation: validation_plan(settings, seed, &validation_sources)?,
+                skip_steps: settings.skip_steps.clone(),
+                steps: steps_from(start, settings, &training),
+                training,
+                training_sources,
+                validation_sources,
+            })
+        };
+        let schedule = comm::settle(comm, assemble())?;
+        if comm.rank() == 0 {
+            schedule.warn_of_what_has_no_effect();
+        }
+        Ok(schedule)
+    }
+
+    /// The schedule that carries on from `state`, if it has the same past.
+    pub fn resumed(&self, state: &State) -> Result<Self> {
+        let settings = &self.settings;
+        let seed = if settings.seed == Seed::Random { state.seed() } else { self.training.seed };
+        let shift = state.megatron.filter(|_| state.step() > 0).map(|run| run.shift);
+        let ours = self.training.megatron.map(|run| run.shift);
+        let training = match seed == self.training.seed && shift.or(ours) == ours {
+            // It may have tables by now.
+            true => Arc::clone(&self.training),
+            false => Arc::new(Plan::training(settings, seed, &self.training_sources, shift)?),
+        };
+        state.check_same_past(settings, &training)?;
+        let resumed = Self {
+            validation: validation_plan(settings, seed, &self.validation_sources)?,
+            skip_steps: settings.skip_steps.union(&state.skip_steps),
+            steps: steps_from(state.step(), settings, &training),
+            training,
+            ..self.clone()
+        };
+        resumed.check_start("the saved step").map(|()| resumed)
+    }
+
+    /// Refuses a first step that is past the end. The user knows it as `name`.
+    fn check_start(&self, name: &str) -> Result<()> {
+        let (start, steps) = (self.steps.start, self.training.steps);
+        if start <= steps {
+            return Ok(());
+        }
+        Err(Error::settings(format!(
+            "{name} is {start}, past the end of the plan, which has {steps} steps; raise --epochs or --train-iters"
+        )))
+    }
+
+    /// Refuses a launch that begins past the end, or has a step that does not fit `layout`.
+    pub fn check_launch(&self, layout: &Layout) -> Result<()> {
+        let is_consumed = self.settings.consumed_samples.is_some();
+        self.check_start(if is_consumed {
+            "the step of --consumed-samples"
+        } else {
+            "--start-step"
+        })?;
+        self.training.periods.over(self.steps.clone()).try_for_each(|(_, period)| {
+            layout.check_fits(period.global_batch_size, &self.settings).map_err(
+                |error| match period.from_step {
+                    0 => error,
+                    step => error.context(format!("the stage from step {step}")),
+                },
+            )
+        })
+    }
+
+    pub fn state(&self, step: u64) -> State {
+        State::new(step, &self.settings, &self.training, &self.skip_steps)
+    }
+
+    /// Every rank must call this. Makes sure that `step` is ready. Under a peer's order that can
+    /// mean building tables, once on each host; under ours it does nothing.
+    pub fn prepare(&mut self, step: u64, comm: &dyn Comm) -> Result<()> {
+        if self.training.ready.contains(&step) || step >= self.training.steps {
+            return Ok(());
+        }
+        let tables = self.training.tables_from(step);
+        let build = || {
+            Built::new(tables.bytes(), |bytes| tables.fill(bytes, |part| self.reader.lengths(part)))
+        };
+        self.training = Arc::new(tables.attach(NodeTable::share(comm, build)?.sections()));
+        Ok(())
+    }
+
+    /// What the ranks must agree on, besides the settings, at `step`.
+    pub fn terms(&self, step: u64) -> [Term; 4] {
+        [
+            Term::new("the current step", step),
+            Term::new("the number of steps", self.training.steps),
+            Term::new("--seed", self.training.seed),
+            Term::new("the skipped steps", &self.skip_steps),
+        ]
+    }
+
+    fn warn_of_what_has_no_effect(&self) {
+        let (settings, steps) = (&self.settings, self.training.steps);
+        let warn = |what: &str, items: String| {
+            if !items.is_empty() {
+                log::warn!("{what}: {items}");
+            }
+        };
+        let late = settings.stage.iter().map(|stage| stage.from_step).filter(|&from| from >= steps);
+        warn("stages that begin after the plan's last step", first_few(late));
+        let samplers = self.validation.iter().flat_map(|plan| &plan.samplers);
+        let empty = samplers.filter(|it| it.pass_len == 0).map(|it| &it.source.name);
+        warn("sources with no validation data", first_few(empty));
+        let asked =
+            self.training.megatron.and_then(|run| self.training.step_after_consuming(run.samples?));
+        if asked > Some(steps) {
+            log::warn!(
+                "with no weights --order megatron goes through the data only once, so the run ends \
+                 early, after {steps} steps; give weights to go on"
+            );
+        }
+        if settings.no_drop_last && settings.train_iters.is_some_and(|iters| iters != u64::MAX) {
+            log::info!("--no-drop-last has no effect with --train-iters, which drops nothing");
+        }
+    }
+}
+
+fn validation_plan(
+    settings: &Settings,
+    seed: u64,
+    sources: &[Arc<Source>],
+) -> Result<Option<Arc<Plan>>> {
+    settings
+        .has_validation()
+        .then(|| Plan::validation(settings, seed, sources).map(Arc::new))
+        .transpose()
+}
+
+fn steps_from(start: u64, settings: &Settings, plan: &Plan) -> Range<u64> {
+    start..settings.stop_step.unwrap_or(u64::MAX).min(plan.steps).max(start)
+}

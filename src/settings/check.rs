@@ -1,0 +1,215 @@
+//! Refusing settings that are wrong whatever the data and the ranks.
+
+use std::collections::HashSet;
+
+use super::sources::check_weight;
+use super::{Order, Packing, Settings, name_of};
+use crate::error::first_few;
+use crate::{Error, Result};
+
+const MOST_SAMPLES_IN_A_STEP: u64 = 1 << 30;
+const MOST_SAMPLES_BALANCED: u64 = 1 << 22;
+
+/// Returns an error with the formatted message if the condition holds.
+macro_rules! refuse_if {
+    ($condition:expr, $($message:tt)+) => {
+        if $condition {
+            return Err(Error::settings(format!($($message)+)));
+        }
+    };
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check_ranges()?;
+        self.deadline()?;
+        self.check_length()?;
+        self.check_data()?;
+        self.check_stages()?;
+        self.check_groups()?;
+        self.check_order()
+    }
+
+    /// The upper limits keep a slip of the keyboard from becoming an overflow or an allocation.
+    pub(crate) fn check_ranges(&self) -> Result<()> {
+        let size = |value: usize| Some(value as u64);
+        let rows_in_2_gib = (1 << 28) / self.seq_length.max(1) as u64;
+        let ranges = [
+            ("seq-length", size(self.seq_length), 1..=1 << 26),
+            ("micro-batch-size", size(self.micro_batch_size), 1..=rows_in_2_gib.min(1 << 20)),
+            ("global-batch-size", Some(self.global_batch_size), 1..=MOST_SAMPLES_IN_A_STEP),
+            ("group-size", Some(self.group_size), 1..=1 << 20),
+            ("epochs", self.epochs, 1..=u64::MAX),
+            ("eval-samples", self.eval_samples, 1..=u64::MAX),
+            ("vocab-size", self.vocab_size, 1..=1 << 62),
+            ("tensor-model-parallel-size", size(self.tensor_model_parallel_size), 1..=1 << 20),
+            ("context-parallel-size", size(self.context_parallel_size), 1..=1 << 20),
+            ("pipeline-model-parallel-size", size(self.pipeline_model_parallel_size), 1..=1 << 20),
+            ("threads", self.threads.and_then(size), 0..=256),
+            ("prefetch", self.prefetch.and_then(size), 1..=1 << 16),
+            ("map-budget-mib", Some(self.map_budget_mib), 16..=1 << 30),
+        ];
+        for (flag, value, range) in ranges {
+            if let Some(value) = value.filter(|value| !range.contains(value)) {
+                let expected = match range.into_inner() {
+                    (least, u64::MAX) => format!("at least {least}"),
+                    (least, most) => format!("from {least} to {most}"),
+                };
+                return Err(Error::settings(format!("--{flag} is {value}; it must be {expected}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_length(&self) -> Result<()> {
+        let lengths = [
+            self.epochs.map(|_| "--epochs"),
+            self.train_iters.map(|_| "--train-iters"),
+            self.train_samples.map(|_| "--train-samples"),
+        ];
+        let given: Vec<_> = lengths.into_iter().flatten().collect();
+        refuse_if!(
+            given.len() > 1,
+            "{} each set the run's length; give only one",
+            given.join(" and ")
+        );
+        let (start, stop) = (self.start_step, self.stop_step.unwrap_or(u64::MAX));
+        refuse_if!(stop < start, "--stop-step {stop} is before --start-step {start}; raise it");
+        refuse_if!(
+            start > 0 && self.consumed_samples.is_some(),
+            "--start-step and --consumed-samples both say where to begin; give only one"
+        );
+        Ok(())
+    }
+
+    fn check_data(&self) -> Result<()> {
+        let (sources, valid_sources) = (self.training_sources()?, self.validation_sources()?);
+        refuse_if!(
+            sources.is_empty() && (valid_sources.is_empty() || self.train_iters != Some(0)),
+            "there is no training data; give --data-path, or --train-iters 0 with \
+             --valid-data-path to validate only"
+        );
+        refuse_if!(
+            sources.len() > 1 && !self.is_stream(),
+            "a mixture of {} sources has no epochs; give its length with --train-iters",
+            sources.len()
+        );
+        self.check_validation_source()?;
+        refuse_if!(
+            self.eval_samples.is_some() && !self.has_validation(),
+            "--eval-samples needs validation data; add --split or --valid-data-path"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn check_validation_source(&self) -> Result<()> {
+        refuse_if!(
+            self.split.is_some_and(|split| split.has_validation())
+                && !self.valid_data_path.is_empty(),
+            "--split and --valid-data-path both name validation data; give only one"
+        );
+        Ok(())
+    }
+
+    fn check_stages(&self) -> Result<()> {
+        let sources = self.training_sources()?;
+        let names: HashSet<_> = sources.iter().map(|(name, _)| name).collect();
+        let mut starts = HashSet::new();
+        for stage in &self.stage {
+            let step = stage.from_step;
+            refuse_if!(
+                !self.is_stream(),
+                "stages need --train-iters, since epochs do not fit them"
+            );
+            refuse_if!(!starts.insert(step), "two stages have from_step = {step}; merge them");
+            for (name, &weight) in &stage.weights {
+                refuse_if!(
+                    !names.contains(name),
+                    "the stage from step {step} weighs a source {name}, but the sources are {}",
+                    first_few(sources.iter().map(|(name, _)| name))
+                );
+                check_weight(name, weight).map_err(|e| e.context(format!("from step {step}")))?;
+            }
+            let size = stage.global_batch_size.unwrap_or(1);
+            refuse_if!(
+                !(1..=MOST_SAMPLES_IN_A_STEP).contains(&size),
+                "the stage from step {step} has global_batch_size = {size}; it must be from 1 to \
+                 {MOST_SAMPLES_IN_A_STEP}"
+            );
+        }
+        Ok(())
+    }
+
+    fn check_groups(&self) -> Result<()> {
+        let group = self.group_size;
+        refuse_if!(
+            group > 1 && self.packing != Packing::Documents,
+            "--group-size keeps documents together, so it needs --packing documents"
+        );
+        refuse_if!(
+            self.eval_samples.is_some_and(|cap| cap < group),
+            "--eval-samples is less than one group of --group-size {group}; raise it"
+        );
+        let micro = ("--micro-batch-size", self.micro_batch_size as u64);
+        let global = self.stage.iter().filter_map(|stage| stage.global_batch_size);
+        let global = global.chain([self.global_batch_size]).map(|it| ("--global-batch-size", it));
+        for (flag, size) in [micro].into_iter().chain(global) {
+            refuse_if!(
+                !size.is_multiple_of(group),
+                "{flag} {size} is not a multiple of --group-size {group}; try {}",
+                size.next_multiple_of(group)
+            );
+            refuse_if!(
+                self.balance.is_some() && size > MOST_SAMPLES_BALANCED,
+                "{flag} is {size}; with --balance every rank weighs the whole step, so it must be \
+                 at most {MOST_SAMPLES_BALANCED}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The peers' orders keep the peers' limits.
+    fn check_order(&self) -> Result<()> {
+        let (order, sources) = (name_of(&self.order), self.training_sources()?);
+        refuse_if!(
+            self.order != Order::Megatron && self.train_samples.or(self.consumed_samples).is_some(),
+            "--train-samples and --consumed-samples are for --order megatron; under --order \
+             {order}, use --train-iters and --start-step"
+        );
+        if matches!(self.order, Order::Torch | Order::Megatron) {
+            refuse_if!(
+                self.balance.is_some(),
+                "--order {order} deals samples as its peer does; drop --balance, or use --order shuffle"
+            );
+            refuse_if!(
+                self.stage.iter().any(|stage| !stage.weights.is_empty()),
+                "--order {order} cannot change weights in a stage; use --order shuffle"
+            );
+        }
+        refuse_if!(
+            self.order == Order::Torch && sources.len() > 1,
+            "--order torch samples one dataset, not a mixture; use --order shuffle"
+        );
+        if self.order == Order::Megatron {
+            refuse_if!(
+                self.packing != Packing::Windows,
+                "--order megatron shuffles and packs in its own way; drop --packing"
+            );
+            refuse_if!(
+                self.consumed_samples.is_some() && !self.is_stream(),
+                "--consumed-samples needs the length of the run; give --train-samples or --train-iters"
+            );
+            refuse_if!(
+                sources.iter().any(|(_, source)| source.weight == Some(0.0)),
+                "--order megatron takes no weight of 0, as Megatron does not; leave that source out"
+            );
+            refuse_if!(
+                self.epochs > Some(1)
+                    || (!self.is_stream() && sources.iter().any(|it| it.1.weight.is_some())),
+                "--order megatron needs --train-iters or --train-samples for weights or several \
+                 epochs, since the length of the run decides its order"
+            );
+        }
+        Ok(())
+    }
+}
