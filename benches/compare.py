@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure the figures of docs/performance.md, in one run on this machine.
+"""Measure reading, start-up and `verify` for docs/performance.md, in one run on this machine.
 
     benches/compare.py SCRATCH_DIR [--binary ./pretrain_loader] [--seconds 3] [--rounds 5]
 
@@ -10,48 +10,17 @@ and a sparse file of 2 TB, which are removed afterwards. Run nothing else meanwh
 import argparse
 import json
 import os
-import statistics
 import struct
-import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-MIB = 1 << 20
+from measuring import MIB, evict, output_of, read_through, summary
+
 WORK = ["--dtype", "uint16", "--seq-length", "2048", "--micro-batch-size", "8"]
-
-
-def output_of(*command: object) -> str:
-    words = [str(word) for word in command]
-    finished = subprocess.run(words, capture_output=True, text=True, check=False)
-    if finished.returncode != 0:
-        raise SystemExit(f"{command[0]} failed:\n{finished.stderr}")
-    return finished.stdout
-
-
-def read_through(path: Path) -> float:
-    """Read the file as `cat` would, which also warms it. Returns the seconds taken."""
-    block, start = bytearray(128 << 10), time.perf_counter()
-    with path.open("rb", buffering=0) as file:
-        while file.readinto(block):
-            pass
-    return time.perf_counter() - start
-
-
-def evict(*paths: Path) -> None:
-    os.sync()
-    for path in paths:
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def summary(values: list[float], digits: int = 2) -> str:
-    median, least, most = statistics.median(values), min(values), max(values)
-    return f"{median:.{digits}f} ({least:.{digits}f} to {most:.{digits}f})"
 
 
 @dataclass
