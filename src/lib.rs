@@ -56,7 +56,6 @@ mod sys;
 mod terms;
 #[cfg(test)]
 mod testing;
-mod text;
 mod validation;
 pub mod verify;
 

@@ -7,7 +7,6 @@ mod agreement;
 mod exchange;
 mod in_process;
 mod launcher;
-mod long_work;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod node_table;
@@ -18,7 +17,6 @@ pub(crate) use self::exchange::lowest_rank_that;
 pub use self::exchange::{from_rank_0, gather, settle};
 pub use self::in_process::InProcess;
 pub use self::launcher::Launcher;
-pub(crate) use self::long_work::{Pulse, long_work};
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
 pub(crate) use self::node_table::{Built, NodeTable, Section, Sections};
