@@ -1,8 +1,8 @@
 //! An exact, instant-start token loader for language-model training.
 //!
 //! What step N holds is a pure function of the plan: the sources and their weights, the sequence
-//! length, the global batch size, the seed and the order. Every rank computes it locally, with no index. So all ranks
-//! take the same number of steps, and a run resumes at once on any number of ranks.
+//! length, the global batch size, the seed and the order. Every rank computes it locally, with no
+//! index. So all ranks take the same number of steps, and a run resumes at once on any number.
 //!
 //! ```
 //! use pretrain_loader::{Loader, Settings, comm::Solo};
