@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from measuring import MIB, evict, output_of, read_through, summary
 
 SHUFFLED = ["--packing", "shuffled-documents", "--micro-batch-size", 8]

@@ -74,7 +74,7 @@ pub use crate::state::State;
 pub use crate::sys::trap_bus_errors;
 pub use crate::validation::{Loss, LossSum, ValidationLoss};
 
-/// For `benches/` and the conformance tests alone. This is no part of the API, and changes without notice.
+/// For `benches/` and the conformance tests alone. It is no part of the API, and may change.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::dataset::widen;

@@ -147,7 +147,10 @@ fn has_token_suffix(path: &Path) -> bool {
 
 /// As in a shell, only a pattern that spells out the dot finds a hidden file or folder.
 fn hidden_names(path: &Path) -> usize {
-    let is_hidden = |part: &Component<'_>| matches!(part, Component::Normal(name) if name.as_encoded_bytes().starts_with(b"."));
+    let is_hidden = |part: &Component<'_>| match part {
+        Component::Normal(name) => name.as_encoded_bytes().starts_with(b"."),
+        _ => false,
+    };
     path.components().filter(is_hidden).count()
 }
 

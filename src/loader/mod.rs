@@ -25,9 +25,7 @@ use crate::comm::{self, Comm};
 use crate::layout::Layout;
 use crate::plan::Plan;
 use crate::schedule::Schedule;
-use crate::{
-    DataSummary, Error, LossSum, Outline, Result, Settings, StallWatch, State, StepSet, terms,
-};
+use crate::{DataSummary, LossSum, Outline, Result, Settings, StallWatch, State, StepSet, terms};
 
 /// One rank's view of a training run. See the [crate's front page](crate) for an example.
 ///
@@ -122,7 +120,7 @@ impl Loader {
         let (position, end) = (self.position(), self.schedule.steps.end);
         if self.agreed_at.is_none() {
             self.confirm_agreement(position, comm)?;
-            self.schedule.check_launch(&self.layout).map_err(Error::on_every_rank)?;
+            comm::settle(comm, self.schedule.check_launch(&self.layout))?;
             self.agreed_at = Some(position);
         }
         let first = self.schedule.skip_steps.gaps_in(position..end).next().map(|taken| taken.start);
