@@ -76,7 +76,11 @@ pub(super) fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Dat
         }
 
         fn visit_seq<A: SeqAccess<'de>>(self, paths: A) -> Result<Self::Value, A::Error> {
-            Vec::deserialize(SeqAccessDeserializer::new(paths))
+            let paths = Vec::deserialize(SeqAccessDeserializer::new(paths))?;
+            if paths.is_empty() {
+                return Err(de::Error::custom("the list is empty; name a path, or drop the key"));
+            }
+            Ok(paths)
         }
     }
 

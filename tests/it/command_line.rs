@@ -39,10 +39,13 @@ fn a_bad_plan_file_is_named_with_its_line() {
         ("epochs = 1\nseed = -1", "from 0 up"),
         ("seed = 1\nsave_interval = 1.5", "expected u64"),
         ("seed = 1\nsplit = 99,1", "split"),
+        ("seed = 1\ndata_path = []", "the list is empty"),
     ] {
         folder.write("plan.toml", text);
         folder.alone("--config plan.toml").finish().fails(2, &["plan.toml", "line 2", reason]);
     }
+    folder.write("plan.toml", "\r\n");
+    folder.alone("--config plan.toml").finish().fails(2, &["plan.toml", "it is empty"]);
     folder.alone("--config absent.toml").finish().fails(2, &["absent.toml", "No such file"]);
 }
 

@@ -55,7 +55,8 @@ pub fn open_preview(
         );
     } else if call.settings.seed == Seed::Random && call.command != Command::Plan {
         return Err(bad_settings(
-            "--seed is random, so the order is not known; give the seed that the run logged, or its --checkpoint",
+            "--seed is random, so the order is not known; give the seed that the run logged, \
+             or its --checkpoint",
         ));
     }
     Ok(preview)
@@ -83,7 +84,7 @@ impl Waits {
         Self { mpi_up, first_batch: None, total: Duration::ZERO }
     }
 
-    /// Does `begin`, which starts a step and may fill its batches, and counts the time that it takes.
+    /// Does `begin`, which starts a step and may fill its batches, and counts the time taken.
     pub fn begin<T>(&mut self, begin: impl FnOnce() -> T) -> T {
         let asked = Instant::now();
         let begun = begin();

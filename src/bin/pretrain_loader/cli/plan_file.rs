@@ -21,6 +21,10 @@ pub fn read(path: &Path) -> Result<(Settings, Options)> {
     let mut text = String::new();
     let read = File::open(path).and_then(|file| file.take(MOST_BYTES).read_to_string(&mut text));
     match read {
+        // As a failed export leaves it. Taken for a plan, it would train on the generated corpus.
+        Ok(_) if text.trim_start_matches('\u{feff}').trim().is_empty() => {
+            return Err(failed("it is empty; expected settings such as data_path".to_owned()));
+        }
         Ok(len) if (len as u64) < MOST_BYTES => {}
         Ok(_) => return Err(failed("it is over 64 MiB; expected a TOML plan file".to_owned())),
         Err(cause) => return Err(failed(format!("{cause}; expected a TOML file in UTF-8"))),
