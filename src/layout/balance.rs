@@ -15,11 +15,14 @@ use crate::{Balance, Result};
 /// More steps than hints and prefetch usually run ahead by.
 const STEPS_KEPT: usize = 256;
 
-/// One replica's hands. A balanced one is worked out once, by the first thread that wants it.
+/// Worked out once, by the first thread that wants it.
+type SharedHand = Arc<OnceLock<Result<Hand>>>;
+
+/// One replica's hands.
 pub struct Hands {
     layout: Layout,
     balance: Option<Balance>,
-    recent: Mutex<VecDeque<(u64, Arc<OnceLock<Result<Hand>>>)>>,
+    recent: Mutex<VecDeque<(u64, SharedHand)>>,
 }
 
 impl Hands {
