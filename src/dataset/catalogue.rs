@@ -67,6 +67,7 @@ impl Catalogue {
             settings.packing == Packing::Documents,
         ];
         let catalogue = Self { shards, listed, valid_listed, of_items, read_here: true };
+        catalogue.check_separators_fit(settings)?;
         catalogue.warn_of_likely_slips();
         Ok(catalogue)
     }
@@ -123,6 +124,23 @@ impl Catalogue {
         listed.iter().map(|it| Source::new(it, &self.shards, self.of_items[1], part)).collect()
     }
 
+    /// A separator that cannot occur would switch masks and resets off without a word.
+    fn check_separators_fit(&self, settings: &Settings) -> Result<()> {
+        for (flag, token) in settings.separator_flags() {
+            let narrow: Vec<_> = self.shards.iter().filter(|it| !it.dtype.holds(token)).collect();
+            if let Some(first) = narrow.first().filter(|_| narrow.len() == self.shards.len()) {
+                return Err(Error::settings(format!(
+                    "{flag} is {token}, which cannot occur in {}, a file of {}; give the id from \
+                     the tokenizer that wrote the data",
+                    first.file.path.display(),
+                    first.dtype
+                )));
+            }
+            warn_of(&format!("shards too narrow to hold {flag} {token}"), narrow.into_iter());
+        }
+        Ok(())
+    }
+
     fn warn_of_likely_slips(&self) {
         let shards = |listing: &Listing| &self.shards[listing.shards.clone()];
         warn_of("shards with no tokens", self.shards.iter().filter(|shard| shard.tokens == 0));
@@ -166,7 +184,11 @@ fn cutting(settings: &Settings, phase: Phase) -> Cutting {
 pub fn token_files(sources: &Named, deadline: Deadline) -> Result<Vec<Vec<PathBuf>>> {
     let owned = sources.clone();
     let name = |source: usize| first_few(&sources[source].1.path);
-    deadline.map(sources.len(), name, move |source| paths::token_files(&owned[source].1.path))
+    deadline.map(sources.len(), name, move |number| {
+        let (_, source) = &owned[number];
+        source.written_weight.iter().try_for_each(paths::check_is_not_data)?;
+        paths::token_files(&source.path)
+    })
 }
 
 /// To Megatron each prefix is a dataset of its own.

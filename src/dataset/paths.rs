@@ -36,6 +36,18 @@ pub fn token_files(names: &[DataPath]) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// In `--data-path 2023 2024`, a year's folder would be lost as the other's weight.
+pub fn check_is_not_data(weight: &DataPath) -> Result<()> {
+    let DataPath { folder, pattern } = weight;
+    match existing(&folder.join(pattern)) {
+        Ok(Some(_)) => Err(Error::settings(format!(
+            "{pattern} reads as a weight, but {weight} also exists; write ./{pattern} for the \
+             data, or +{pattern} for the weight"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// Something that exists under a name wins over reading the name as a pattern.
 fn expand(name: &DataPath) -> Result<Vec<PathBuf>> {
     let DataPath { folder, pattern } = name;

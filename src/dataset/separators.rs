@@ -60,6 +60,9 @@ fn scan_all(
         starts_after(&shared_shards[shard], first..first + TOKENS_PER_TASK, separators)
     })?;
 
+    if found.iter().all(Vec::is_empty) {
+        log::warn!("each shard is a single document; are --eod-token and --bos-token right?");
+    }
     let mut all = vec![vec![0]; shards.len()];
     tasks.iter().zip(found).for_each(|(&(shard, _), starts)| all[shard].extend(starts));
     for (starts, shard) in all.iter_mut().zip(shards.iter()).filter(|(_, shard)| shard.tokens > 0) {

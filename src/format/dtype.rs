@@ -29,6 +29,11 @@ impl Dtype {
             Self::Uint64 | Self::Int64 => 8,
         }
     }
+
+    pub(crate) fn holds(self, token: u32) -> bool {
+        let is_signed = matches!(self, Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64);
+        u128::from(token) < 1 << (8 * self.width() - u64::from(is_signed))
+    }
 }
 
 impl fmt::Display for Dtype {

@@ -57,7 +57,7 @@ impl Plan {
         let samplers: Vec<_> =
             sources.iter().map(|it| Sampler::validation(settings, seed, it)).collect();
         let pass_len = samplers.iter().map(|it| it.pass_len).fold(0, u64::saturating_add);
-        if pass_len == 0 {
+        if pass_len == 0 || sources.iter().all(|source| source.tokens() < 2) {
             return Err(nothing_to_validate(settings, sources));
         }
         let blend = Blend::in_turn(samplers.iter().map(|it| it.pass_len));

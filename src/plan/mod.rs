@@ -128,6 +128,20 @@ impl Plan {
         self.blend.counts(step.checked_sub(1).map_or(0, |last| self.timeline.draws(last).end))
     }
 
+    /// Each source's exact share of all the draws, by the weights.
+    pub fn due_draws(&self) -> Vec<f64> {
+        let mut due = vec![0.0; self.samplers.len()];
+        for (steps, period) in self.periods.over(0..self.steps) {
+            let size = period.global_batch_size / self.group_size;
+            let total = period.weights.iter().sum::<u64>() as f64;
+            let per_weight = (steps.end - steps.start) as f64 * size as f64 / total;
+            for (due, &weight) in due.iter_mut().zip(&*period.weights) {
+                *due += per_weight * weight as f64;
+            }
+        }
+        due
+    }
+
     /// Whether even the sources of the draws are known only from tables.
     pub fn has_tabled_blend(&self) -> bool {
         matches!(self.blend, Blend::Megatron { .. })

@@ -53,7 +53,8 @@ impl Preview {
         let rows = plan.periods.at(step).global_batch_size;
         if rows * (plan.seq_length as u64).max(256) > MOST_TOKENS {
             return Err(Error::settings(format!(
-                "step {step} has {rows} rows of {} tokens; at most 2^20 rows and 2^28 tokens can be shown",
+                "step {step} has {rows} rows of {} tokens; at most 2^20 rows and 2^28 tokens \
+                 can be shown",
                 plan.seq_length
             )));
         }

@@ -58,6 +58,14 @@ impl Settings {
                 return Err(Error::settings(format!("--{flag} is {value}; it must be {expected}")));
             }
         }
+        let vocab_size = self.vocab_size.unwrap_or(u64::MAX);
+        for (flag, token) in self.separator_flags() {
+            refuse_if!(
+                u64::from(token) >= vocab_size,
+                "{flag} is {token}, outside the vocabulary of {vocab_size}; correct it or \
+                 --vocab-size"
+            );
+        }
         Ok(())
     }
 
@@ -150,10 +158,15 @@ impl Settings {
             self.eval_samples.is_some_and(|cap| cap < group),
             "--eval-samples is less than one group of --group-size {group}; raise it"
         );
-        let micro = ("--micro-batch-size", self.micro_batch_size as u64);
-        let global = self.stage.iter().filter_map(|stage| stage.global_batch_size);
-        let global = global.chain([self.global_batch_size]).map(|it| ("--global-batch-size", it));
-        for (flag, size) in [micro].into_iter().chain(global) {
+        let flags = [
+            ("--micro-batch-size".to_owned(), self.micro_batch_size as u64),
+            ("--global-batch-size".to_owned(), self.global_batch_size),
+        ];
+        let of_stages = self.stage.iter().filter_map(|stage| {
+            let key = format!("from step {}, global_batch_size", stage.from_step);
+            Some((key, stage.global_batch_size?))
+        });
+        for (flag, size) in flags.into_iter().chain(of_stages) {
             refuse_if!(
                 !size.is_multiple_of(group),
                 "{flag} {size} is not a multiple of --group-size {group}; try {}",
@@ -179,7 +192,8 @@ impl Settings {
         if matches!(self.order, Order::Torch | Order::Megatron) {
             refuse_if!(
                 self.balance.is_some(),
-                "--order {order} deals samples as its peer does; drop --balance, or use --order shuffle"
+                "--order {order} deals samples as its peer does; drop --balance, or use --order \
+                 shuffle"
             );
             refuse_if!(
                 self.stage.iter().any(|stage| !stage.weights.is_empty()),
@@ -197,7 +211,8 @@ impl Settings {
             );
             refuse_if!(
                 self.consumed_samples.is_some() && !self.is_stream(),
-                "--consumed-samples needs the length of the run; give --train-samples or --train-iters"
+                "--consumed-samples needs the length of the run; give --train-samples or \
+                 --train-iters"
             );
             refuse_if!(
                 sources.iter().any(|(_, source)| source.weight == Some(0.0)),

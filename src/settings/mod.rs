@@ -281,6 +281,11 @@ impl Settings {
     }
 
     /// The tokens that mark document boundaries, if these are not to come from an index.
+    pub(crate) fn separator_flags(&self) -> impl Iterator<Item = (&'static str, u32)> {
+        let flags = [("--eod-token", self.eod_token), ("--bos-token", self.bos_token)];
+        flags.into_iter().filter_map(|(flag, token)| Some((flag, token?)))
+    }
+
     pub(crate) fn separators(&self) -> Option<Separators> {
         let (eod, bos) = (self.eod_token, self.bos_token);
         eod.or(bos).map(|_| Separators { eod, bos })

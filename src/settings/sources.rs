@@ -22,6 +22,9 @@ pub struct SourceSettings {
     pub weight: Option<f64>,
     /// Overrides [`Settings::dtype`] for its files.
     pub dtype: Option<Dtype>,
+    /// The item of a list of paths that was taken for its weight.
+    #[serde(skip)]
+    pub(crate) written_weight: Option<DataPath>,
 }
 
 /// A change to the plan from some step on: a `[[stage]]` table of a plan file. Whatever it does
@@ -72,7 +75,10 @@ fn from_paths(flag: &str, paths: &[DataPath]) -> Result<Named> {
         match sources.last_mut() {
             // What follows a weight is a path, even if it looks like a number.
             Some(last) if weight.is_none() || last.path.is_empty() => last.path.push(path.clone()),
-            _ if is_mixture => sources.push(SourceSettings { weight, ..Default::default() }),
+            _ if is_mixture => {
+                let written_weight = Some(path.clone());
+                sources.push(SourceSettings { weight, written_weight, ..Default::default() });
+            }
             _ => sources.push(SourceSettings { path: vec![path.clone()], ..Default::default() }),
         }
     }

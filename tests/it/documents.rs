@@ -199,3 +199,27 @@ fn a_bad_index_entry_is_named_when_it_is_used() {
         finished.fails(1, &["corpus.idx", "expected"]);
     }
 }
+
+#[test]
+fn a_separator_that_cannot_occur_or_does_not_is_reported() {
+    let folder = Folder::new();
+    folder.raw("raw.bin", Dtype::Uint16, 0..500);
+    let run = |flags: &str| {
+        let data = "--data-path raw.bin --dtype uint16 --seq-length 4 --global-batch-size 2";
+        folder.alone(&format!("{data} {flags}")).finish()
+    };
+    run("--eod-token 65536 --eod-mask-loss").fails(2, &["--eod-token", "raw.bin", "uint16"]);
+    run("--bos-token 500 --vocab-size 500").fails(2, &["--bos-token", "vocabulary of 500"]);
+    let absent = run("--eod-token 65535 --packing shuffled-documents");
+    assert_eq!(absent.status, Some(0));
+    assert_mentions(absent.stderr, &["single document"]);
+}
+
+#[test]
+fn validation_documents_with_no_tokens_are_refused_before_training() {
+    let folder = Folder::new();
+    folder.documents("train", 0, &[5; 64]);
+    folder.documents("empty", 0, &[0, 0, 0]);
+    let flags = "plan --data-path train --valid-data-path empty --packing documents";
+    folder.alone(flags).finish().fails(2, &["the validation data is empty"]);
+}

@@ -192,3 +192,38 @@ fn a_rank_with_other_weights_is_named() {
     let finished = folder.mpirun(2, &flags(1)).and(1, &flags(2)).finish();
     finished.fails(2, &["weights", "rank 2 on", "has 1 = 2", "has 1 = 1"]);
 }
+
+#[test]
+fn a_folder_named_by_a_number_is_not_lost_as_a_weight() {
+    let folder = Folder::new();
+    folder.documents("2023/a", 0, &[41]);
+    folder.documents("2024/a", 0, &[41]);
+    for command in ["run", "inspect", "verify"] {
+        let refused = folder.alone(&format!("{command} --data-path 2023 2024")).finish();
+        refused.fails(2, &["./2023", "+2023"]);
+    }
+    assert_eq!(folder.alone("inspect --data-path ./2023 2024").json()["shards"], 2);
+    assert_eq!(folder.alone("inspect --data-path +2023 2024").json()["shards"], 1);
+}
+
+#[test]
+fn a_source_that_short_stages_starve_is_named() {
+    let folder = two_sources();
+    let log = |steps_apart| {
+        let stage = |step| format!("[[stage]]\nfrom_step = {step}\nweights.a = {}\n", 100 + step);
+        let stages: String = (0..150).step_by(steps_apart).map(stage).collect();
+        folder.write("plan.toml", format!("{PLAN}{stages}"));
+        folder.alone("plan --config plan.toml").finish().stderr
+    };
+    assert_mentions(log(1), &["too short", "b gets 0 samples of its 5"]);
+    assert_eq!(log(75), "");
+}
+
+#[test]
+fn the_log_tells_of_repeats_and_of_skips_that_were_not_given() {
+    let folder = two_sources();
+    let run = |flags| folder.alone(&format!("--config plan.toml --checkpoint saved {flags}"));
+    let first = run("--skip-steps 10-200 --stop-step 3").finish().stderr;
+    assert_mentions(first, &["1 source, most of all b, with 1.286 passes", "past the end"]);
+    assert_mentions(run("--skip-steps 10-20").finish().stderr, &["saved skips", "10-200"]);
+}

@@ -3,7 +3,7 @@
 mod chart;
 
 use indicatif::HumanCount;
-use pretrain_loader::{Error, Outline, Preview, Result, Settings, StageOutline, Taken};
+use pretrain_loader::{Error, Outline, Packing, Preview, Result, Settings, StageOutline, Taken};
 use serde::Serialize;
 
 use crate::bad_settings;
@@ -42,6 +42,10 @@ pub fn plan(mut call: Invocation) -> Result<()> {
     ];
     if outline.stages.len() > 1 {
         lines.extend([stages_table(&outline), String::new()]);
+    }
+    if settings.packing == Packing::Documents {
+        let note = "tokens are whole rows, padding included; `run` counts what is truncated";
+        lines.push(note.to_owned());
     }
     lines.push(describe_leftovers(&outline));
     if !outline.validation_samples.is_empty() {

@@ -149,5 +149,19 @@ pub fn log_plan(outline: &Outline, loader: &Loader, settings: &Settings, ranks: 
         && settings.order != Order::Megatron
     {
         log::info!("the data is smaller than one step, so every step repeats samples");
+    } else if outline.sources.len() > 1 {
+        log_repeats(outline);
+    }
+}
+
+fn log_repeats(outline: &Outline) {
+    let repeating = || outline.sources.iter().filter(|(_, it)| it.first_repeat_step.is_some());
+    let most = repeating().max_by(|a, b| a.1.taken.passes.total_cmp(&b.1.taken.passes));
+    if let Some((name, source)) = most {
+        log::info!(
+            "repeats: {}, most of all {name}, with {:.3} passes; `plan` lists them",
+            count(repeating().count(), "source"),
+            source.taken.passes
+        );
     }
 }

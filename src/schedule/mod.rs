@@ -1,11 +1,12 @@
 //! A run's plans and data, and which of its steps are taken: what a loader and a preview share.
 
+mod warnings;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::comm::{self, Built, Comm, NodeTable, Term};
 use crate::dataset::{Catalogue, Reader, Source};
-use crate::error::first_few;
 use crate::layout::Layout;
 use crate::plan::Plan;
 use crate::settings::Phase;
@@ -61,7 +62,7 @@ impl Schedule {
         };
         let schedule = comm::settle(comm, assemble())?;
         if comm.rank() == 0 {
-            schedule.warn_of_what_has_no_effect();
+            warnings::log(&schedule);
         }
         Ok(schedule)
     }
@@ -85,7 +86,12 @@ impl Schedule {
             training,
             ..self.clone()
         };
-        resumed.check_start("the saved step").map(|()| resumed)
+        resumed.check_start("the saved step")?;
+        let ahead = |skips: &StepSet| skips.count_in(state.step()..u64::MAX);
+        if ahead(&resumed.skip_steps) > ahead(&settings.skip_steps) {
+            log::info!("keeping the saved skips, though they were not given: {}", state.skip_steps);
+        }
+        Ok(resumed)
     }
 
     /// Refuses a first step that is past the end. The user knows it as `name`.
@@ -95,7 +101,8 @@ impl Schedule {
             return Ok(());
         }
         Err(Error::settings(format!(
-            "{name} is {start}, past the end of the plan, which has {steps} steps; raise --epochs or --train-iters"
+            "{name} is {start}, past the end of the plan, which has {steps} steps; raise \
+             --epochs or --train-iters"
         )))
     }
 
@@ -143,31 +150,6 @@ impl Schedule {
             Term::new("--seed", self.training.seed),
             Term::new("the skipped steps", &self.skip_steps),
         ]
-    }
-
-    fn warn_of_what_has_no_effect(&self) {
-        let (settings, steps) = (&self.settings, self.training.steps);
-        let warn = |what: &str, items: String| {
-            if !items.is_empty() {
-                log::warn!("{what}: {items}");
-            }
-        };
-        let late = settings.stage.iter().map(|stage| stage.from_step).filter(|&from| from >= steps);
-        warn("stages that begin after the plan's last step", first_few(late));
-        let samplers = self.validation.iter().flat_map(|plan| &plan.samplers);
-        let empty = samplers.filter(|it| it.pass_len == 0).map(|it| &it.source.name);
-        warn("sources with no validation data", first_few(empty));
-        let asked =
-            self.training.megatron.and_then(|run| self.training.step_after_consuming(run.samples?));
-        if asked > Some(steps) {
-            log::warn!(
-                "with no weights --order megatron goes through the data only once, so the run ends \
-                 early, after {steps} steps; give weights to go on"
-            );
-        }
-        if settings.no_drop_last && settings.train_iters.is_some_and(|iters| iters != u64::MAX) {
-            log::info!("--no-drop-last has no effect with --train-iters, which drops nothing");
-        }
     }
 }
 
