@@ -98,3 +98,11 @@ pub(crate) fn first_few<T: Display>(items: impl IntoIterator<Item = T>) -> Strin
         more => format!("{} and {more} more", shown.join(", ")),
     }
 }
+
+/// Warns of the first few of `items`, if there are any.
+pub(crate) fn warn_of<T: Display>(what: &str, items: impl IntoIterator<Item = T>) {
+    let items = first_few(items);
+    if !items.is_empty() {
+        log::warn!("{what}: {items}");
+    }
+}

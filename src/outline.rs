@@ -94,11 +94,9 @@ pub struct Taken {
 impl Outline {
     /// Every rank must call this.
     pub(crate) fn of(schedule: &mut Schedule, comm: &dyn Comm) -> Result<Self> {
-        if schedule.training.has_tabled_blend() {
-            schedule.prepare(0, comm)?;
-        }
+        schedule.prepare_blend(comm)?;
         let Schedule { training: plan, validation, skip_steps, settings, .. } = schedule;
-        let names = || plan.samplers.iter().map(|sampler| sampler.source.name.clone());
+        let names = || plan.source_names().map(String::from);
         let source = |(number, taken): (usize, Taken)| {
             let sampler = &plan.samplers[number];
             let (samples_per_pass, before_repeats) = sampler.coverage(plan.group_size);
@@ -125,7 +123,7 @@ impl Outline {
         let sizes = plan.periods.over(0..plan.steps.max(1)).map(|(_, it)| it.global_batch_size);
         let total =
             |of: fn(&SourceOutline) -> u64| sources.values().map(of).fold(0, u64::saturating_add);
-        let valid = validation.iter().flat_map(|plan| &plan.samplers);
+        let valid = validation.iter().flat_map(|plan| plan.samples_per_pass());
         Ok(Self {
             steps: plan.steps - skip_steps.count_in(0..plan.steps),
             total_steps: plan.steps,
@@ -137,9 +135,7 @@ impl Outline {
             leftover_samples: plan.leftover_samples(plan.steps),
             leftover_tokens: total(|source| source.leftover_tokens),
             world_sizes: rank_counts_that_fit(sizes, settings),
-            validation_samples: valid
-                .map(|it| (it.source.name.clone(), it.pass_len * plan.group_size))
-                .collect(),
+            validation_samples: valid.collect(),
             sources,
             stages,
         })

@@ -10,7 +10,7 @@ use super::source::Listing;
 use super::{Shard, Source, paths, separators};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
-use crate::error::first_few;
+use crate::error::{self, first_few};
 use crate::settings::{Named, Phase, check_count};
 use crate::{Error, Order, Packing, Result, Settings};
 
@@ -164,10 +164,7 @@ impl Catalogue {
 }
 
 fn warn_of<'a>(what: &str, shards: impl Iterator<Item = &'a Shard>) {
-    let paths = first_few(shards.map(|shard| shard.file.path.display()));
-    if !paths.is_empty() {
-        log::warn!("{what}: {paths}");
-    }
+    error::warn_of(what, shards.map(|shard| shard.file.path.display()));
 }
 
 fn cutting(settings: &Settings, phase: Phase) -> Cutting {

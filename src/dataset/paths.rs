@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::path::{self, Component, Path, PathBuf};
 
 use super::braces;
-use crate::error::first_few;
+use crate::error::{first_few, warn_of};
 use crate::format::{TOKEN_SUFFIXES, token_file_for};
 use crate::{DataPath, Error, ErrorKind, Result};
 
@@ -29,10 +29,7 @@ pub fn token_files(names: &[DataPath]) -> Result<Vec<PathBuf>> {
             }
         }
     }
-    if !repeated.is_empty() {
-        let repeated = first_few(repeated.iter().map(|path| path.display()));
-        log::warn!("named more than once, but read only once: {repeated}");
-    }
+    warn_of("named more than once, but read only once", repeated.iter().map(|it| it.display()));
     Ok(files)
 }
 

@@ -23,7 +23,7 @@ impl Layout {
             let counts = rank_counts_that_fit([size].into_iter(), settings);
             fixes.push(format!(
                 "rank counts that fit: {}",
-                nearest(counts, replicas * replica_size(settings))
+                nearest(counts, replicas * settings.ranks_per_replica() as u64)
             ));
         }
         Err(Error::settings(format!(
@@ -39,13 +39,7 @@ pub fn rank_counts_that_fit(sizes: impl Iterator<Item = u64>, settings: &Setting
     let (sizes, micro) = (sizes.collect::<Vec<_>>(), settings.micro_batch_size as u64);
     let fits = |replicas: &u64| sizes.iter().all(|size| size.is_multiple_of(replicas * micro));
     let replicas = divisors(sizes.first().map_or(0, |size| size / micro)).filter(fits);
-    replicas.map(|replicas| replicas.saturating_mul(replica_size(settings))).collect()
-}
-
-fn replica_size(settings: &Settings) -> u64 {
-    (settings.tensor_model_parallel_size
-        * settings.context_parallel_size
-        * settings.pipeline_model_parallel_size) as u64
+    replicas.map(|replicas| replicas.saturating_mul(settings.ranks_per_replica() as u64)).collect()
 }
 
 /// In rising order.

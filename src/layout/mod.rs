@@ -38,9 +38,9 @@ pub enum Hand {
 impl Layout {
     /// Ranks are numbered as in Megatron: tensor fastest, then context, data and pipeline.
     pub fn new(settings: &Settings, rank: usize, world_size: usize) -> Result<Self> {
-        let inner = settings.tensor_model_parallel_size * settings.context_parallel_size;
+        let inner = settings.ranks_per_stage();
         let stages = settings.pipeline_model_parallel_size;
-        let replica_size = inner * stages;
+        let replica_size = settings.ranks_per_replica();
         if !world_size.is_multiple_of(replica_size) {
             return Err(Error::settings(format!(
                 "--tensor-model-parallel-size × --context-parallel-size × \

@@ -199,13 +199,12 @@ impl Loader {
 
     /// The names of the training sources, in natural order.
     pub fn sources(&self) -> impl Iterator<Item = &str> {
-        self.schedule.training.samplers.iter().map(|sampler| sampler.source.name.as_str())
+        self.schedule.training.source_names()
     }
 
     /// The names of the validation sources, in natural order.
     pub fn validation_sources(&self) -> impl Iterator<Item = &str> {
-        let samplers = self.schedule.validation.iter().flat_map(|plan| &plan.samplers);
-        samplers.map(|sampler| sampler.source.name.as_str())
+        self.schedule.validation.iter().flat_map(|plan| plan.source_names())
     }
 
     /// Every rank must call this, since a Megatron blend needs its tables for it. Gives what the

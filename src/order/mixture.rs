@@ -48,7 +48,7 @@ impl Mixture {
         }
     }
 
-    pub fn weight(&self, source: usize) -> u64 {
+    fn weight(&self, source: usize) -> u64 {
         self.nodes[source].weight
     }
 

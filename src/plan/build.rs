@@ -114,14 +114,18 @@ impl Plan {
             .find(|&(source, it)| it.pass_len == 0 && is_drawn(source))
         {
             Some(_) if self.samplers.len() == 1 => Err(no_samples(settings, &self.samplers)),
-            Some((_, empty)) => Err(no_samples(settings, std::slice::from_ref(empty))
-                .context(format!("source {}", empty.source.name))),
+            Some((_, empty)) => Err(no_samples_in(settings, empty)),
             None => Ok(()),
         }
     }
 }
 
-pub(super) fn no_samples(settings: &Settings, samplers: &[Sampler]) -> Error {
+pub(super) fn no_samples_in(settings: &Settings, empty: &Sampler) -> Error {
+    no_samples(settings, std::slice::from_ref(empty))
+        .context(format!("source {}", empty.source.name))
+}
+
+fn no_samples(settings: &Settings, samplers: &[Sampler]) -> Error {
     let tokens = first_few(samplers.iter().map(|sampler| sampler.source.tokens()));
     Error::settings(match settings.packing {
         Packing::Documents => {

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::build::no_samples;
+use super::build::no_samples_in;
 use super::{Blend, Plan, Sampler, Timeline};
 use crate::order::peers::{self, Gpt, normalised};
 use crate::{Error, Result, Settings};
@@ -37,8 +37,7 @@ impl Plan {
             return Err(Error::settings(problem));
         }
         if let Some(empty) = self.samplers.iter().find(|sampler| sampler.source.tokens() == 0) {
-            return Err(no_samples(settings, std::slice::from_ref(empty))
-                .context(format!("source {}", empty.source.name)));
+            return Err(no_samples_in(settings, empty));
         }
         let in_iters = |iters| u64::try_from(self.timeline.draws(iters).start).unwrap_or(u64::MAX);
         let samples = settings.train_samples.or(settings.train_iters.map(in_iters));

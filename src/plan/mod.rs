@@ -54,6 +54,15 @@ pub struct Sample {
 }
 
 impl Plan {
+    pub fn source_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.samplers.iter().map(|sampler| sampler.source.name.as_str())
+    }
+
+    /// Each source's name, and the samples that one pass takes from it.
+    pub fn samples_per_pass(&self) -> impl Iterator<Item = (String, u64)> {
+        self.samplers.iter().map(|it| (it.source.name.clone(), it.pass_len * self.group_size))
+    }
+
     /// Step `number`, which is in `self.ready`.
     pub fn step(&self, number: u64) -> StepPlan<'_> {
         let draws = self.timeline.draws(number);

@@ -101,9 +101,7 @@ impl Preview {
 
     /// The passes that the plan begins.
     fn passes_over(&mut self, source: usize) -> Result<u128> {
-        if self.schedule.training.has_tabled_blend() {
-            self.schedule.prepare(0, &Solo)?;
-        }
+        self.schedule.prepare_blend(&Solo)?;
         let plan = &self.schedule.training;
         Ok(plan.drawn_before(plan.steps)[source]
             .div_ceil(plan.samplers[source].pass_len.max(1).into()))

@@ -57,7 +57,7 @@ impl Preview {
 
     /// The names of the training sources, in natural order.
     pub fn sources(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.schedule.training.samplers.iter().map(|sampler| sampler.source.name.as_str())
+        self.schedule.training.source_names()
     }
 
     /// What the whole plan takes from each source.

@@ -74,11 +74,10 @@ impl Preview {
         let hands = reader.read(|reading| {
             Hands::new(layout, settings.balance).all(plan, &plan.step(step), reading)
         })?;
-        let ranks_apart = settings.tensor_model_parallel_size * settings.context_parallel_size;
         let mut ranks = vec![None; rows as usize];
         for (replica, hand) in hands.iter().enumerate() {
             for slot in (0..).map_while(|row| layout.slot(hand, row)) {
-                ranks[slot as usize] = Some(replica * ranks_apart);
+                ranks[slot as usize] = Some(replica * settings.ranks_per_stage());
             }
         }
         Ok(ranks)

@@ -142,6 +142,11 @@ impl Schedule {
         Ok(())
     }
 
+    /// Every rank must call this. Makes sure that each source's draws can be counted.
+    pub fn prepare_blend(&mut self, comm: &dyn Comm) -> Result<()> {
+        if self.training.has_tabled_blend() { self.prepare(0, comm) } else { Ok(()) }
+    }
+
     /// What the ranks must agree on, besides the settings, at `step`.
     pub fn terms(&self, step: u64) -> [Term; 4] {
         [

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::sources::check_weight;
-use super::{Order, Packing, Settings, name_of};
+use super::{Named, Order, Packing, Settings, name_of};
 use crate::error::first_few;
 use crate::{Error, Result};
 
@@ -24,10 +24,11 @@ impl Settings {
         self.check_ranges()?;
         self.deadline()?;
         self.check_length()?;
-        self.check_data()?;
-        self.check_stages()?;
+        let sources = self.training_sources()?;
+        self.check_data(&sources)?;
+        self.check_stages(&sources)?;
         self.check_groups()?;
-        self.check_order()
+        self.check_order(&sources)
     }
 
     /// The upper limits keep a slip of the keyboard from becoming an overflow or an allocation.
@@ -90,8 +91,8 @@ impl Settings {
         Ok(())
     }
 
-    fn check_data(&self) -> Result<()> {
-        let (sources, valid_sources) = (self.training_sources()?, self.validation_sources()?);
+    fn check_data(&self, sources: &Named) -> Result<()> {
+        let valid_sources = self.validation_sources()?;
         refuse_if!(
             sources.is_empty() && (valid_sources.is_empty() || self.train_iters != Some(0)),
             "there is no training data; give --data-path, or --train-iters 0 with \
@@ -119,8 +120,7 @@ impl Settings {
         Ok(())
     }
 
-    fn check_stages(&self) -> Result<()> {
-        let sources = self.training_sources()?;
+    fn check_stages(&self, sources: &Named) -> Result<()> {
         let names: HashSet<_> = sources.iter().map(|(name, _)| name).collect();
         let mut starts = HashSet::new();
         for stage in &self.stage {
@@ -182,8 +182,8 @@ impl Settings {
     }
 
     /// The peers' orders keep the peers' limits.
-    fn check_order(&self) -> Result<()> {
-        let (order, sources) = (name_of(&self.order), self.training_sources()?);
+    fn check_order(&self, sources: &Named) -> Result<()> {
+        let order = name_of(&self.order);
         refuse_if!(
             self.order != Order::Megatron && self.train_samples.or(self.consumed_samples).is_some(),
             "--train-samples and --consumed-samples are for --order megatron; under --order \

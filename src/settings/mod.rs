@@ -280,12 +280,21 @@ impl Settings {
         self.eod_mask_loss || self.packing == Packing::Documents
     }
 
-    /// The tokens that mark document boundaries, if these are not to come from an index.
+    /// The ranks of a replica that are in one pipeline stage. They are numbered consecutively.
+    pub(crate) fn ranks_per_stage(&self) -> usize {
+        self.tensor_model_parallel_size * self.context_parallel_size
+    }
+
+    pub(crate) fn ranks_per_replica(&self) -> usize {
+        self.ranks_per_stage() * self.pipeline_model_parallel_size
+    }
+
     pub(crate) fn separator_flags(&self) -> impl Iterator<Item = (&'static str, u32)> {
         let flags = [("--eod-token", self.eod_token), ("--bos-token", self.bos_token)];
         flags.into_iter().filter_map(|(flag, token)| Some((flag, token?)))
     }
 
+    /// The tokens that mark document boundaries, if these are not to come from an index.
     pub(crate) fn separators(&self) -> Option<Separators> {
         let (eod, bos) = (self.eod_token, self.bos_token);
         eod.or(bos).map(|_| Separators { eod, bos })

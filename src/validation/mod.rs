@@ -60,14 +60,7 @@ const COUNTS: usize = 5;
 
 impl LossSum {
     pub(crate) fn new(plan: Option<&Plan>, speaks_for_replica: bool) -> Self {
-        let expected: Vec<_> = plan
-            .iter()
-            .flat_map(|plan| {
-                plan.samplers
-                    .iter()
-                    .map(|it| (it.source.name.clone(), it.pass_len * plan.group_size))
-            })
-            .collect();
+        let expected: Vec<_> = plan.into_iter().flat_map(Plan::samples_per_pass).collect();
         let tallies = vec![Tally { sum: ExactSum::ZERO, counts: [0; COUNTS] }; expected.len() + 1];
         Self { expected, tallies, speaks_for_replica }
     }

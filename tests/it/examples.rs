@@ -15,12 +15,7 @@ fn loss(job: Job, example: &str) -> f64 {
 #[test]
 fn the_examples_learn_and_agree() {
     let folder = Folder::new();
-    let tokens = skewed_tokens(50_000, 1);
-    folder.megatron(
-        "corpus",
-        pretrain_loader::Dtype::Uint16,
-        &tokens.chunks(99).collect::<Vec<_>>(),
-    );
+    folder.skewed("corpus", pretrain_loader::Dtype::Uint16, 50_000, 99);
     for data in ["", "corpus"] {
         let alone = loss(folder.alone(data), "train");
         assert!(alone < 8.0, "an untrained model's loss is 11.8, and this is {alone}");

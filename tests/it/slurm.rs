@@ -20,8 +20,7 @@ impl Cluster {
     /// Each test has a `port` of its own.
     fn up(nodes: usize, port: u16) -> Self {
         let cluster = Self { state: tempfile::tempdir().unwrap(), folder: Folder::new() };
-        let tokens = skewed_tokens(9000, 1);
-        cluster.folder.megatron("corpus", Dtype::Uint16, &tokens.chunks(30).collect::<Vec<_>>());
+        cluster.folder.skewed("corpus", Dtype::Uint16, 9000, 30);
         let mut up = cluster.control("up");
         up.env("LOCAL_SLURM_NODES", nodes.to_string()).env("LOCAL_SLURM_PORT", port.to_string());
         assert!(up.status().unwrap().success(), "is Slurm installed? See tests/local-slurm");

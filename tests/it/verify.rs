@@ -8,8 +8,7 @@ use crate::support::*;
 /// A shard of three chunks, and a small one.
 fn corpus() -> Folder {
     let folder = Folder::new();
-    let tokens = skewed_tokens(2_500_000, 1);
-    folder.megatron("data/big", Dtype::Int32, &tokens.chunks(100).collect::<Vec<_>>());
+    folder.skewed("data/big", Dtype::Int32, 2_500_000, 100);
     folder.megatron("data/small", Dtype::Uint16, &[&[1, 2], &[3], &[4, 499]]);
     folder
 }

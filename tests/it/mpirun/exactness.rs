@@ -105,8 +105,7 @@ fn three_validation_samples_leave_five_ranks_weighing_nothing() {
 #[test]
 fn pieces_on_8_3_and_6_ranks_join_into_the_unbroken_run() {
     let folder = Folder::new();
-    let tokens = skewed_tokens(2600, 1);
-    folder.megatron("corpus", Dtype::Uint16, &tokens.chunks(26).collect::<Vec<_>>());
+    folder.skewed("corpus", Dtype::Uint16, 2600, 26);
     let flags =
         "--data-path corpus --split 9,1 --seq-length 8 --global-batch-size 24 --epochs 3 --trace t";
     let unbroken = folder.mpirun(2, flags).json();

@@ -41,12 +41,7 @@ fn a_rank_that_never_starts_mpi_does_not_hang_the_rest() {
 #[test]
 fn a_killed_job_leaves_nothing_behind_and_its_neighbour_alone() {
     let folder = Folder::new();
-    let tokens = skewed_tokens(5000, 1);
-    folder.megatron(
-        "data/corpus",
-        pretrain_loader::Dtype::Uint16,
-        &tokens.chunks(50).collect::<Vec<_>>(),
-    );
+    folder.skewed("data/corpus", pretrain_loader::Dtype::Uint16, 5000, 50);
     let modified = || folder.path("data").metadata().unwrap().modified().unwrap();
     let before = modified();
     let flags =

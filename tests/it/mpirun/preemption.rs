@@ -12,11 +12,7 @@ const PLAN: &str = "--data-path corpus --split 9,1 --seq-length 8 --global-batch
 
 fn corpus() -> Folder {
     let folder = Folder::new();
-    folder.megatron(
-        "corpus",
-        Dtype::Uint16,
-        &skewed_tokens(9000, 1).chunks(30).collect::<Vec<_>>(),
-    );
+    folder.skewed("corpus", Dtype::Uint16, 9000, 30);
     folder
 }
 

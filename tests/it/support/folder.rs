@@ -97,6 +97,11 @@ impl Folder {
         );
     }
 
+    /// A Megatron pair of [`skewed_tokens`], in documents of `each` tokens.
+    pub fn skewed(&self, prefix: &str, dtype: Dtype, tokens: usize, each: usize) {
+        self.megatron(prefix, dtype, &skewed_tokens(tokens, 1).chunks(each).collect::<Vec<_>>());
+    }
+
     /// One sequence for each document.
     pub fn megatron(&self, prefix: &str, dtype: Dtype, documents: &[&[i64]]) {
         self.sentences(prefix, dtype, documents, &(0..=documents.len() as i64).collect::<Vec<_>>());
