@@ -56,6 +56,7 @@ mod sys;
 mod terms;
 #[cfg(test)]
 mod testing;
+mod text;
 mod validation;
 pub mod verify;
 

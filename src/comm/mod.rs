@@ -4,19 +4,23 @@
 //! in the same order.
 
 mod agreement;
+mod crew;
 mod exchange;
 mod in_process;
 mod launcher;
+mod long_work;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod node_table;
 mod stop;
 
 pub use self::agreement::{Term, agree};
+pub(crate) use self::crew::Crew;
 pub(crate) use self::exchange::lowest_rank_that;
 pub use self::exchange::{from_rank_0, gather, settle};
 pub use self::in_process::InProcess;
 pub use self::launcher::Launcher;
+pub(crate) use self::long_work::{Pulse, long_work};
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
 pub(crate) use self::node_table::{Built, NodeTable, Section, Sections};

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use serde::de::{self, SeqAccess, Visitor, value::SeqAccessDeserializer};
 use serde::{Deserialize, Deserializer};
 
+use super::Settings;
+
 /// A name for token files: a file, a Megatron prefix, a folder, a glob or a brace range. In a
 /// list of them, a number is the weight of the names that follow it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +19,23 @@ impl DataPath {
     /// Makes a relative name start from `folder`, which is not itself read as a pattern.
     pub fn start_from(&mut self, folder: &Path) {
         self.folder = folder.join(&self.folder);
+    }
+}
+
+impl Settings {
+    /// Makes every relative path in these settings start from `folder`, as in a plan file.
+    pub fn start_paths_from(&mut self, folder: &Path) {
+        let Self { data_path, valid_data_path, manifest, valid_manifest, source, .. } = self;
+        let of_sources = source.values_mut().flat_map(|it| [&mut it.path, &mut it.manifest]);
+        let lists = of_sources.chain([data_path, valid_data_path, manifest, valid_manifest]);
+        lists.flatten().for_each(|name| name.start_from(folder));
+        if let Some(cache) = self.cache_dir.as_mut().filter(|it| !it.as_os_str().is_empty()) {
+            *cache = folder.join(&*cache);
+        }
+        // Otherwise it is a name on the hub.
+        if let Some(name) = self.tokenizer.as_mut().filter(|name| folder.join(name).exists()) {
+            *name = folder.join(&*name).display().to_string();
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod split;
 mod step_set;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, FromArgMatches, ValueEnum};
@@ -58,6 +59,36 @@ pub struct Settings {
     /// The token type of files that do not record it
     #[arg(long, value_name = "TYPE", help_heading = DATA)]
     pub dtype: Option<Dtype>,
+
+    /// The manifests of NeMo tars, named as --data-path is; the tars then give records, not tokens
+    #[arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA)]
+    #[serde(deserialize_with = "data_path::one_or_many")]
+    pub manifest: Vec<DataPath>,
+
+    /// The manifests of the tars in --valid-data-path
+    #[arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA)]
+    #[serde(deserialize_with = "data_path::one_or_many")]
+    pub valid_manifest: Vec<DataPath>,
+
+    /// The tar member or MDS column that holds the tokens, or the key that holds the text
+    #[arg(long, value_name = "NAME", help_heading = DATA)]
+    pub field: Option<String>,
+
+    /// Where fetched shards, tokenized text and indexes are kept (unless set, in the user's cache)
+    #[arg(long, value_name = "DIR", help_heading = DATA)]
+    pub cache_dir: Option<PathBuf>,
+
+    /// For text: a tokenizer.json, a folder with one, or a name on the Hugging Face hub
+    #[arg(long, value_name = "NAME", help_heading = DATA)]
+    pub tokenizer: Option<String>,
+
+    /// For text: end each document with the tokenizer's end token, or with --eod-token
+    #[arg(long, help_heading = DATA)]
+    pub append_eod: bool,
+
+    /// Accept data that was prepared with different tokenizers or settings
+    #[arg(long, help_heading = DATA)]
+    pub allow_mixed_tokenizers: bool,
 
     /// Make any token outside 0..V an error
     #[arg(long, value_name = "V", help_heading = DATA)]
@@ -258,6 +289,15 @@ impl Settings {
             return Ok(Duration::from_secs_f64(self.timeout.min(LONGEST)));
         }
         Err(Error::settings(format!("--timeout is {}; give seconds above 0", self.timeout)))
+    }
+
+    /// [`cache_dir`](Self::cache_dir), or its default.
+    pub(crate) fn cache_folder(&self) -> Result<PathBuf> {
+        let folder =
+            self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("pretrain_loader")));
+        folder.filter(|folder| !folder.as_os_str().is_empty()).ok_or_else(|| {
+            Error::settings("this data needs a cache folder, but there is none; give --cache-dir")
+        })
     }
 
     /// Whether validation data was asked for.

@@ -22,6 +22,11 @@ pub struct SourceSettings {
     pub weight: Option<f64>,
     /// Overrides [`Settings::dtype`] for its files.
     pub dtype: Option<Dtype>,
+    /// Overrides [`Settings::field`] for its files.
+    pub field: Option<String>,
+    /// The manifests of its tars, which then give records.
+    #[serde(default, deserialize_with = "data_path::one_or_many")]
+    pub manifest: Vec<DataPath>,
     /// The item of a list of paths that was taken for its weight.
     #[serde(skip)]
     pub(crate) written_weight: Option<DataPath>,

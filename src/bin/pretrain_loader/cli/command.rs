@@ -54,6 +54,9 @@ impl Command {
     fn uses(self, flag: &Arg) -> bool {
         let users: &[Self] = match flag.get_id().as_str() {
             "config" | "json" | "data_path" | "valid_data_path" | "dtype" | "timeout" => &Self::ALL,
+            "manifest" | "valid_manifest" | "field" | "cache_dir" | "tokenizer" | "append_eod" => {
+                &Self::ALL
+            }
             "split" => &[Run, Bench, Plan, Show, Find, Inspect],
             "vocab_size" => &[Run, Bench, Show, Verify],
             "checkpoint" => &[Run, Plan, Show, Find],

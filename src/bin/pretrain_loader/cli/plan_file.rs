@@ -35,10 +35,7 @@ pub fn read(path: &Path) -> Result<(Settings, Options)> {
     })?;
 
     let folder = path.parent().unwrap_or(Path::new(""));
-    let of_sources = settings.source.values_mut().flat_map(|source| &mut source.path);
-    for name in of_sources.chain(&mut settings.data_path).chain(&mut settings.valid_data_path) {
-        name.start_from(folder);
-    }
+    settings.start_paths_from(folder);
     options.paths_mut().for_each(|path| *path = folder.join(&*path));
     Ok((settings, options))
 }

@@ -1,0 +1,74 @@
+//! The lines of a text file as people save it: perhaps compressed, with a byte-order mark, CRLF or
+//! blank lines.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::bufread::MultiGzDecoder;
+
+use crate::{Error, Result};
+
+const LONGEST_LINE: u64 = 1 << 30;
+
+/// The contents of the file at `path`, with any gzip or zstd undone.
+pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
+    const BUFFER: usize = 1 << 16;
+    let open = || -> io::Result<Box<dyn BufRead + Send>> {
+        let mut file = BufReader::with_capacity(BUFFER, File::open(path)?);
+        Ok(match file.fill_buf()? {
+            [0x1f, 0x8b, ..] => {
+                Box::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(file)))
+            }
+            // The second is a skippable frame, with which `pzstd` begins.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                let mut decoder = zstd::Decoder::with_buffer(file)?;
+                decoder.window_log_max(31)?;
+                Box::new(BufReader::with_capacity(BUFFER, decoder))
+            }
+            _ => Box::new(file),
+        })
+    };
+    open().map_err(|cause| Error::io("open", path, &cause))
+}
+
+/// The lines that are not blank.
+pub struct Lines {
+    path: PathBuf,
+    contents: Box<dyn BufRead + Send>,
+    line: String,
+    number: u64,
+}
+
+impl Lines {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.to_owned(), contents: open(path)?, line: String::new(), number: 0 })
+    }
+
+    /// The next line's number, from 1, and its text without its ending.
+    pub fn next(&mut self) -> Result<Option<(u64, &str)>> {
+        loop {
+            self.line.clear();
+            self.number += 1;
+            let problem = match self.contents.by_ref().take(LONGEST_LINE).read_line(&mut self.line)
+            {
+                Ok(0) => return Ok(None),
+                Ok(len) if len as u64 == LONGEST_LINE => "it is over 1 GiB long".to_owned(),
+                Ok(_) if self.text().trim().is_empty() => continue,
+                Ok(_) => return Ok(Some((self.number, self.text()))),
+                Err(cause) => cause.to_string(),
+            };
+            let expected = "expected lines of UTF-8 text, plain or in whole gzip or zstd";
+            return Err(bad_line(&self.path, self.number, format!("{problem}; {expected}")));
+        }
+    }
+
+    /// Files that were joined with `cat` have a byte-order mark on later lines too.
+    fn text(&self) -> &str {
+        self.line.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r'])
+    }
+}
+
+pub fn bad_line(path: &Path, number: u64, problem: impl std::fmt::Display) -> Error {
+    Error::file(path, format!("line {number}: {problem}"))
+}
