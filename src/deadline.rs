@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, interrupt};
 
 /// Enough to hide the latency of a network file system without flooding its metadata server.
 const THREADS: usize = 16;
@@ -62,6 +62,7 @@ impl Deadline {
         let mut results = Vec::with_capacity(count);
         // In waves, so that an early error does not wait for a million files.
         for first in (0..count).step_by(64 * THREADS) {
+            interrupt::check()?;
             let wave: Vec<_> = (first..count).take(64 * THREADS).map(start).collect();
             for (item, receiver) in wave {
                 let result =
@@ -74,16 +75,20 @@ impl Deadline {
 }
 
 /// Waits out `timeout` in parts, so that a job that is suspended, for however long, loses only one.
+/// An [interrupt](crate::interrupt) ends the wait as if it had timed out.
 pub fn receive_within<T>(channel: &Receiver<T>, timeout: Duration) -> Result<T, RecvTimeoutError> {
-    const PARTS: u32 = 8;
     // Reading the clock is a noticeable part of taking a small batch.
-    let mut received = channel.try_recv().map_err(|_| RecvTimeoutError::Timeout);
-    for _ in 0..PARTS {
-        if matches!(received, Err(RecvTimeoutError::Timeout)) {
-            received = channel.recv_timeout(timeout / PARTS);
+    if let Ok(received) = channel.try_recv() {
+        return Ok(received);
+    }
+    let (part, mut left) = (interrupt::longest_wait().min(timeout / 8), timeout);
+    loop {
+        left = left.saturating_sub(part.max(Duration::from_nanos(1)));
+        match channel.recv_timeout(part) {
+            Err(RecvTimeoutError::Timeout) if !left.is_zero() && interrupt::check().is_ok() => {}
+            received => return received,
         }
     }
-    received
 }
 
 /// Turns a panic on a worker thread into an error, so that whoever waits for it hears of it.

@@ -43,6 +43,7 @@ mod dataset;
 mod deadline;
 mod error;
 mod format;
+mod interrupt;
 mod layout;
 mod loader;
 mod order;
@@ -75,10 +76,13 @@ pub use crate::state::State;
 pub use crate::sys::trap_bus_errors;
 pub use crate::validation::{Loss, LossSum, ValidationLoss};
 
-/// For `benches/` and the conformance tests alone. It is no part of the API, and may change.
+/// For the Python binding, `benches/` and the conformance tests alone. It is no part of the API, and
+/// may change.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::dataset::widen;
+    pub use crate::interrupt::interruptible;
+    pub use crate::layout::Seat;
     pub use crate::order::peers::{numpy_shuffle, torch_randperm};
     pub use crate::order::{Key, Permutation, Purpose};
 }

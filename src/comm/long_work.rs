@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::{Comm, Reduce, settle};
 use crate::deadline::{Deadline, catch_panic};
-use crate::{Error, Result};
+use crate::{Error, Result, interrupt};
 
 const LONGEST_ROUND: Duration = Duration::from_millis(100);
 /// For cancelled work to remove its files and end its child processes.
@@ -63,6 +63,7 @@ pub fn long_work<T: Send + 'static>(
     let round = LONGEST_ROUND.min(deadline.0 / 8);
     let (mut result, mut beats, mut silence) = (None, 0, Duration::ZERO);
     let mut meet_until_done = || loop {
+        interrupt::check()?;
         if result.is_none() {
             result = receiver.recv_timeout(round).ok();
             let before = std::mem::replace(&mut beats, pulse.beats.load(Relaxed));

@@ -17,37 +17,48 @@ use crate::Result;
 #[must_use = "the last vote must be finished"]
 pub struct StopVote<'a> {
     comm: &'a dyn Comm,
-    pending: Option<Pending>,
-    stopped: bool,
+    ballots: Ballots,
 }
 
 impl<'a> StopVote<'a> {
     /// A vote among the ranks of `comm`.
     pub fn new(comm: &'a dyn Comm) -> Self {
-        Self { comm, pending: None, stopped: false }
+        Self { comm, ballots: Ballots::default() }
     }
 
     /// Every rank must call this, once a step. It turns true in the same call on all of them, and
     /// stays so.
     pub fn should_stop(&mut self, wish: bool) -> Result<bool> {
-        self.count()?;
-        if !self.stopped {
-            self.pending = Some(self.comm.start_all_reduce(vec![wish.into()], Reduce::Max));
-        }
-        Ok(self.stopped)
+        self.ballots.cast(wish, self.comm)
     }
 
     /// Every rank must call this, before MPI ends. Waits for the last vote, and says whether any
     /// rank wished to stop.
     pub fn finish(mut self) -> Result<bool> {
-        self.count()?;
+        self.ballots.count(self.comm)
+    }
+}
+
+/// A [`StopVote`] that borrows nothing, for the Python binding.
+#[derive(Default)]
+pub struct Ballots {
+    pending: Option<Pending>,
+    stopped: bool,
+}
+
+impl Ballots {
+    /// Every rank must call this, as [`StopVote::should_stop`].
+    pub fn cast(&mut self, wish: bool, comm: &dyn Comm) -> Result<bool> {
+        if !self.count(comm)? {
+            self.pending = Some(comm.start_all_reduce(vec![wish.into()], Reduce::Max));
+        }
         Ok(self.stopped)
     }
 
-    fn count(&mut self) -> Result<()> {
+    fn count(&mut self, comm: &dyn Comm) -> Result<bool> {
         if let Some(pending) = self.pending.take() {
-            self.stopped = self.comm.finish_all_reduce(pending)?[0] != 0;
+            self.stopped = comm.finish_all_reduce(pending)?[0] != 0;
         }
-        Ok(())
+        Ok(self.stopped)
     }
 }

@@ -1,10 +1,29 @@
 //! Whether a step divides evenly among the ranks, and what would.
 
+use std::ops::Range;
+
 use super::Layout;
 use crate::error::first_few;
+use crate::plan::Plan;
 use crate::{Error, Result, Settings};
 
 impl Layout {
+    /// [`check_fits`](Self::check_fits) for each size that `steps` have.
+    pub fn check_steps_fit(
+        &self,
+        plan: &Plan,
+        steps: Range<u64>,
+        settings: &Settings,
+    ) -> Result<()> {
+        plan.periods.over(steps).try_for_each(|(_, period)| {
+            let fits = self.check_fits(period.global_batch_size, settings);
+            fits.map_err(|error| match period.from_step {
+                0 => error,
+                step => error.context(format!("the stage from step {step}")),
+            })
+        })
+    }
+
     /// Refuses a global batch `size` that would need padding, unless that is allowed.
     pub fn check_fits(&self, size: u64, settings: &Settings) -> Result<()> {
         let Self { micro_batch_size: micro, replicas, group_size, .. } = *self;

@@ -2,11 +2,13 @@
 
 mod balance;
 mod fit;
+mod seat;
 
 use std::sync::Arc;
 
 pub use self::balance::Hands;
 pub use self::fit::rank_counts_that_fit;
+pub use self::seat::Seat;
 use crate::{Error, Order, Result, Settings};
 
 /// One rank's place in the job.

@@ -23,8 +23,8 @@ pub use self::sampler::Sampler;
 pub use self::stages::Periods;
 pub use self::timeline::Remainder;
 use self::{blend::Blend, timeline::Timeline};
-use crate::Result;
 use crate::dataset::{Piece, Reading};
+use crate::{Error, Result, Settings};
 
 /// All that decides what each step of training, or of one validation, holds.
 #[derive(Clone, Debug)]
@@ -61,6 +61,23 @@ impl Plan {
     /// Each source's name, and the samples that one pass takes from it.
     pub fn samples_per_pass(&self) -> impl Iterator<Item = (String, u64)> {
         self.samplers.iter().map(|it| (it.source.name.clone(), it.pass_len * self.group_size))
+    }
+
+    /// The steps of a launch that begins at `start`, skipped ones included.
+    pub fn steps_from(&self, start: u64, settings: &Settings) -> Range<u64> {
+        start..settings.stop_step.unwrap_or(u64::MAX).min(self.steps).max(start)
+    }
+
+    /// Refuses a first step that is past the end. The user knows it as `name`.
+    pub fn check_start(&self, name: &str, start: u64) -> Result<()> {
+        if start <= self.steps {
+            return Ok(());
+        }
+        Err(Error::settings(format!(
+            "{name} is {start}, past the end of the plan, which has {} steps; raise --epochs or \
+             --train-iters",
+            self.steps
+        )))
     }
 
     /// Step `number`, which is in `self.ready`.

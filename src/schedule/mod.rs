@@ -10,7 +10,7 @@ use crate::dataset::{Catalogue, Reader, Source};
 use crate::layout::Layout;
 use crate::plan::Plan;
 use crate::settings::Phase;
-use crate::{Error, Result, Seed, Settings, State, StepSet, terms};
+use crate::{Result, Seed, Settings, State, StepSet, terms};
 
 #[derive(Clone)]
 pub struct Schedule {
@@ -54,7 +54,7 @@ impl Schedule {
                 reader,
                 validation: validation_plan(settings, seed, &validation_sources)?,
                 skip_steps: settings.skip_steps.clone(),
-                steps: steps_from(start, settings, &training),
+                steps: training.steps_from(start, settings),
                 training,
                 training_sources,
                 validation_sources,
@@ -82,11 +82,11 @@ impl Schedule {
         let resumed = Self {
             validation: validation_plan(settings, seed, &self.validation_sources)?,
             skip_steps: settings.skip_steps.union(&state.skip_steps),
-            steps: steps_from(state.step(), settings, &training),
+            steps: training.steps_from(state.step(), settings),
             training,
             ..self.clone()
         };
-        resumed.check_start("the saved step")?;
+        resumed.training.check_start("the saved step", state.step())?;
         let ahead = |skips: &StepSet| skips.count_in(state.step()..u64::MAX);
         if ahead(&resumed.skip_steps) > ahead(&settings.skip_steps) {
             log::info!("keeping the saved skips, though they were not given: {}", state.skip_steps);
@@ -94,34 +94,12 @@ impl Schedule {
         Ok(resumed)
     }
 
-    /// Refuses a first step that is past the end. The user knows it as `name`.
-    fn check_start(&self, name: &str) -> Result<()> {
-        let (start, steps) = (self.steps.start, self.training.steps);
-        if start <= steps {
-            return Ok(());
-        }
-        Err(Error::settings(format!(
-            "{name} is {start}, past the end of the plan, which has {steps} steps; raise \
-             --epochs or --train-iters"
-        )))
-    }
-
     /// Refuses a launch that begins past the end, or has a step that does not fit `layout`.
     pub fn check_launch(&self, layout: &Layout) -> Result<()> {
         let is_consumed = self.settings.consumed_samples.is_some();
-        self.check_start(if is_consumed {
-            "the step of --consumed-samples"
-        } else {
-            "--start-step"
-        })?;
-        self.training.periods.over(self.steps.clone()).try_for_each(|(_, period)| {
-            layout.check_fits(period.global_batch_size, &self.settings).map_err(
-                |error| match period.from_step {
-                    0 => error,
-                    step => error.context(format!("the stage from step {step}")),
-                },
-            )
-        })
+        let name = if is_consumed { "the step of --consumed-samples" } else { "--start-step" };
+        self.training.check_start(name, self.steps.start)?;
+        layout.check_steps_fit(&self.training, self.steps.clone(), &self.settings)
     }
 
     pub fn state(&self, step: u64) -> State {
@@ -167,8 +145,4 @@ fn validation_plan(
         .has_validation()
         .then(|| Plan::validation(settings, seed, sources).map(Arc::new))
         .transpose()
-}
-
-fn steps_from(start: u64, settings: &Settings, plan: &Plan) -> Range<u64> {
-    start..settings.stop_step.unwrap_or(u64::MAX).min(plan.steps).max(start)
 }

@@ -203,6 +203,12 @@ pub struct Settings {
     #[arg(long, value_name = "N", help_heading = LAYOUT)]
     pub prefetch: Option<usize>,
 
+    /// For the Python binding: make a batch's tokens, and its labels, one array each with no gaps.
+    #[arg(skip)]
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub contiguous: bool,
+
     /// How token files are read
     #[arg(long, value_enum, default_value_t = Io::Mmap, help_heading = LAYOUT)]
     pub io: Io,
