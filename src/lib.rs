@@ -65,7 +65,7 @@ pub use crate::checkpoint::Checkpoints;
 pub use crate::dataset::{DataSummary, ShardSummary, StallWatch};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::format::Dtype;
-pub use crate::loader::{Batch, IGNORE_LABEL, Loader, Row, SampleId, Step, Validation};
+pub use crate::loader::{Batch, IGNORE_LABEL, Loader, Record, Row, SampleId, Step, Validation};
 pub use crate::order::dispatch;
 pub use crate::outline::{Outline, SourceOutline, StageOutline, Taken};
 pub use crate::preview::{Appearance, Found, Preview, Shown, Span};

@@ -41,7 +41,7 @@ impl Reading<'_> {
         &self,
         piece: &Piece,
         unit: Unit,
-        mut each: impl FnMut(u64, Range<u64>),
+        mut each: impl FnMut(u64, Range<u64>) -> Result<()>,
     ) -> Result<()> {
         let (shard, Range { start: mut at, end }) = (self.shard(piece.shard), piece.tokens.clone());
         if at == end {
@@ -57,7 +57,7 @@ impl Reading<'_> {
             if next < at {
                 return Err(shard.out_of_order(first..nth + 1));
             } else if next > at {
-                each(nth, at..next);
+                each(nth, at..next)?;
             }
             (nth, at) = (nth + 1, next);
         }

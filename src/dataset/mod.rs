@@ -7,6 +7,7 @@
 mod braces;
 mod budget;
 mod catalogue;
+mod copy;
 mod documents;
 mod generated;
 mod handle;
@@ -21,7 +22,9 @@ mod summary;
 mod widen;
 
 pub use self::catalogue::{Catalogue, token_files};
+pub use self::copy::StoredRecord;
 pub use self::known_file::KnownFile;
+pub use self::paths::files;
 pub use self::reader::{Reader, Reading};
 pub use self::shard::{Cutting, Shard, Unit};
 pub use self::source::{Identity, Part, Piece, Source};

@@ -16,7 +16,7 @@ pub fn token_files(names: &[DataPath]) -> Result<Vec<PathBuf>> {
     let (mut seen_names, mut seen_files) = (HashSet::new(), HashSet::new());
     let (mut files, mut repeated) = (Vec::new(), Vec::new());
     for name in names {
-        for path in expand(name)? {
+        for path in expand(name, TOKENS)? {
             let file = token_file_for(&path).unwrap_or_else(|| path.clone());
             let absolute = |path| path::absolute(path).map_err(|e| Error::io("find", path, &e));
             if file.to_str().is_none() {
@@ -33,10 +33,29 @@ pub fn token_files(names: &[DataPath]) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// The files that `names` stand for. Of a folder they are those that `is_wanted`, as `expected`
+/// tells the user.
+pub fn files(
+    names: &[DataPath],
+    is_wanted: fn(&Path) -> bool,
+    expected: &str,
+) -> Result<Vec<PathBuf>> {
+    let all = names.iter().map(|name| expand(name, Kind { is_wanted, expected }));
+    Ok(all.collect::<Result<Vec<_>>>()?.concat())
+}
+
+#[derive(Clone, Copy)]
+struct Kind<'a> {
+    is_wanted: fn(&Path) -> bool,
+    expected: &'a str,
+}
+
+const TOKENS: Kind<'_> = Kind { is_wanted: has_token_suffix, expected: "token files" };
+
 /// In `--data-path 2023 2024`, a year's folder would be lost as the other's weight.
 pub fn check_is_not_data(weight: &DataPath) -> Result<()> {
     let DataPath { folder, pattern } = weight;
-    match existing(&folder.join(pattern)) {
+    match existing(&folder.join(pattern), TOKENS) {
         Ok(Some(_)) => Err(Error::settings(format!(
             "{pattern} reads as a weight, but {weight} also exists; write ./{pattern} for the \
              data, or +{pattern} for the weight"
@@ -46,12 +65,12 @@ pub fn check_is_not_data(weight: &DataPath) -> Result<()> {
 }
 
 /// Something that exists under a name wins over reading the name as a pattern.
-fn expand(name: &DataPath) -> Result<Vec<PathBuf>> {
+fn expand(name: &DataPath, kind: Kind<'_>) -> Result<Vec<PathBuf>> {
     let DataPath { folder, pattern } = name;
     if pattern.is_empty() {
         return Err(Error::settings("a data path is empty; is a shell variable unset?"));
     }
-    if let Some(found) = existing(&folder.join(pattern))? {
+    if let Some(found) = existing(&folder.join(pattern), kind)? {
         return Ok(found);
     }
     let choices = braces::expand(pattern)
@@ -59,9 +78,11 @@ fn expand(name: &DataPath) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for choice in choices {
         let path = folder.join(&choice);
-        match existing(&path)? {
+        match existing(&path, kind)? {
             Some(paths) => found.extend(paths),
-            None if choice.contains(['*', '?', '[']) => found.extend(matches(folder, &choice)?),
+            None if choice.contains(['*', '?', '[']) => {
+                found.extend(matches(folder, &choice, kind)?)
+            }
             None => return Err(missing(&path, &choice)),
         }
     }
@@ -69,23 +90,23 @@ fn expand(name: &DataPath) -> Result<Vec<PathBuf>> {
 }
 
 /// The file, the prefix, or the contents of the folder at `path`.
-fn existing(path: &Path) -> Result<Option<Vec<PathBuf>>> {
+fn existing(path: &Path, kind: Kind<'_>) -> Result<Option<Vec<PathBuf>>> {
     if token_file_for(path).is_some() {
         return Ok(Some(vec![path.to_owned()]));
     }
     if path.is_dir() {
-        return contents(path).map(Some);
+        return contents(path, kind).map(Some);
     }
     Ok(path.symlink_metadata().is_ok().then(|| vec![path.to_owned()]))
 }
 
-fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
+fn contents(folder: &Path, kind: Kind<'_>) -> Result<Vec<PathBuf>> {
     let entries = folder.read_dir().and_then(|entries| entries.map(|e| Ok(e?.path())).collect());
     let mut entries: Vec<_> = entries.map_err(|cause| Error::io("list", folder, &cause))?;
     entries.retain(|path: &PathBuf| !name_of(path).starts_with('.'));
     alphanumeric_sort::sort_path_slice(&mut entries);
     let (files, others): (Vec<_>, Vec<_>) =
-        entries.into_iter().partition(|it| has_token_suffix(it));
+        entries.into_iter().partition(|it| (kind.is_wanted)(it));
 
     let others = first_few(others.iter().map(|path| name_of(path)));
     if files.is_empty() {
@@ -93,9 +114,8 @@ fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
         return Err(Error::file(
             folder,
             format!(
-                "no token files: found {found}; expected names that end in .{}. Name other files \
-                 or subfolders directly, or with a glob",
-                TOKEN_SUFFIXES.join(", .")
+                "found {found}; expected {}. Name other files or subfolders directly, or with a glob",
+                kind.expected
             ),
         ));
     }
@@ -105,7 +125,7 @@ fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+fn matches(folder: &Path, pattern: &str, kind: Kind<'_>) -> Result<Vec<PathBuf>> {
     let shown = folder.join(pattern);
     let full = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
     // `web/**` means the token files in `web` and in every folder below it.
@@ -121,7 +141,7 @@ fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
         let found = found.map(|path| path.map_err(|e| Error::io("list", e.path(), e.error())));
         paths = found.collect::<Result<_>>()?;
         paths.retain(|path| hidden_names(path) <= hidden_names(&full));
-        paths.retain(|path| !is_whole_tree || has_token_suffix(path));
+        paths.retain(|path| !is_whole_tree || (kind.is_wanted)(path));
         if !paths.is_empty() {
             break;
         }
@@ -132,7 +152,7 @@ fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     alphanumeric_sort::sort_path_slice(&mut paths);
     let mut found = Vec::new();
     for path in paths {
-        found.extend(if path.is_dir() { contents(&path)? } else { vec![path] });
+        found.extend(if path.is_dir() { contents(&path, kind)? } else { vec![path] });
     }
     Ok(found)
 }

@@ -1,4 +1,4 @@
-//! Copying pieces out of shards, which are opened on first use.
+//! The shards' files, which are opened on first use.
 //!
 //! Open files are capped three ways: maps, descriptors, and the memory that maps hold. A file
 //! that finds no room is opened for the one read. When that keeps happening, or the memory is
@@ -7,6 +7,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -17,7 +18,6 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use super::budget::{Budget, Cost};
 use super::handle::{Handle, Opened};
 use super::stalls::Activity;
-use super::widen::{first_outside, widen};
 use super::{Catalogue, KnownFile, Part, Piece, Shard};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
@@ -56,7 +56,7 @@ struct OpenFiles {
 
 impl OpenFiles {
     fn new(shards: usize, budget: Option<Budget>) -> Self {
-        let handles = (0..2 * shards).map(|_| OnceLock::new()).collect();
+        let handles = (0..FILES * shards).map(|_| OnceLock::new()).collect();
         Self { handles, maps: 0.into(), descriptors: 0.into(), overflows: 0.into(), budget }
     }
 }
@@ -71,9 +71,8 @@ impl Reader {
         comm: &dyn Comm,
     ) -> Result<Arc<Self>> {
         let limit = settings.map_budget_mib << 20;
-        let size =
-            |shard: &Shard| shard.file.len + shard.index.as_ref().map_or(0, |(file, _)| file.len);
-        let bytes = catalogue.shards.iter().map(size).fold(0, u64::saturating_add);
+        let files = catalogue.shards.iter().flat_map(Shard::files).flatten();
+        let bytes = files.map(|file| file.len).fold(0, u64::saturating_add);
         let budget = (bytes > limit / 8 * 7).then(|| Budget::new(limit));
         let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(256, |(soft, _)| soft);
         let reader = Arc::new(Self {
@@ -154,7 +153,9 @@ impl Reader {
         let check = move |number| {
             reader.file(number).map_or(Ok(()), |it| it.open(&reader.folder).map(drop))
         };
-        self.deadline.map(2 * self.shards().len(), |number| self.name_of(number), check).map(drop)
+        self.deadline
+            .map(FILES * self.shards().len(), |number| self.name_of(number), check)
+            .map(drop)
     }
 
     /// A read that is under way: its file, and a number that tells it from the next.
@@ -171,12 +172,7 @@ impl Reader {
     }
 
     fn file(&self, number: usize) -> Option<&KnownFile> {
-        let shard = &self.shards()[number / 2];
-        if number.is_multiple_of(2) {
-            Some(&shard.file)
-        } else {
-            shard.index.as_ref().map(|(file, _)| file)
-        }
+        self.shards()[number / FILES].files()[number % FILES]
     }
 
     fn name_of(&self, file: usize) -> String {
@@ -222,38 +218,16 @@ impl Reading<'_> {
         &self.reader.shards()[number]
     }
 
-    /// Copies `piece` into `wide`, and meanwhile warms the processor's cache for the one that will
-    /// be copied `next`.
-    pub fn copy(
+    /// Passes `copy` some `bytes` of a `file`.
+    #[inline]
+    pub(super) fn with_bytes(
         &self,
-        piece: &Piece,
-        wide: &mut [i64],
-        next: Option<&Piece>,
-        vocab_size: Option<u64>,
+        file: usize,
+        bytes: Range<u64>,
+        copy: impl FnOnce(&[u8]),
     ) -> Result<()> {
-        let shard = self.shard(piece.shard);
-        let (bytes, next) =
-            (shard.bytes_of(&piece.tokens), next.and_then(|it| self.address_of(it)));
         self.cost.update(|cost| cost.plus_read(bytes.end - bytes.start));
-        self.with_file(tokens_of(piece.shard), |file| {
-            file.with_bytes(bytes, |stored| {
-                widen(shard.dtype, stored, wide, next.unwrap_or(stored.as_ptr()))
-            })
-        })?;
-        match vocab_size.and_then(|size| first_outside(wide, size as i64)) {
-            Some(at) => {
-                Err(shard.outside_vocabulary(piece.tokens.start + at as u64, wide[at], vocab_size))
-            }
-            None => Ok(()),
-        }
-    }
-
-    /// Asks the kernel to start reading `piece` from disk.
-    pub fn will_need(&self, piece: &Piece) -> Result<()> {
-        self.with_file(tokens_of(piece.shard), |file| {
-            file.will_need(self.shard(piece.shard).bytes_of(&piece.tokens));
-            Ok(())
-        })
+        self.with_file(file, |file| file.with_bytes(bytes, copy))
     }
 
     pub(super) fn with_index<T>(
@@ -266,14 +240,15 @@ impl Reading<'_> {
         self.with_file(tokens_of(shard) + 1, |file| look(index, file))
     }
 
-    fn address_of(&self, piece: &Piece) -> Option<*const u8> {
+    /// Roughly where `piece` lies in memory, if it is mapped.
+    pub(super) fn address_of(&self, piece: &Piece) -> Option<*const u8> {
         let Handle::Mapped(mapping) = self.open.handles[tokens_of(piece.shard)].get()? else {
             return None;
         };
         Some(mapping.address_of(self.shard(piece.shard).bytes_of(&piece.tokens).start))
     }
 
-    fn with_file<T>(
+    pub(super) fn with_file<T>(
         &self,
         number: usize,
         read: impl FnOnce(&Opened<'_>) -> Result<T>,
@@ -314,7 +289,13 @@ impl Reading<'_> {
     }
 }
 
-/// Files are numbered two to a shard: its tokens, and then its index.
-fn tokens_of(shard: usize) -> usize {
-    2 * shard
+/// Files are numbered through the shards, as [`Shard::files`] lists them.
+const FILES: usize = 3;
+
+pub(super) fn tokens_of(shard: usize) -> usize {
+    FILES * shard
+}
+
+pub(super) fn mask_of(shard: usize) -> usize {
+    FILES * shard + 2
 }

@@ -17,6 +17,7 @@ pub struct Shard {
     pub dtype: Dtype,
     pub tokens: u64,
     pub index: Option<(KnownFile, Index)>,
+    pub mask: Option<KnownFile>,
     /// In place of an index: each document's first token and then the end, from a scan.
     #[serde(skip)]
     pub scanned: Option<Section<u64>>,
@@ -67,6 +68,7 @@ impl Shard {
             dtype: header.dtype,
             tokens: header.tokens,
             index: None,
+            mask: header.mask.map(|mask| KnownFile::new(&mask, 0)).transpose()?,
             scanned: None,
             unit: Unit::Sequence,
             cuts: by_tokens.map(|token| Cut { token, item: 0 }),
@@ -110,17 +112,31 @@ impl Shard {
         Cut { token: self.tokens, item: self.count(self.unit).unwrap_or(0) }
     }
 
-    /// Where `tokens` lie in the file.
+    /// Its tokens, its index and its mask.
+    pub fn files(&self) -> [Option<&KnownFile>; 3] {
+        [Some(&self.file), self.index.as_ref().map(|(file, _)| file), self.mask.as_ref()]
+    }
+
+    /// Whether something else lies between its documents.
+    pub fn is_scattered(&self) -> bool {
+        self.index.as_ref().is_some_and(|(_, index)| index.places().is_some())
+    }
+
+    /// Where `tokens` lie in the file, unless it is scattered.
     pub fn bytes_of(&self, tokens: &Range<u64>) -> Range<u64> {
         let byte = |token| self.file.offset + token * self.dtype.width();
         byte(tokens.start)..byte(tokens.end)
     }
 
-    /// The error for the token at `position`, which was widened to `value`.
-    pub fn outside_vocabulary(&self, position: u64, value: i64, vocab_size: Option<u64>) -> Error {
+    /// The error for the token at `position`, which lies at `byte` and was widened to `value`.
+    pub fn outside_vocabulary(
+        &self,
+        (position, byte): (u64, u64),
+        value: i64,
+        vocab_size: Option<u64>,
+    ) -> Error {
         let value: i128 =
             if self.dtype == Dtype::Uint64 { (value as u64).into() } else { value.into() };
-        let byte = self.bytes_of(&(position..position)).start;
         let fault = match vocab_size {
             Some(size) => format!("outside the vocabulary 0..{size}; raise --vocab-size, or"),
             None => "in no vocabulary;".to_owned(),
@@ -137,7 +153,7 @@ impl Shard {
     pub fn out_of_order(&self, entries: Range<u64>) -> Error {
         let problem = format!(
             "the entries from {} to {} contradict each other; expected starts in order, with \
-             lengths to match. Find the fault with `verify`, and copy or prepare the pair again",
+             lengths to match. Find the fault with `verify`, and copy or prepare the data again",
             entries.start, entries.end
         );
         Error::file(&self.index.as_ref().map_or(&self.file, |(file, _)| file).path, problem)

@@ -3,15 +3,18 @@
 //! The index is a 34-byte header and then three unaligned arrays: each sequence's length in tokens
 //! (i32), each sequence's start in bytes (i64), and the sequence at which each document begins,
 //! ending with the number of sequences (i64). Multimodal files add a byte per sequence.
+//!
+//! fairseq, from which it descends, has no documents: a 26-byte header and the first two arrays.
 
 use std::path::{Path, PathBuf};
 
-use super::index::{Array, COPY_AGAIN};
+use super::index::{Array, COPY_AGAIN, Sequences};
 use super::{DataFile, Dtype, Header, Index, ReadAt, with_suffix};
 use crate::Result;
 
 const MAGIC: &[u8] = b"MMIDIDX\0\0";
 const HEADER_LEN: u64 = 34;
+const FAIRSEQ_HEADER_LEN: u64 = 26;
 
 pub fn token_file_for(name: &Path) -> Option<PathBuf> {
     let bin = with_suffix(name, ".bin");
@@ -31,11 +34,13 @@ pub fn recognise(bin: &DataFile, _: Option<Dtype>) -> Result<Option<Header>> {
     }
     let file = DataFile::open(&path)?;
     let (dtype, sequences, edges) = read_header(&file)?;
-    let lengths = Array { offset: HEADER_LEN, len: sequences };
+    let (format, offset) =
+        if edges.is_some() { ("megatron", HEADER_LEN) } else { ("fairseq", FAIRSEQ_HEADER_LEN) };
+    let lengths = Array { offset, len: sequences };
     let starts = Array { offset: lengths.end(), len: sequences };
-    let document_edges = Array { offset: starts.end(), len: edges };
+    let document_edges = edges.map(|len| Array { offset: starts.end(), len });
     let (token_width, token_bytes) = (dtype.width(), bin.len());
-    let index = Index { lengths, starts, document_edges, token_width, token_bytes };
+    let index = Sequences { lengths, starts, document_edges, token_width, token_bytes };
 
     let described = index.end_of_first(&file, sequences)?;
     if described != i128::from(token_bytes) {
@@ -48,12 +53,12 @@ pub fn recognise(bin: &DataFile, _: Option<Dtype>) -> Result<Option<Header>> {
     index.document_start(&file, 0)?;
     index.document_start(&file, index.documents())?;
     let tokens = token_bytes / token_width;
-    Ok(Some(Header { format: "megatron", dtype, offset: 0, tokens, index: Some((file, index)) }))
+    Ok(Some(Header::bare(format, dtype, tokens).with_index(file, Index::Sequences(index))))
 }
 
 /// Gives the token type and the numbers of sequences and document edges, which fit the file.
-fn read_header(file: &DataFile) -> Result<(Dtype, u64, u64)> {
-    let head = file.head(HEADER_LEN)?;
+fn read_header(file: &DataFile) -> Result<(Dtype, u64, Option<u64>)> {
+    let mut head = file.head(HEADER_LEN)?;
     let magic = &head[..head.len().min(MAGIC.len())];
     if !MAGIC.starts_with(magic) {
         let found = match magic {
@@ -71,9 +76,10 @@ fn read_header(file: &DataFile) -> Result<(Dtype, u64, u64)> {
             file.len()
         ))
     };
-    if file.len() < HEADER_LEN {
+    if file.len() < FAIRSEQ_HEADER_LEN {
         return Err(truncated(HEADER_LEN.into()));
     }
+    head.resize(HEADER_LEN as usize, 0);
 
     let number_at = |at: usize| u64::from_le(bytemuck::pod_read_unaligned(&head[at..at + 8]));
     let (version, sequences, edges) = (number_at(9), number_at(18), number_at(26));
@@ -87,12 +93,9 @@ fn read_header(file: &DataFile) -> Result<(Dtype, u64, u64)> {
     let (len, sequences_wide) = (u128::from(file.len()), u128::from(sequences));
     let needed = u128::from(HEADER_LEN) + 12 * sequences_wide + 8 * u128::from(edges);
     if edges > 0 && (len == needed || len == needed + sequences_wide) {
-        Ok((dtype, sequences, edges))
-    } else if len == 26 + 12 * sequences_wide {
-        Err(file.error(
-            "has no document index, so it is fairseq's or was cut short; expected Megatron's. \
-             To read the tokens alone, move the index away and give --dtype",
-        ))
+        Ok((dtype, sequences, Some(edges)))
+    } else if len == u128::from(FAIRSEQ_HEADER_LEN) + 12 * sequences_wide {
+        Ok((dtype, sequences, None))
     } else {
         Err(truncated(needed + if edges == 0 { 8 } else { 0 }))
     }

@@ -34,6 +34,18 @@ pub struct Header {
     pub offset: u64,
     pub tokens: u64,
     pub index: Option<(DataFile, Index)>,
+    /// A byte for each token: 0 if it is not to be trained on.
+    pub mask: Option<DataFile>,
+}
+
+impl Header {
+    fn bare(format: &'static str, dtype: Dtype, tokens: u64) -> Self {
+        Self { format, dtype, offset: 0, tokens, index: None, mask: None }
+    }
+
+    fn with_index(self, file: DataFile, index: Index) -> Self {
+        Self { index: Some((file, index)), ..self }
+    }
 }
 
 pub fn read_header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {

@@ -20,5 +20,5 @@ pub fn header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {
             dtype.width(),
         )));
     }
-    Ok(Header { format: "raw", dtype, offset: 0, tokens: file.len() / dtype.width(), index: None })
+    Ok(Header::bare("raw", dtype, file.len() / dtype.width()))
 }

@@ -36,6 +36,20 @@ pub struct Row<'a> {
     pub truncated: u64,
     /// Which sample it is, or `None` for a padding row.
     pub sample: Option<SampleId>,
+    /// With a `manifest`, what it holds in place of tokens and labels. It counts as one target.
+    pub record: Option<Record<'a>>,
+}
+
+/// A member of a tar, with a line of its manifest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record<'a> {
+    /// The member's name.
+    pub member: &'a str,
+    /// Its contents, undecoded.
+    pub bytes: &'a [u8],
+    /// The line, which is a JSON object.
+    pub entry: &'a str,
 }
 
 /// Which sample a row holds.

@@ -3,9 +3,9 @@
 //! A row is a window of L + 1 tokens: the inputs are its front and the labels its back. Only a row
 //! with labels to mask has a second copy.
 
-use super::batch::{IGNORE_LABEL, Row, SampleId};
+use super::batch::{IGNORE_LABEL, Record, Row, SampleId};
 use crate::Settings;
-use crate::dataset::Piece;
+use crate::dataset::{Piece, StoredRecord};
 
 /// Tokens in a cache line. Rows begin on one, so that no vector store straddles two.
 const LINE: usize = 8;
@@ -16,12 +16,22 @@ pub struct RowForm {
     pub seq_length: usize,
     pub resets_positions: bool,
     pub masks_first_labels: bool,
+    /// Instead of tokens.
+    pub holds_record: bool,
 }
 
 impl RowForm {
     pub fn of(settings: &Settings) -> Self {
         let Settings { seq_length, reset_position_ids, eod_mask_loss, .. } = *settings;
-        Self { seq_length, resets_positions: reset_position_ids, masks_first_labels: eod_mask_loss }
+        match settings.has_records() {
+            true => Self { holds_record: true, ..Self::default() },
+            false => Self {
+                seq_length,
+                resets_positions: reset_position_ids,
+                masks_first_labels: eod_mask_loss,
+                holds_record: false,
+            },
+        }
     }
 
     pub fn is_document_aware(self) -> bool {
@@ -59,6 +69,7 @@ pub struct Buffer {
     masked_labels: Vec<i64>,
     position_ids: Vec<i64>,
     cu_seqlens: Vec<i32>,
+    records: Vec<StoredRecord>,
     /// Room to work in, which is recycled with the rest.
     pub scratch: Scratch,
 }
@@ -68,6 +79,7 @@ pub struct Scratch {
     pub rows: Vec<(RowFacts, usize)>,
     pub pieces: Vec<Piece>,
     pub starts: Vec<usize>,
+    pub mask: Vec<u8>,
 }
 
 impl Buffer {
@@ -76,7 +88,8 @@ impl Buffer {
         let start = windows.as_ptr().align_offset(LINE * size_of::<i64>()).min(LINE);
         let position_ids =
             vec![0; if form.is_document_aware() { rows * form.seq_length } else { 0 }];
-        Self { form, windows, start, position_ids, ..Self::default() }
+        let records = vec![StoredRecord::default(); if form.holds_record { rows } else { 0 }];
+        Self { form, windows, start, position_ids, records, ..Self::default() }
     }
 
     pub fn clear(&mut self) {
@@ -91,13 +104,27 @@ impl Buffer {
             [..=self.form.seq_length]
     }
 
+    /// Adds a row of padding, or one with a `sample`, for whose record it gives the room.
+    pub fn add_record(&mut self, sample: Option<SampleId>) -> &mut StoredRecord {
+        self.facts.push(RowFacts {
+            sample,
+            targets: sample.is_some().into(),
+            ..RowFacts::default()
+        });
+        &mut self.records[self.facts.len() - 1]
+    }
+
     /// Completes the row whose real tokens are in the next window. Documents begin at `starts`,
-    /// which rise from above 0 to below its length.
-    pub fn finish_row(&mut self, mut facts: RowFacts, starts: &[usize]) {
+    /// which rise from above 0 to below its length. `mask` is empty, or has a 0 for each token that
+    /// is no target.
+    pub fn finish_row(&mut self, mut facts: RowFacts, starts: &[usize], mask: &[u8]) {
         let (RowForm { seq_length, .. }, row) = (self.form, self.facts.len());
         let masked = if self.form.masks_first_labels { starts } else { &[] };
         let labelled = facts.len.saturating_sub(1);
-        facts.targets = labelled - masked.len();
+        let label_mask = mask.get(1..).unwrap_or_default();
+        facts.targets = labelled
+            - label_mask.iter().filter(|&&keeps| keeps == 0).count()
+            - masked.iter().filter(|&&start| mask.get(start) != Some(&0)).count();
         if facts.targets < seq_length {
             self.next_window()[facts.len..].fill(0);
             let needed = self.masked_labels.len().max((row + 1) * seq_length);
@@ -107,6 +134,9 @@ impl Buffer {
             labels[..labelled].copy_from_slice(shifted);
             labels[labelled..].fill(IGNORE_LABEL);
             masked.iter().for_each(|start| labels[start - 1] = IGNORE_LABEL);
+            for (label, &keeps) in labels.iter_mut().zip(label_mask) {
+                *label = if keeps == 0 { IGNORE_LABEL } else { *label };
+            }
         }
         if self.form.resets_positions {
             starts
@@ -148,7 +178,19 @@ impl Buffer {
         let flat = row * seq_length..(row + 1) * seq_length;
         let labels =
             if targets == seq_length { &window[1..] } else { &self.masked_labels[flat.clone()] };
-        let position_ids = self.position_ids.get(flat);
-        Row { tokens: &window[..seq_length], labels, position_ids, targets, truncated, sample }
+        let position_ids = self.form.is_document_aware().then(|| &self.position_ids[flat]);
+        let record = sample.and(self.records.get(row)).map(|stored| {
+            let (member, entry) = stored.member_and_entry();
+            Record { member, bytes: &stored.bytes, entry }
+        });
+        Row {
+            tokens: &window[..seq_length],
+            labels,
+            position_ids,
+            targets,
+            truncated,
+            sample,
+            record,
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::batch::{Batch, SampleId, Spares};
 use super::buffer::{Buffer, RowFacts, RowForm, Scratch};
 use super::itinerary::{Itinerary, Stop};
+use super::memory;
 use crate::dataset::{Piece, Reader, Reading};
 use crate::layout::{Hands, Layout};
 use crate::order::Separators;
@@ -18,6 +19,7 @@ pub struct Filler {
     pub itinerary: Itinerary,
     pub layout: Layout,
     pub reader: Arc<Reader>,
+    pub tokens_per_batch: u64,
     hands: Hands,
     form: RowForm,
     separators: Option<Separators>,
@@ -39,6 +41,7 @@ impl Filler {
             itinerary,
             layout,
             reader: Arc::clone(reader),
+            tokens_per_batch: memory::tokens_per_batch(settings, reader),
             hands: Hands::new(layout, settings.balance),
             form: RowForm::of(settings),
             separators: settings.separators(),
@@ -57,7 +60,10 @@ impl Filler {
         self.reader.read(|reading| {
             // One row more where that is cheap, so that the next batch finds it in the cache.
             self.find_pieces(stop, rows + u64::from(self.plan.is_direct()), reading, &mut scratch)?;
-            self.copy_rows(reading, &mut scratch, &mut buffer)
+            match self.form.holds_record {
+                true => self.copy_records(reading, &scratch, &mut buffer),
+                false => self.copy_rows(reading, &mut scratch, &mut buffer),
+            }
         })?;
         buffer.scratch = scratch;
         let ends_step = stop.place + 1 == stop.micro_batches;
@@ -112,13 +118,29 @@ impl Filler {
         Ok(())
     }
 
+    fn copy_records(
+        &self,
+        reading: &Reading<'_>,
+        scratch: &Scratch,
+        buffer: &mut Buffer,
+    ) -> Result<()> {
+        for &(RowFacts { sample, .. }, _) in &scratch.rows {
+            let room = buffer.add_record(sample);
+            if let Some(SampleId { source, number, .. }) = sample {
+                let (part, nth) = self.plan.samplers[source].source.item(number);
+                reading.copy_record(part.shard, nth, room)?;
+            }
+        }
+        Ok(())
+    }
+
     fn copy_rows(
         &self,
         reading: &Reading<'_>,
         scratch: &mut Scratch,
         buffer: &mut Buffer,
     ) -> Result<()> {
-        let Scratch { rows, pieces, starts } = scratch;
+        let Scratch { rows, pieces, starts, mask } = scratch;
         let mut first = 0;
         for &(facts, end) in &rows[..self.layout.micro_batch_size as usize] {
             let (window, mut at) = (&mut buffer.next_window()[..facts.len], 0);
@@ -144,7 +166,8 @@ impl Filler {
                     starts,
                 )?,
             }
-            buffer.finish_row(facts, starts);
+            reading.copy_mask(&pieces[first..end], mask)?;
+            buffer.finish_row(facts, starts, mask);
             first = end;
         }
         Ok(())

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use self::batch::Spares;
-pub use self::batch::{Batch, IGNORE_LABEL, Row, SampleId};
+pub use self::batch::{Batch, IGNORE_LABEL, Record, Row, SampleId};
 use self::fill::Filler;
 use self::itinerary::Itinerary;
 use self::pool::Pool;
@@ -52,6 +52,7 @@ impl Loader {
     /// be found in files with no index. A fault in the settings or the files, on any rank, is an
     /// error on every rank.
     pub fn new(settings: &Settings, comm: &dyn Comm) -> Result<Self> {
+        let settings = &settings.resolved();
         comm::settle(comm, settings.check())?;
         comm::agree(comm, &terms::of_settings(settings))?;
         let layout = comm::settle(comm, Layout::new(settings, comm.rank(), comm.size()))?;
@@ -65,12 +66,12 @@ impl Loader {
             if settings.stage.is_empty() {
                 layout.check_fits(settings.global_batch_size, settings)?;
             }
-            let prefetch = memory::prefetch_depth(settings, threads)?;
+            let prefetch = memory::prefetch_depth(settings, &schedule.reader, threads)?;
             let largest =
                 schedule.training.periods.all().iter().map(|it| it.global_batch_size).max();
             let per_step =
                 layout.micro_batches(largest.unwrap_or(0).max(settings.global_batch_size));
-            let held_to_count = if settings.has_uneven_targets() { per_step } else { 0 };
+            let held_to_count = if schedule.has_uneven_targets() { per_step } else { 0 };
             memory::check_two_steps_fit(settings, held_to_count)?;
             Ok(Self {
                 layout,
@@ -240,7 +241,7 @@ impl Loader {
         let filler = Filler::new(settings, plan, itinerary, *layout, reader, spares);
         Steps::new(
             Feed::new(filler, self.pool.as_ref(), self.prefetch),
-            settings.has_uneven_targets(),
+            self.schedule.has_uneven_targets(),
         )
     }
 

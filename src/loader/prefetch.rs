@@ -95,7 +95,6 @@ struct Outbox {
 impl Workers {
     fn new(filler: &Filler, pool: &Arc<Pool>, depth: usize) -> Self {
         let (sender, inbox) = crossbeam_channel::bounded(depth);
-        let tokens_per_batch = filler.layout.micro_batch_size * filler.plan.seq_length as u64;
         // Two tasks a thread, so that each has its next one while the consumer drains its last.
         let largest_task = (depth / (2 * pool.size())) as u64;
         Self {
@@ -104,7 +103,7 @@ impl Workers {
             inbox,
             arrived: (0..depth).map(|_| None).collect(),
             requested: 0,
-            batches_per_task: (TOKENS_PER_TASK / tokens_per_batch).min(largest_task).max(1),
+            batches_per_task: (TOKENS_PER_TASK / filler.tokens_per_batch).min(largest_task).max(1),
         }
     }
 

@@ -6,13 +6,14 @@ use crate::comm::Section;
 use crate::dataset::{Part, Piece, Reading, Source, Unit};
 use crate::order::peers::Gpt;
 use crate::order::{DocumentIndex, DocumentShuffle, Key, Windows};
-use crate::{Error, Result};
+use crate::{Error, Result, Settings};
 
 #[derive(Clone, Debug)]
 pub enum Packer {
     Windows(Windows),
     ShuffledDocuments(Windows, Key),
-    Documents,
+    /// One a sample, cut at this length.
+    Documents(u64),
     /// `order` is the sequence at each place, and `cuts` each sample's first place and offset.
     Megatron {
         gpt: Gpt,
@@ -32,6 +33,15 @@ pub struct Packed<'a> {
 }
 
 impl Packer {
+    /// A record is never cut.
+    pub fn documents(settings: &Settings) -> Self {
+        Self::Documents(if settings.has_records() {
+            u64::MAX
+        } else {
+            settings.seq_length as u64 + 1
+        })
+    }
+
     /// Appends the pieces of `sample`, none of them empty. Gives the tokens that were cut off it.
     pub fn pieces(&self, of: Packed<'_>, sample: u64, pieces: &mut Vec<Piece>) -> Result<u64> {
         let Packed { source, pass, window, reading } = of;
@@ -48,10 +58,10 @@ impl Packer {
                     },
                 )?;
             }
-            Self::Documents => {
+            Self::Documents(longest) => {
                 let (&Part { shard, .. }, document) = source.item(sample);
                 let Range { start, end } = reading.span(shard, Unit::Document, document)?;
-                let kept = start..end.min(start + window);
+                let kept = start..end.min(start.saturating_add(*longest));
                 pieces.extend((start < end).then(|| Piece { shard, tokens: kept.clone() }));
                 return Ok(end - kept.end);
             }
@@ -87,13 +97,14 @@ impl Packer {
         let mut note = |tokens: Range<u64>| {
             starts.extend((at > 0).then_some(at));
             at += (tokens.end - tokens.start) as usize;
+            Ok(())
         };
         for piece in pieces {
             match self {
                 Self::Windows(_) => {
                     reading.within(piece, Unit::Document, |_, tokens| note(tokens))?
                 }
-                _ => note(piece.tokens.clone()),
+                _ => note(piece.tokens.clone())?,
             }
         }
         Ok(())
@@ -112,7 +123,10 @@ impl Packer {
         let clamp = |token: u64| token.clamp(part.tokens.start, part.tokens.end);
         let piece = Piece { shard: part.shard, tokens: clamp(span.start)..clamp(span.end) };
         let mut items = Vec::new();
-        reading.within(&piece, reading.shard(part.shard).unit, |item, _| items.push(item))?;
+        reading.within(&piece, reading.shard(part.shard).unit, |item, _| {
+            items.push(item);
+            Ok(())
+        })?;
         items.retain(|item| part.items.contains(item));
 
         let mut samples = Vec::new();
@@ -129,10 +143,10 @@ impl Packer {
                     samples.extend(windows.touching(shuffle.span_of(nth_part, item)?));
                 }
             }
-            Self::Documents if part.items.contains(&document) => {
+            Self::Documents(_) if part.items.contains(&document) => {
                 samples.push(part.before.item + (document - part.items.start));
             }
-            Self::Documents => {}
+            Self::Documents(_) => {}
             Self::Megatron { order, cuts, .. } => {
                 let is_wanted = |sequence: u32| {
                     items.binary_search(&(part.items.start + u64::from(sequence))).is_ok()

@@ -29,7 +29,7 @@ impl Sampler {
             Packing::ShuffledDocuments => {
                 (Packer::ShuffledDocuments(windows, key(Purpose::DocumentOrder)), windows.whole())
             }
-            Packing::Documents => (Packer::Documents, source.items()),
+            Packing::Documents => (Packer::documents(settings), source.items()),
         };
         let order = match settings.order {
             Order::Shuffle => PassOrder::Keyed(key(Purpose::TrainingOrder)),
@@ -52,7 +52,7 @@ impl Sampler {
     pub fn validation(settings: &Settings, seed: u64, source: &Arc<Source>) -> Self {
         let windows = Windows::new(source.tokens(), settings.seq_length);
         let (packer, samples) = match settings.packing {
-            Packing::Documents => (Packer::Documents, source.items()),
+            Packing::Documents => (Packer::documents(settings), source.items()),
             _ => (Packer::Windows(windows), windows.whole() + u64::from(windows.tail() > 0)),
         };
         let groups = samples / settings.group_size;
@@ -79,7 +79,7 @@ impl Sampler {
         match &self.packer {
             Packer::Windows(windows) | Packer::ShuffledDocuments(windows, _) => windows.tail(),
             Packer::Megatron { gpt, .. } => gpt.tail,
-            Packer::Documents => 0,
+            Packer::Documents(_) => 0,
         }
     }
 

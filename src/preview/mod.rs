@@ -31,21 +31,22 @@ pub struct Preview {
 impl Preview {
     /// Reads the shards' headers.
     pub fn new(settings: &Settings) -> Result<Self> {
-        Self::open(settings, |phase| settings.needs_index(phase))
+        Self::open(settings, |_| None)
     }
 
     /// The same, but training shards with no index are read through to number their documents, by
     /// `eod_token` or `bos_token`.
     pub fn with_documents(settings: &Settings) -> Result<Self> {
-        let wanted = |phase| (phase == Phase::Training).then_some("numbering documents");
-        Self::open(settings, |phase| settings.needs_index(phase).or(wanted(phase)))
+        Self::open(settings, |phase| (phase == Phase::Training).then_some("numbering documents"))
     }
 
     fn open(
         settings: &Settings,
-        needs_index: impl Fn(Phase) -> Option<&'static str>,
+        wants_index: impl Fn(Phase) -> Option<&'static str>,
     ) -> Result<Self> {
+        let settings = &settings.resolved();
         settings.check()?;
+        let needs_index = |phase| settings.needs_index(phase).or(wants_index(phase));
         Ok(Self { schedule: Schedule::new(settings, 0, needs_index, &Solo)? })
     }
 

@@ -110,11 +110,12 @@ impl Preview {
                     let document = first.zip(document_in_file).map(|(first, nth)| first + nth);
                     let (source, file) = (source.name.clone(), shard.file.path.clone());
                     spans.push(Span { source, file, document, document_in_file, tokens });
+                    Ok(())
                 };
                 match shard.count(Unit::Document) {
                     Some(_) => reading
                         .within(&piece, Unit::Document, |nth, tokens| note(Some(nth), tokens))?,
-                    None => note(None, piece.tokens),
+                    None => note(None, piece.tokens)?,
                 }
             }
         }

@@ -10,7 +10,7 @@ use crate::dataset::{Catalogue, Reader, Source};
 use crate::layout::Layout;
 use crate::plan::Plan;
 use crate::settings::Phase;
-use crate::{Result, Seed, Settings, State, StepSet, terms};
+use crate::{Packing, Result, Seed, Settings, State, StepSet, terms};
 
 #[derive(Clone)]
 pub struct Schedule {
@@ -100,6 +100,14 @@ impl Schedule {
         let name = if is_consumed { "the step of --consumed-samples" } else { "--start-step" };
         self.training.check_start(name, self.steps.start)?;
         layout.check_steps_fit(&self.training, self.steps.clone(), &self.settings)
+    }
+
+    /// Whether the number of targets in a step depends on the data.
+    pub fn has_uneven_targets(&self) -> bool {
+        let Settings { eod_mask_loss, packing, .. } = self.settings;
+        let has_masks = self.reader.shards().iter().any(|shard| shard.mask.is_some());
+        (eod_mask_loss || has_masks || packing == Packing::Documents)
+            && !self.settings.has_records()
     }
 
     pub fn state(&self, step: u64) -> State {

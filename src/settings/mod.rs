@@ -321,9 +321,18 @@ impl Settings {
         self.train_iters.or(self.train_samples).is_some()
     }
 
-    /// Whether the number of targets in a step depends on the data.
-    pub(crate) fn has_uneven_targets(&self) -> bool {
-        self.eod_mask_loss || self.packing == Packing::Documents
+    /// Whether the rows are a tarred dataset's records rather than tokens.
+    pub fn has_records(&self) -> bool {
+        let in_tables = self.source.values().any(|source| !source.manifest.is_empty());
+        in_tables || !self.manifest.is_empty() || !self.valid_manifest.is_empty()
+    }
+
+    /// These settings as a plan reads them: a record is a document, and a row of one target.
+    pub(crate) fn resolved(&self) -> Self {
+        match self.has_records() && self.packing != Packing::ShuffledDocuments {
+            true => Self { packing: Packing::Documents, seq_length: 1, ..self.clone() },
+            false => self.clone(),
+        }
     }
 
     /// The ranks of a replica that are in one pipeline stage. They are numbered consecutively.

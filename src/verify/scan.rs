@@ -151,7 +151,9 @@ impl Scan {
         widen(shard.dtype, block, &mut tokens, block.as_ptr());
         for (position, token) in (at / width..).zip(tokens) {
             if token as u64 >= limit {
-                found.add(|| shard.outside_vocabulary(position, token, self.vocab_size));
+                found.add(|| {
+                    shard.outside_vocabulary((position, position * width), token, self.vocab_size)
+                });
             }
         }
     }

@@ -125,7 +125,11 @@ fn bad_files_are_refused_by_name() {
         ("absent", |_| (), &["absent", "no such file"]),
         ("absent*", |_| (), &["absent*", "no file matches"]),
         ("{corpus,other}", |_| (), &["other", "no such file"]),
-        ("empty", |f| f.write("empty/notes.txt", ""), &["empty", "no token files", "notes.txt"]),
+        (
+            "empty",
+            |f| f.write("empty/notes.txt", ""),
+            &["empty", "expected token files", "notes.txt"],
+        ),
         ("corpus", |f| f.resize("corpus.bin", 198), &["corpus.bin", "198 bytes", "describes 200"]),
         ("corpus", |f| f.resize("corpus.bin", 202), &["corpus.bin", "202 bytes", "describes 200"]),
         ("corpus", |f| f.resize("corpus.idx", 100), &["corpus.idx", "100 bytes", "truncated"]),
