@@ -50,8 +50,7 @@ impl Deadline {
         file: impl Fn(usize) -> String,
         work: impl Fn(usize) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Vec<T>> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(count.clamp(1, THREADS)).build();
-        let pool = pool.map_err(|cause| Error::job(format!("cannot start threads: {cause}")))?;
+        let pool = thread_pool(count.min(THREADS))?;
         let work = Arc::new(work);
         let start = |item| {
             let (sender, receiver) = crossbeam_channel::bounded(1);
@@ -72,6 +71,12 @@ impl Deadline {
         }
         Ok(results)
     }
+}
+
+/// It has at least one thread.
+pub fn thread_pool(threads: usize) -> Result<rayon::ThreadPool> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.max(1)).build();
+    pool.map_err(|cause| Error::job(format!("cannot start threads: {cause}")))
 }
 
 /// Waits out `timeout` in parts, so that a job that is suspended, for however long, loses only one.

@@ -75,6 +75,11 @@ impl Error {
         Self::new(ErrorKind::Job, message)
     }
 
+    /// Makes the message say `name` for `path`.
+    pub(crate) fn renaming(self, path: &Path, name: &str) -> Self {
+        Self { message: self.message.replace(&path.display().to_string(), name), ..self }
+    }
+
     pub(crate) fn on_every_rank(self) -> Self {
         Self { on_every_rank: true, ..self }
     }

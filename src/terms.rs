@@ -40,6 +40,8 @@ pub fn of_settings(settings: &Settings) -> Vec<Term> {
         Term::new("--tensor-model-parallel-size", settings.tensor_model_parallel_size),
         Term::new("--context-parallel-size", settings.context_parallel_size),
         Term::new("--pipeline-model-parallel-size", settings.pipeline_model_parallel_size),
+        Term::new("whether there is a --manifest", settings.has_records()),
+        Term::new("whether there is a --tokenizer", settings.tokenizer.is_some()),
         Term::optional("--split", settings.split),
         Term::list("the sources and their weights (--data-path)", weights),
         Term::list("the stages", stages.into_iter().map(|stage| format!("{stage:?}"))),
@@ -50,10 +52,7 @@ pub fn of_data(catalogue: &Catalogue) -> [Term; 3] {
     let identities = |sources: Vec<Source>| {
         sources.into_iter().map(|it| format!("source {} of {}", it.name, it.identity))
     };
-    let indexes = catalogue.shards.iter().map(|shard| match &shard.index {
-        Some((file, _)) => format!("{:016x}", file.sample_hash),
-        None => "none".to_owned(),
-    });
+    let indexes = catalogue.shards.iter().map(|shard| format!("{:016x}", shard.index_hash));
     [
         Term::list("the data (--data-path, --dtype)", identities(catalogue.training())),
         Term::list("the validation data (--valid-data-path)", identities(catalogue.validation())),

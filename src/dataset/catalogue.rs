@@ -1,20 +1,18 @@
 //! The list of a job's shards and sources, read from their headers.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-
+use super::inputs::SourceInputs;
 use super::shard::{Cut, Cutting};
 use super::source::Listing;
-use super::{Shard, Source, paths, separators};
+use super::{Shard, Source, Survey, separators};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
-use crate::error::{self, first_few};
-use crate::settings::{Named, Phase, check_count};
+use crate::error;
+use crate::settings::{Phase, check_count};
 use crate::{Error, Order, Packing, Result, Settings};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Catalogue {
     /// Source by source, with those of `--valid-data-path` last.
     pub shards: Vec<Shard>,
@@ -23,53 +21,47 @@ pub struct Catalogue {
     /// Whether training and validation samples are made of whole items.
     of_items: [bool; 2],
     /// Whether this rank read the headers, rather than being sent them.
-    #[serde(skip)]
     pub read_here: bool,
 }
 
 impl Catalogue {
-    /// Every rank must call this. Rank 0 reads the headers and sends the list to the others. Only
-    /// a rank that was given other paths, such as those of a local copy, reads its own.
+    /// Every rank must call this. It takes a [`Survey`].
     pub fn share(settings: &Settings, comm: &dyn Comm) -> Result<Self> {
-        let Settings { data_path, source, valid_data_path, dtype, .. } = settings;
-        let request = format!("{data_path:?} {source:?} {valid_data_path:?} {dtype:?}");
-        let (answered, shared) =
-            comm::from_rank_0(comm, || Ok((request.clone(), Self::read(settings)?)))?;
-        comm::settle(comm, if answered == request { Ok(shared) } else { Self::read(settings) })
-    }
-
-    pub fn read(settings: &Settings) -> Result<Self> {
-        let deadline = Deadline::within(settings.deadline()?);
-        let mut files = Vec::new();
-        let mut list = |sources: Named, phase| -> Result<Vec<Listing>> {
-            let mut listed = Vec::new();
-            for (paths, (name, source)) in token_files(&sources, deadline)?.into_iter().zip(sources)
-            {
-                let cutting =
-                    Cutting { dtype: source.dtype.or(settings.dtype), ..cutting(settings, phase) };
-                let shards = files.len()..files.len() + paths.len();
-                files.extend(paths.into_iter().map(|path| (path, cutting)));
-                listed.push(Listing { name, weight: source.weight, shards });
-            }
-            Ok(listed)
-        };
-        let mut listed = list(settings.training_sources()?, Phase::Training)?;
-        let valid_listed = list(settings.validation_sources()?, Phase::Validation)?;
-        if settings.order == Order::Megatron {
-            listed = as_megatron_datasets(listed)?;
+        let Survey { sources, shards, read_here } =
+            Survey::take(settings, |phase| cutting(settings, phase), comm)?;
+        let (mut listed, mut end) = ([Vec::new(), Vec::new()], 0);
+        for SourceInputs { name, weight, phase, shards, .. } in &*sources {
+            let start = end;
+            end += shards.len();
+            listed[*phase as usize].push(Listing {
+                name: name.clone(),
+                weight: *weight,
+                shards: start..end,
+            });
         }
-
-        let owned = files.clone();
-        let describe = move |number: usize| Shard::describe(&owned[number].0, owned[number].1);
-        let shards = deadline.map(files.len(), |it| files[it].0.display().to_string(), describe)?;
-        let of_items = [
-            settings.packing != Packing::Windows || settings.order == Order::Megatron,
-            settings.packing == Packing::Documents,
-        ];
-        let catalogue = Self { shards, listed, valid_listed, of_items, read_here: true };
-        catalogue.check_separators_fit(settings)?;
-        catalogue.warn_of_likely_slips();
-        Ok(catalogue)
+        let [listed, valid_listed] = listed;
+        let assemble = || {
+            let catalogue = Self {
+                shards: shards.into_iter().collect::<Result<_>>()?,
+                listed: if settings.order == Order::Megatron {
+                    as_megatron_datasets(listed)?
+                } else {
+                    listed
+                },
+                valid_listed,
+                of_items: [
+                    settings.packing != Packing::Windows || settings.order == Order::Megatron,
+                    settings.packing == Packing::Documents,
+                ],
+                read_here,
+            };
+            if read_here {
+                catalogue.check_separators_fit(settings)?;
+                catalogue.warn_of_likely_slips();
+            }
+            Ok(catalogue)
+        };
+        comm::settle(comm, assemble())
     }
 
     /// Every rank must call this, with the same data. Where `needed_by` gives a setting that must
@@ -94,7 +86,7 @@ impl Catalogue {
         let Some(separators) = settings.separators().filter(|_| can_scan) else {
             let fix =
                 if can_scan { "give --eod-token or --bos-token" } else { "use --order shuffle" };
-            let path = first.file.path.display();
+            let path = first.name.display();
             let problem = format!(
                 "{setting} needs to know where documents begin, but {path} has no index; {fix}"
             );
@@ -132,7 +124,7 @@ impl Catalogue {
                 return Err(Error::settings(format!(
                     "{flag} is {token}, which cannot occur in {}, a file of {}; give the id from \
                      the tokenizer that wrote the data",
-                    first.file.path.display(),
+                    first.name.display(),
                     first.dtype
                 )));
             }
@@ -145,9 +137,14 @@ impl Catalogue {
         let shards = |listing: &Listing| &self.shards[listing.shards.clone()];
         warn_of("shards with no tokens", self.shards.iter().filter(|shard| shard.tokens == 0));
 
+        let skipped: u64 = self.shards.iter().map(|shard| shard.skipped).sum();
+        if skipped > 0 {
+            log::info!("leaving out {skipped} manifest line(s) that say _skipme");
+        }
+
         let all = || self.listed.iter().chain(&self.valid_listed).map(shards);
         let with_indexes = all().filter(|shards| shards.iter().any(|shard| shard.index.is_some()));
-        let bare = with_indexes.flatten().filter(|shard| shard.index.is_none());
+        let bare = with_indexes.flatten().filter(|shard| shard.format == "raw");
         warn_of("read as raw tokens, unlike others of their source (is an .idx missing?)", bare);
 
         let mut owners = HashMap::new();
@@ -164,28 +161,12 @@ impl Catalogue {
 }
 
 fn warn_of<'a>(what: &str, shards: impl Iterator<Item = &'a Shard>) {
-    error::warn_of(what, shards.map(|shard| shard.file.path.display()));
+    error::warn_of(what, shards.map(|shard| shard.name.display()));
 }
 
 fn cutting(settings: &Settings, phase: Phase) -> Cutting {
     let split = settings.split.filter(|_| phase == Phase::Training);
-    Cutting {
-        dtype: settings.dtype,
-        split,
-        packing: settings.packing,
-        group_size: settings.group_size,
-    }
-}
-
-/// Each source's token files.
-pub fn token_files(sources: &Named, deadline: Deadline) -> Result<Vec<Vec<PathBuf>>> {
-    let owned = sources.clone();
-    let name = |source: usize| first_few(&sources[source].1.path);
-    deadline.map(sources.len(), name, move |number| {
-        let (_, source) = &owned[number];
-        source.written_weight.iter().try_for_each(paths::check_is_not_data)?;
-        paths::token_files(&source.path)
-    })
+    Cutting { split, packing: settings.packing, group_size: settings.group_size }
 }
 
 /// To Megatron each prefix is a dataset of its own.

@@ -8,7 +8,7 @@ use std::path::{self, Component, Path, PathBuf};
 
 use super::braces;
 use crate::error::{first_few, warn_of};
-use crate::format::{TOKEN_SUFFIXES, token_file_for};
+use crate::format::{self, token_file_for};
 use crate::{DataPath, Error, ErrorKind, Result};
 
 /// A shard that is named again, as by both its `.bin` and its `.idx`, is listed once.
@@ -40,7 +40,9 @@ pub fn files(
     is_wanted: fn(&Path) -> bool,
     expected: &str,
 ) -> Result<Vec<PathBuf>> {
-    let all = names.iter().map(|name| expand(name, Kind { is_wanted, expected }));
+    let all = names
+        .iter()
+        .map(|name| expand(name, Kind { is_wanted, expected, listed_in: |_| Ok(None) }));
     Ok(all.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -48,20 +50,31 @@ pub fn files(
 struct Kind<'a> {
     is_wanted: fn(&Path) -> bool,
     expected: &'a str,
+    /// A folder's own list of them, which wins over their names.
+    listed_in: fn(&Path) -> Result<Option<Vec<PathBuf>>>,
 }
 
-const TOKENS: Kind<'_> = Kind { is_wanted: has_token_suffix, expected: "token files" };
+const TOKENS: Kind<'_> = Kind {
+    is_wanted: has_token_suffix,
+    expected: "token files, such as .bin, .npy, .ds, .mds or .tar",
+    listed_in: format::shards_listed_in,
+};
 
 /// In `--data-path 2023 2024`, a year's folder would be lost as the other's weight.
 pub fn check_is_not_data(weight: &DataPath) -> Result<()> {
-    let DataPath { folder, pattern } = weight;
-    match existing(&folder.join(pattern), TOKENS) {
-        Ok(Some(_)) => Err(Error::settings(format!(
-            "{pattern} reads as a weight, but {weight} also exists; write ./{pattern} for the \
-             data, or +{pattern} for the weight"
-        ))),
-        _ => Ok(()),
+    let pattern = &weight.pattern;
+    if !exists(weight) {
+        return Ok(());
     }
+    Err(Error::settings(format!(
+        "{pattern} reads as a weight, but {weight} also exists; write ./{pattern} for the data, or \
+         +{pattern} for the weight"
+    )))
+}
+
+/// Whether `name` stands for something without being read as a pattern.
+pub fn exists(name: &DataPath) -> bool {
+    matches!(existing(&name.folder.join(&name.pattern), TOKENS), Ok(Some(_)))
 }
 
 /// Something that exists under a name wins over reading the name as a pattern.
@@ -101,6 +114,9 @@ fn existing(path: &Path, kind: Kind<'_>) -> Result<Option<Vec<PathBuf>>> {
 }
 
 fn contents(folder: &Path, kind: Kind<'_>) -> Result<Vec<PathBuf>> {
+    if let Some(listed) = (kind.listed_in)(folder)? {
+        return Ok(listed);
+    }
     let entries = folder.read_dir().and_then(|entries| entries.map(|e| Ok(e?.path())).collect());
     let mut entries: Vec<_> = entries.map_err(|cause| Error::io("list", folder, &cause))?;
     entries.retain(|path: &PathBuf| !name_of(path).starts_with('.'));
@@ -108,7 +124,9 @@ fn contents(folder: &Path, kind: Kind<'_>) -> Result<Vec<PathBuf>> {
     let (files, others): (Vec<_>, Vec<_>) =
         entries.into_iter().partition(|it| (kind.is_wanted)(it));
 
-    let others = first_few(others.iter().map(|path| name_of(path)));
+    let is_companion = |path: &Path| token_file_for(path).is_some() || format::is_note(path);
+    let others = others.iter().filter(|path| files.is_empty() || !is_companion(path));
+    let others = first_few(others.map(|path| name_of(path)));
     if files.is_empty() {
         let found = if others.is_empty() { "nothing" } else { &others };
         return Err(Error::file(
@@ -140,7 +158,7 @@ fn matches(folder: &Path, pattern: &str, kind: Kind<'_>) -> Result<Vec<PathBuf>>
         })?;
         let found = found.map(|path| path.map_err(|e| Error::io("list", e.path(), e.error())));
         paths = found.collect::<Result<_>>()?;
-        paths.retain(|path| hidden_names(path) <= hidden_names(&full));
+        paths.retain(|path| hidden_names(path) <= hidden_names(&full) && !format::is_note(path));
         paths.retain(|path| !is_whole_tree || (kind.is_wanted)(path));
         if !paths.is_empty() {
             break;
@@ -171,7 +189,7 @@ fn missing(path: &Path, given: &str) -> Error {
 
 fn has_token_suffix(path: &Path) -> bool {
     let suffix = path.extension().unwrap_or_default();
-    TOKEN_SUFFIXES.iter().any(|known| suffix == *known) && !path.is_dir()
+    format::token_suffixes().any(|known| suffix == known) && !path.is_dir()
 }
 
 /// As in a shell, only a pattern that spells out the dot finds a hidden file or folder.

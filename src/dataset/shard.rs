@@ -1,23 +1,34 @@
 //! What the job knows of one token file: its header, its documents, and where a split cuts it.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::KnownFile;
 use crate::comm::Section;
-use crate::format::{self, DataFile, Index};
+use crate::format::listing::{self, Layout};
+use crate::format::{DataFile, Header, Index};
+use crate::order::mix;
 use crate::{Dtype, Error, Packing, Result, Split};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shard {
+    /// As the user knows it. The `file` may be one that was made from it, in the cache.
+    pub name: PathBuf,
     pub file: KnownFile,
     pub format: String,
     pub dtype: Dtype,
     pub tokens: u64,
     pub index: Option<(KnownFile, Index)>,
     pub mask: Option<KnownFile>,
+    /// What its tokens and its index are known by. Saved states depend on them.
+    pub tokens_hash: u64,
+    pub index_hash: u64,
+    /// Whether its index is a listing in the cache.
+    pub is_listed: bool,
+    /// Records that its manifest says to leave out.
+    pub skipped: u64,
     /// In place of an index: each document's first token and then the end, from a scan.
     #[serde(skip)]
     pub scanned: Option<Section<u64>>,
@@ -41,41 +52,74 @@ pub struct Cut {
     pub item: u64,
 }
 
-/// The settings that decide how a shard is read and cut.
+/// The settings that decide how a shard is cut.
 #[derive(Clone, Copy, Debug)]
 pub struct Cutting {
-    pub dtype: Option<Dtype>,
     pub split: Option<Split>,
     pub packing: Packing,
     pub group_size: u64,
 }
 
 impl Cutting {
-    pub fn whole(dtype: Option<Dtype>) -> Self {
-        Self { dtype, split: None, packing: Packing::Windows, group_size: 1 }
-    }
+    pub const WHOLE: Self = Self { split: None, packing: Packing::Windows, group_size: 1 };
 }
 
 impl Shard {
+    /// One whose index is a `listing` in the cache.
+    pub fn listed(
+        name: &str,
+        file: &DataFile,
+        listing: DataFile,
+        cutting: Cutting,
+    ) -> Result<Self> {
+        let parsed = listing.reopen()?;
+        let (header, footer) = listing::read(listing)?;
+        let layout = footer.contents.layout;
+        let shard = Self::new(
+            name,
+            if layout == Layout::Parsed { &parsed } else { file },
+            header,
+            cutting,
+        )?;
+        let tokens_hash = match layout {
+            Layout::BackToBack => shard.tokens_hash,
+            Layout::Apart | Layout::Records => mix(shard.tokens_hash) ^ footer.digest,
+            Layout::Parsed => footer.digest,
+        };
+        Ok(Self {
+            tokens_hash,
+            index_hash: footer.digest,
+            is_listed: true,
+            skipped: footer.contents.skipped,
+            ..shard
+        })
+    }
+
     /// Costs a few small reads, whatever the size of the file.
-    pub fn describe(path: &Path, cutting: Cutting) -> Result<Self> {
-        let file = DataFile::open(path)?;
-        let header = format::read_header(&file, cutting.dtype)?;
+    pub fn new(name: &str, file: &DataFile, header: Header, cutting: Cutting) -> Result<Self> {
         let by_tokens = cutting.split.map_or([header.tokens; 2], |it| it.edges(header.tokens));
+        let file = KnownFile::new(file, header.offset)?;
+        let mask = header.mask.map(|mask| KnownFile::new(&mask, 0)).transpose()?;
         let mut shard = Self {
-            file: KnownFile::new(&file, header.offset)?,
-            format: header.format.to_owned(),
+            name: name.into(),
+            format: header.format,
             dtype: header.dtype,
             tokens: header.tokens,
             index: None,
-            mask: header.mask.map(|mask| KnownFile::new(&mask, 0)).transpose()?,
+            tokens_hash: file.sample_hash ^ mask.as_ref().map_or(0, |mask| mix(mask.sample_hash)),
+            index_hash: 0,
+            is_listed: false,
+            skipped: 0,
+            file,
+            mask,
             scanned: None,
             unit: Unit::Sequence,
             cuts: by_tokens.map(|token| Cut { token, item: 0 }),
         };
         let Some((file, index)) = header.index else { return Ok(shard) };
 
-        shard.index = Some((KnownFile::new(&file, 0)?, index.clone()));
+        let known = KnownFile::new(&file, 0)?;
+        (shard.index_hash, shard.index) = (known.sample_hash, Some((known, index.clone())));
         shard.unit = match cutting.packing {
             Packing::Windows => Unit::Sequence,
             // Sequences take a third of the reads to find.
@@ -146,7 +190,7 @@ impl Shard {
              holds {} tokens",
             self.dtype
         );
-        Error::file(&self.file.path, problem)
+        Error::file(&self.name, problem)
     }
 
     /// The error for index entries, somewhere in `entries`, that contradict each other.
@@ -166,7 +210,7 @@ impl Shard {
             return Err(Error::settings(format!(
                 "{} has {items} documents, which is not a multiple of --group-size {group}; \
                  prepare each shard with whole groups",
-                self.file.path.display()
+                self.name.display()
             )));
         }
         let Some(split) = cutting.split else { return Ok([self.end(); 2]) };

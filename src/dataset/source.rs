@@ -73,10 +73,9 @@ impl Source {
             if tokens.is_empty() && (items.is_empty() || !of_items) {
                 continue;
             }
-            let mut numbers = vec![shard.tokens, shard.file.sample_hash, tokens.start, tokens.end];
+            let mut numbers = vec![shard.tokens, shard.tokens_hash, tokens.start, tokens.end];
             if of_items {
-                let index_hash = shard.index.as_ref().map_or(0, |(file, _)| file.sample_hash);
-                numbers.extend([index_hash, items.start, items.end]);
+                numbers.extend([shard.index_hash, items.start, items.end]);
             }
             facts.extend(shard.dtype.to_string().bytes());
             facts.extend(numbers.into_iter().flat_map(u64::to_le_bytes));

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::source::Listing;
 use super::{Catalogue, Source, Unit};
+use crate::comm::Solo;
 use crate::{Dtype, Result, Settings};
 
 /// What the data paths hold, from headers alone.
@@ -28,9 +29,10 @@ pub struct DataSummary {
 pub struct ShardSummary {
     /// The name of its source.
     pub source: String,
-    /// The file that holds the tokens.
+    /// The file that holds the tokens, or the `pipe:` command that gives it.
     pub path: PathBuf,
-    /// `megatron` or `raw`.
+    /// `megatron`, `fairseq`, `llmc`, `npy`, `olmo`, `datatrove`, `mds`, `litdata`, `webdataset`,
+    /// `raw`, or `nemo`, whose tokens are bytes and whose documents are records.
     pub format: String,
     /// How its tokens are stored.
     pub dtype: Dtype,
@@ -38,14 +40,19 @@ pub struct ShardSummary {
     pub tokens: u64,
     /// How many documents its index lists, if it has one.
     pub documents: Option<u64>,
+    /// Whether a loss mask lies beside it.
+    pub has_mask: bool,
+    /// Records that its manifest says to leave out.
+    pub skipped_records: u64,
 }
 
 impl DataSummary {
     /// Reads the headers of the data that `settings` names, on this process alone.
     pub fn read(settings: &Settings) -> Result<Self> {
+        let settings = &settings.resolved();
         settings.check_ranges()?;
         settings.check_validation_source()?;
-        Ok(Self::of(&Catalogue::read(settings)?))
+        Ok(Self::of(&Catalogue::share(settings, &Solo)?))
     }
 
     pub(crate) fn of(catalogue: &Catalogue) -> Self {
@@ -53,11 +60,13 @@ impl DataSummary {
             let source = listing.name.clone();
             catalogue.shards[listing.shards.clone()].iter().map(move |shard| ShardSummary {
                 source: source.clone(),
-                path: shard.file.path.clone(),
+                path: shard.name.clone(),
                 format: shard.format.clone(),
                 dtype: shard.dtype,
                 tokens: shard.tokens,
                 documents: shard.count(Unit::Document),
+                has_mask: shard.mask.is_some(),
+                skipped_records: shard.skipped,
             })
         };
         let tokens =

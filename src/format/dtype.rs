@@ -30,9 +30,17 @@ impl Dtype {
         }
     }
 
+    pub(crate) fn of_width(width: u64, is_signed: bool) -> Option<Self> {
+        let mut all = Self::value_variants().iter().copied();
+        all.find(|dtype| (dtype.width(), dtype.is_signed()) == (width, is_signed))
+    }
+
+    fn is_signed(self) -> bool {
+        matches!(self, Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64)
+    }
+
     pub(crate) fn holds(self, token: u32) -> bool {
-        let is_signed = matches!(self, Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64);
-        u128::from(token) < 1 << (8 * self.width() - u64::from(is_signed))
+        u128::from(token) < 1 << (8 * self.width() - u64::from(self.is_signed()))
     }
 }
 

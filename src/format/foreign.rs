@@ -1,42 +1,50 @@
 //! Files that are known not to be bare tokens. Any bytes pass for raw tokens, so without this
 //! list `--dtype` would train on headers, text and archives.
 
-use super::{DataFile, Dtype, Header, ReadAt};
+use super::{DataFile, Format, Found, Hints, ReadAt};
 use crate::Result;
 
+pub const FORMAT: Format = Format::new(&[], recognise);
+
+const TEXT: &str = "text (to tokenize it, give --tokenizer)";
+
 /// Only marks that real tokens would not begin with by chance.
-const MAGICS: [(&[u8], &str); 6] = [
-    (b"\x93NUMPY", "a NumPy array with a header"),
-    (b"\x88\xd8\x34\x01\x01\0\0\0", "an llm.c shard"),
-    (b"\xa1\xd9\x34\x01\x07\0\0\0", "an llm.c shard"),
+const MAGICS: [(&[u8], &str); 8] = [
     (b"MMIDIDX\0\0", "a Megatron index"),
+    (b"\x1f\x8b\x08\0", "compressed with gzip"),
+    (b"\x1f\x8b\x08\x08", "compressed with gzip"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+    (b"\xfd7zXZ\0", "compressed with xz"),
+    (b"PK\x03\x04", "a zip archive"),
+    (b"PAR1\x15", "Parquet (to tokenize it, give --tokenizer)"),
     (b"version https://git-lfs", "a Git LFS pointer to data that was not fetched"),
 ];
 
 const SUFFIXES: [(&[&str], &str); 4] = [
-    (&["gz", "zst", "zstd", "xz", "bz2", "lz4"], "compressed"),
-    (&["tar", "tgz", "zip", "npz"], "an archive"),
-    (&["txt", "md", "json", "jsonl", "csv", "toml", "yaml", "yml", "log", "py", "sh"], "text"),
-    (
-        &["parquet", "arrow", "mds", "pkl", "pt", "safetensors", "index", "metadata", "loss"],
-        "in another format",
-    ),
+    (&["gz", "tgz", "zst", "zstd", "xz", "bz2", "lz4", "br"], "compressed"),
+    (&["txt", "md", "json", "jsonl", "csv"], TEXT),
+    (&["toml", "yaml", "yml", "log", "py", "sh"], "text"),
+    (&["arrow", "pkl", "pt", "safetensors", "index", "metadata", "loss"], "in another format"),
 ];
 
-pub fn recognise(file: &DataFile, _: Option<Dtype>) -> Result<Option<Header>> {
-    let head = file.head(32)?;
-    let suffix = file.path.extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
+/// What a file is, judging by its first 512 bytes.
+pub fn by_content(head: &[u8]) -> Option<&'static str> {
     let by_magic = MAGICS.iter().find(|(magic, _)| head.starts_with(magic)).map(|known| known.1);
-    let by_suffix = || SUFFIXES.iter().find(|(all, _)| all.contains(&suffix)).map(|known| known.1);
-    let is_chunk =
-        file.path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"chunk-"));
-    let is_litdata = is_chunk && file.path.with_file_name("index.json").is_file();
-    match by_magic.or_else(by_suffix).or(is_litdata.then_some("a litdata chunk")) {
+    // As a server's page of excuses does. Tokens of any width soon have a byte below a space.
+    let is_markup = matches!(head, [b'{', b'"' | b' ', ..] | [b'<', b'?' | b'!' | b'A'..=b'z', ..])
+        && head.len() >= 16
+        && head.iter().all(|byte| *byte >= b' ' || byte.is_ascii_whitespace());
+    by_magic.or(is_markup.then_some("text (JSON, XML or HTML)"))
+}
+
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+    let suffix = file.path.extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
+    let by_suffix = SUFFIXES.iter().find(|(all, _)| all.contains(&suffix)).map(|known| known.1);
+    match by_suffix.or(by_content(&file.head(512)?)) {
         None => Ok(None),
         Some(what) => Err(file.error(format!(
-            "this file is {what}; expected a Megatron .bin and .idx pair or raw tokens. Convert \
-             it, or leave it out of the paths"
+            "this file is {what}; expected tokens that can be read in place. Unpack or convert it, \
+             or leave it out of the paths"
         ))),
     }
 }

@@ -9,14 +9,15 @@
 use std::path::{Path, PathBuf};
 
 use super::index::{Array, COPY_AGAIN, Sequences};
-use super::{DataFile, Dtype, Header, Index, ReadAt, with_suffix};
+use super::{DataFile, Dtype, Format, Found, Header, Hints, Index, ReadAt, with_suffix};
 use crate::Result;
 
+pub const FORMAT: Format = Format { token_file_for, ..Format::new(&["bin", "idx"], recognise) };
 const MAGIC: &[u8] = b"MMIDIDX\0\0";
 const HEADER_LEN: u64 = 34;
 const FAIRSEQ_HEADER_LEN: u64 = 26;
 
-pub fn token_file_for(name: &Path) -> Option<PathBuf> {
+fn token_file_for(name: &Path) -> Option<PathBuf> {
     let bin = with_suffix(name, ".bin");
     if with_suffix(name, ".idx").is_file() || (!name.exists() && bin.is_file()) {
         return Some(bin);
@@ -25,14 +26,13 @@ pub fn token_file_for(name: &Path) -> Option<PathBuf> {
     is_index.then(|| name.with_extension("bin"))
 }
 
-pub fn recognise(bin: &DataFile, _: Option<Dtype>) -> Result<Option<Header>> {
-    let path = bin.path.with_extension("idx");
-    // A dangling link is a missing index, not the absence of one.
-    if bin.path.extension().is_none_or(|suffix| suffix != "bin") || path.symlink_metadata().is_err()
-    {
+fn recognise(bin: &DataFile, _: &Hints) -> Result<Option<Found>> {
+    if bin.path.extension().is_none_or(|suffix| suffix != "bin") {
         return Ok(None);
     }
-    let file = DataFile::open(&path)?;
+    let Some(file) = DataFile::open_if_there(&bin.path.with_extension("idx"))? else {
+        return Ok(None);
+    };
     let (dtype, sequences, edges) = read_header(&file)?;
     let (format, offset) =
         if edges.is_some() { ("megatron", HEADER_LEN) } else { ("fairseq", FAIRSEQ_HEADER_LEN) };
@@ -44,16 +44,14 @@ pub fn recognise(bin: &DataFile, _: Option<Dtype>) -> Result<Option<Header>> {
 
     let described = index.end_of_first(&file, sequences)?;
     if described != i128::from(token_bytes) {
-        return Err(bin.error(format!(
-            "has {token_bytes} bytes, but its index {} describes {described}; the file is \
-             truncated or the two do not belong together, so {COPY_AGAIN}",
-            path.display(),
-        )));
+        return Err(
+            bin.wrong_size(format!("its index {}", file.path.display()), described.max(0) as u128)
+        );
     }
     index.document_start(&file, 0)?;
     index.document_start(&file, index.documents())?;
     let tokens = token_bytes / token_width;
-    Ok(Some(Header::bare(format, dtype, tokens).with_index(file, Index::Sequences(index))))
+    Header::bare(format, dtype, tokens).with_index(file, Index::Sequences(index)).found()
 }
 
 /// Gives the token type and the numbers of sequences and document edges, which fit the file.

@@ -1,35 +1,88 @@
 //! File formats: from a file's header to where its tokens and documents lie.
 //!
-//! A format is one module with a `recognise` function, listed in [`FORMATS`]. Recognising costs a
-//! few small reads, whatever the size of the file.
+//! A format is one module with a [`Format`], listed in [`FORMATS`]. Recognising costs a few small
+//! reads, whatever the size of the file. A format with no index to use in place says how to go
+//! through a file once, and the result is kept as a [`listing`].
 
+mod datatrove;
 mod dtype;
 mod file;
 mod foreign;
 mod index;
+pub mod listing;
+mod litdata;
+mod llmc;
+mod mds;
 mod megatron;
+pub mod nemo;
+mod npy;
+mod olmo;
 mod raw;
+mod shard_list;
+pub mod tar;
+mod webdataset;
 
 use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 pub use self::dtype::Dtype;
 pub use self::file::{DataFile, ReadAt, shrank, with_suffix};
 pub use self::index::Index;
+use self::listing::{Contents, Lister};
+pub use self::shard_list::shards_listed_in;
 use crate::Result;
 
-/// Gives the header of a file in its format, `None` for any other file, and an error for a damaged
-/// one. The type is the user's `--dtype`.
-type Recognise = fn(&DataFile, Option<Dtype>) -> Result<Option<Header>>;
-
 /// Tried in turn. What none of them claims is raw tokens.
-const FORMATS: [Recognise; 2] = [megatron::recognise, foreign::recognise];
+const FORMATS: [Format; 9] = [
+    megatron::FORMAT,
+    datatrove::FORMAT,
+    npy::FORMAT,
+    llmc::FORMAT,
+    webdataset::FORMAT,
+    mds::FORMAT,
+    litdata::FORMAT,
+    olmo::FORMAT,
+    foreign::FORMAT,
+];
 
-/// The suffixes of the files that a folder contributes.
-pub const TOKEN_SUFFIXES: [&str; 8] = ["bin", "idx", "npy", "ds", "raw", "tokens", "u16", "u32"];
+struct Format {
+    /// Gives `None` for a file in another format, and an error for a damaged one.
+    recognise: fn(&DataFile, &Hints) -> Result<Option<Found>>,
+    /// The suffixes of the files that a folder contributes.
+    suffixes: &'static [&'static str],
+    /// The file of tokens that a name stands for, if it is a prefix or names a companion file.
+    token_file_for: fn(&Path) -> Option<PathBuf>,
+}
 
-/// Where a file's tokens lie: back to back, from `offset`.
+impl Format {
+    const fn new(
+        suffixes: &'static [&'static str],
+        recognise: fn(&DataFile, &Hints) -> Result<Option<Found>>,
+    ) -> Self {
+        Self { recognise, suffixes, token_file_for: |_| None }
+    }
+}
+
+/// What the user says of a file: `--dtype` and `--field`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hints {
+    pub dtype: Option<Dtype>,
+    pub field: Option<String>,
+}
+
+pub enum Found {
+    Header(Box<Header>),
+    /// It has to be gone through, along with any `sidecar`.
+    Unlisted {
+        list: fn(&DataFile, &Hints, &mut Lister<'_>) -> Result<Contents>,
+        sidecar: Option<PathBuf>,
+    },
+}
+
+/// Where a file's tokens lie: back to back from `offset`, unless the index gives their places.
 pub struct Header {
-    pub format: &'static str,
+    pub format: String,
     pub dtype: Dtype,
     pub offset: u64,
     pub tokens: u64,
@@ -39,25 +92,37 @@ pub struct Header {
 }
 
 impl Header {
-    fn bare(format: &'static str, dtype: Dtype, tokens: u64) -> Self {
-        Self { format, dtype, offset: 0, tokens, index: None, mask: None }
+    fn bare(format: &str, dtype: Dtype, tokens: u64) -> Self {
+        Self { format: format.to_owned(), dtype, offset: 0, tokens, index: None, mask: None }
     }
 
     fn with_index(self, file: DataFile, index: Index) -> Self {
         Self { index: Some((file, index)), ..self }
     }
+
+    fn found(self) -> Result<Option<Found>> {
+        Ok(Some(Found::Header(self.into())))
+    }
 }
 
-pub fn read_header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {
-    for recognise in FORMATS {
-        if let Some(header) = recognise(file, dtype)? {
-            return Ok(header);
+pub fn recognise(file: &DataFile, hints: &Hints) -> Result<Found> {
+    for format in FORMATS {
+        if let Some(found) = (format.recognise)(file, hints)? {
+            return Ok(found);
         }
     }
-    raw::header(file, dtype)
+    Ok(Found::Header(raw::header(file, hints.dtype)?.into()))
 }
 
-/// The file of tokens that `name` stands for, if it is a prefix or names a companion file.
 pub fn token_file_for(name: &Path) -> Option<PathBuf> {
-    megatron::token_file_for(name)
+    FORMATS.iter().find_map(|format| (format.token_file_for)(name))
+}
+
+pub fn token_suffixes() -> impl Iterator<Item = &'static str> {
+    FORMATS.iter().flat_map(|format| format.suffixes).chain(raw::SUFFIXES).copied()
+}
+
+/// Whether a file only describes a dataset, so that a glob should pass it over.
+pub fn is_note(path: &Path) -> bool {
+    file::without_suffix(path, ".ds.metadata").is_some() || path.ends_with("index.json")
 }

@@ -1,15 +1,22 @@
 //! Bare tokens with no header or index, as nanoGPT writes them.
 
+use std::path::Path;
+
 use super::{DataFile, Dtype, Header, ReadAt};
 use crate::{Error, Result};
 
+pub const SUFFIXES: &[&str] = &["raw", "tokens", "u16", "u32"];
+
 pub fn header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {
     let Some(dtype) = dtype else {
+        let index = match file.path.extension().is_some_and(|suffix| suffix == "bin") {
+            true => file.path.with_extension("idx").display().to_string(),
+            false => "beside it".to_owned(),
+        };
         return Err(Error::settings(format!(
-            "{} does not record its token type, and there is no index {}. If it is a Megatron \
-             file, restore the index; if it is raw tokens, give --dtype, such as --dtype uint16",
+            "{} does not record its token type, and there is no index {index}. If it had one, \
+             restore it; if it is raw tokens, give --dtype, such as --dtype uint16",
             file.path.display(),
-            file.path.with_extension("idx").display(),
         )));
     };
     if !file.len().is_multiple_of(dtype.width()) {
@@ -21,4 +28,25 @@ pub fn header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {
         )));
     }
     Ok(Header::bare("raw", dtype, file.len() / dtype.width()))
+}
+
+/// The unsigned type in which as many `tokens` as the `index` has fill the file. A file cut in half
+/// would pass for one of narrower tokens, so a `given` type is a check, and one byte needs it.
+pub fn dtype_by_count(
+    file: &DataFile,
+    tokens: u64,
+    index: &Path,
+    given: Option<Dtype>,
+) -> Result<Dtype> {
+    let choices = given.map_or(vec![Dtype::Uint16, Dtype::Uint32, Dtype::Uint64], |it| vec![it]);
+    let fits = |dtype: &Dtype| tokens.checked_mul(dtype.width()) == Some(file.len());
+    choices.into_iter().find(fits).ok_or_else(|| {
+        file.error(format!(
+            "has {} bytes, but {} describes {tokens} tokens of {}; check --dtype, or copy both \
+             files again",
+            file.len(),
+            index.display(),
+            given.map_or("2, 4 or 8 bytes".to_owned(), |dtype| dtype.to_string()),
+        ))
+    })
 }

@@ -90,7 +90,7 @@ impl Preview {
         }
         rows.sort_unstable();
         Ok(Found {
-            file: reader.shards()[shard].file.path.clone(),
+            file: reader.shards()[shard].name.clone(),
             document_in_file: document,
             tokens,
             is_training_data: part.is_some(),

@@ -108,7 +108,7 @@ impl Preview {
                     (reading.shard(piece.shard), firsts.get(piece.shard - source.shards.start));
                 let mut note = |document_in_file: Option<u64>, tokens| {
                     let document = first.zip(document_in_file).map(|(first, nth)| first + nth);
-                    let (source, file) = (source.name.clone(), shard.file.path.clone());
+                    let (source, file) = (source.name.clone(), shard.name.clone());
                     spans.push(Span { source, file, document, document_in_file, tokens });
                     Ok(())
                 };

@@ -25,6 +25,7 @@ impl Settings {
         self.deadline()?;
         self.check_length()?;
         let sources = self.training_sources()?;
+        self.check_records(&sources)?;
         self.check_data(&sources)?;
         self.check_stages(&sources)?;
         self.check_groups()?;
@@ -88,6 +89,36 @@ impl Settings {
             start > 0 && self.consumed_samples.is_some(),
             "--start-step and --consumed-samples both say where to begin; give only one"
         );
+        Ok(())
+    }
+
+    fn check_records(&self, sources: &Named) -> Result<()> {
+        if !self.has_records() {
+            return Ok(());
+        }
+        let flags = [("--manifest", sources), ("--valid-manifest", &self.validation_sources()?)];
+        for (flag, (name, source)) in
+            flags.iter().flat_map(|(flag, all)| all.iter().map(move |it| (flag, it)))
+        {
+            refuse_if!(
+                source.manifest.is_empty(),
+                "source {name} ({}) has no manifest, but others do, and records do not mix with \
+                 tokens; give it one, with {flag} or in its table",
+                first_few(&source.path)
+            );
+        }
+        let for_tokens = [
+            (self.packing == Packing::ShuffledDocuments, "--packing shuffled-documents"),
+            (self.order == Order::Megatron, "--order megatron"),
+            (self.balance.is_some(), "--balance"),
+            (self.reset_position_ids, "--reset-position-ids"),
+            (self.eod_mask_loss, "--eod-mask-loss"),
+            (self.separators().is_some(), "--eod-token or --bos-token"),
+            (self.tokenizer.is_some(), "--tokenizer"),
+        ];
+        for (is_set, flag) in for_tokens {
+            refuse_if!(is_set, "{flag} is for tokens, but a manifest gives records; drop it");
+        }
         Ok(())
     }
 

@@ -8,6 +8,8 @@ use super::Settings;
 
 /// A name for token files: a file, a Megatron prefix, a folder, a glob or a brace range. In a
 /// list of them, a number is the weight of the names that follow it.
+///
+/// A name that begins `pipe:` is a shell command whose output is the file, and **it will be run**.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DataPath {
     /// Kept apart from the pattern, so that a `[` or `{` in a plan file's own path stays text.
@@ -19,6 +21,10 @@ impl DataPath {
     /// Makes a relative name start from `folder`, which is not itself read as a pattern.
     pub fn start_from(&mut self, folder: &Path) {
         self.folder = folder.join(&self.folder);
+    }
+
+    pub(crate) fn command(&self) -> Option<&str> {
+        self.pattern.strip_prefix("pipe:")
     }
 }
 
@@ -59,7 +65,10 @@ impl From<&Path> for DataPath {
 
 impl fmt::Display for DataPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.folder.join(&self.pattern).display().fmt(f)
+        match self.command() {
+            Some(_) => self.pattern.fmt(f),
+            None => self.folder.join(&self.pattern).display().fmt(f),
+        }
     }
 }
 

@@ -273,7 +273,7 @@ pub enum Io {
 }
 
 /// What data is used for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     Training,
     Validation,

@@ -53,10 +53,15 @@ pub type Named = Vec<(String, SourceSettings)>;
 impl Settings {
     pub(crate) fn training_sources(&self) -> Result<Named> {
         if self.source.is_empty() {
-            return from_paths("--data-path", &self.data_path);
+            let sources = from_paths("--data-path", &self.data_path)?;
+            return with_manifests(
+                sources,
+                "--manifest",
+                if self.data_path.is_empty() { &[] } else { &self.manifest },
+            );
         }
-        if !self.data_path.is_empty() {
-            let problem = "data_path and [source.NAME] tables both name the data; give only one";
+        if !self.data_path.is_empty() || !self.manifest.is_empty() {
+            let problem = "data_path or manifest, and [source.NAME] tables, both name the data; give only one";
             return Err(Error::settings(problem));
         }
         let mut sources: Named = self.source.clone().into_iter().collect();
@@ -66,8 +71,39 @@ impl Settings {
 
     /// Any weights are accepted and have no effect: validation covers each source once.
     pub(crate) fn validation_sources(&self) -> Result<Named> {
-        from_paths("--valid-data-path", &self.valid_data_path)
+        let only_validates = self.data_path.is_empty() && self.source.is_empty();
+        let manifests = match only_validates && self.valid_manifest.is_empty() {
+            true => &self.manifest,
+            false => &self.valid_manifest,
+        };
+        with_manifests(
+            from_paths("--valid-data-path", &self.valid_data_path)?,
+            "--valid-manifest",
+            manifests,
+        )
     }
+}
+
+/// One source takes all the `manifests`. Those of a mixture take one name each.
+fn with_manifests(mut sources: Named, flag: &str, manifests: &[DataPath]) -> Result<Named> {
+    match &mut sources[..] {
+        _ if manifests.is_empty() => {}
+        [(_, only)] => only.manifest = manifests.to_vec(),
+        all if all.len() == manifests.len() => {
+            all.iter_mut()
+                .zip(manifests)
+                .for_each(|((_, it), name)| it.manifest = vec![name.clone()]);
+        }
+        all => {
+            return Err(Error::settings(format!(
+                "{flag} has {} name(s) for {} source(s) of tars; give one quoted name or pattern \
+                 for each source",
+                manifests.len(),
+                all.len()
+            )));
+        }
+    }
+    Ok(sources)
 }
 
 /// `P P…` is one source. `W P… W P…` is a mixture, as in Megatron.

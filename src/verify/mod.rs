@@ -1,6 +1,7 @@
 //! A full check of the data: every byte read, every token and index entry looked at.
 
 mod checksums;
+mod runs;
 mod scan;
 
 use std::collections::HashSet;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use self::checksums::{Checksum, ChecksumFile};
 use self::scan::{Findings, Scan, Target};
 use crate::comm::{self, Comm, Reduce};
-use crate::dataset::token_files;
+use crate::dataset::{Cutting, Survey};
 use crate::deadline::Deadline;
 use crate::{Error, ErrorKind, Result, Settings};
 
@@ -74,12 +75,17 @@ pub fn verify(
     let started = Instant::now();
     let expected = (comm.rank() == 0).then(|| open_checksums(options, deadline)).transpose();
     let expected = comm::settle(comm, expected)?.flatten();
-    let (scan, named, mut found) = comm::from_rank_0(comm, || survey(settings, options, deadline))?;
+    let survey = Survey::take(&settings.resolved(), |_| Cutting::WHOLE, comm)?;
+    let (scan, named, mut found) =
+        comm::from_rank_0(comm, || list_targets(survey, settings, options, deadline))?;
     let scan = Arc::new(scan);
 
     let sums = read_all(&scan, deadline, comm, &mut found, &mut progress)?;
     found = comm::from_rank_0(comm, || {
-        let actual = ChecksumFile::new(scan.files().zip(sums), &named)?;
+        let actual = ChecksumFile::new(
+            scan.files().zip(sums).filter_map(|(file, sum)| Some((file?, sum))),
+            &named,
+        )?;
         if let Some((expected, path)) = expected.zip(options.checksums.as_ref()) {
             actual.compare(&expected, path, &mut |problem| found.add(|| problem));
         }
@@ -109,26 +115,25 @@ fn open_checksums(options: &Options, deadline: Deadline) -> Result<Option<Checks
     options.checksums.clone().map(read).transpose()
 }
 
-/// Reads the headers, and lists the shards. One with a bad header is a problem, and the others are
-/// still checked.
-fn survey(
+/// Also gives the shards' names. One with a bad header is a problem, and the others are still
+/// checked.
+fn list_targets(
+    survey: Survey,
     settings: &Settings,
     options: &Options,
     deadline: Deadline,
 ) -> Result<(Scan, Vec<PathBuf>, Findings)> {
-    let sources = [settings.training_sources()?, settings.validation_sources()?].concat();
-    if sources.is_empty() {
+    if survey.sources.is_empty() {
         return Err(Error::settings("there is nothing to verify; give --data-path"));
     }
-    let (mut files, mut seen) = (Vec::new(), HashSet::new());
-    for (paths, (_, source)) in token_files(&sources, deadline)?.into_iter().zip(&sources) {
-        let unseen = paths.into_iter().filter(|path| seen.insert(path.clone()));
-        files.extend(unseen.map(|path| (path, source.dtype.or(settings.dtype))));
-    }
-    let named: Vec<_> = files.iter().map(|(path, _)| path.clone()).collect();
-    let describe = move |number: usize| Ok(Target::of_shard(&files[number].0, files[number].1));
-    let shards =
-        deadline.map(named.len(), |number| named[number].display().to_string(), describe)?;
+    let (inputs, mut seen) = (survey.sources.iter().flat_map(|it| &it.shards), HashSet::new());
+    let unseen =
+        inputs.map(|it| it.path.clone()).zip(survey.shards).filter(|it| seen.insert(it.0.clone()));
+    let (named, shards): (Vec<_>, Vec<_>) = unseen.unzip();
+    let paths = named.clone();
+    let describe =
+        move |nth: usize| Ok(shards[nth].clone().and_then(|it| Target::of_shard(&paths[nth], it)));
+    let shards = deadline.map(named.len(), |nth| named[nth].display().to_string(), describe)?;
     let mut targets = Vec::new();
     let mut found = Findings::new(options.max_problems);
     for shard in shards {

@@ -8,37 +8,44 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use super::checksums::{CHUNK, Checksum};
-use crate::dataset::{Cutting, KnownFile, Shard, extremes, widen};
-use crate::format::{DataFile, Index, ReadAt};
-use crate::{Dtype, Error, Result};
+use super::runs::{Run, runs_in};
+use crate::dataset::{KnownFile, Shard, extremes, widen};
+use crate::format::{DataFile, ReadAt};
+use crate::{Error, Result};
 
 /// Small enough to stay in the processor's cache between being read and being checked.
-const BLOCK: usize = 128 << 10;
+const BLOCK: u64 = 128 << 10;
+/// A token that begins in a block may end this far past it.
+const OVERHANG: u64 = 7;
 
-/// A shard's file of tokens, or its index.
+/// One of a shard's files, and what it holds.
 #[derive(Serialize, Deserialize)]
 pub struct Target {
     shard: Shard,
-    is_index: bool,
+    file: KnownFile,
+    /// False for our own listings.
+    has_checksum: bool,
 }
 
 impl Target {
-    pub fn of_shard(path: &Path, dtype: Option<Dtype>) -> Result<Vec<Self>> {
-        let shard = Shard::describe(path, Cutting::whole(dtype))?;
-        let index = shard.index.is_some().then(|| Self { shard: shard.clone(), is_index: true });
-        Ok([Self { shard, is_index: false }].into_iter().chain(index).collect())
+    /// The shard was made from the file at `path`.
+    pub fn of_shard(path: &Path, shard: Shard) -> Result<Vec<Self>> {
+        let mut files: Vec<_> = shard.files().into_iter().flatten().cloned().collect();
+        if shard.file.path != path {
+            files.insert(0, KnownFile::new(&DataFile::open(path)?, 0)?);
+        }
+        files.dedup_by(|a, b| a.path == b.path);
+        let is_listing = |file: &KnownFile| shard.is_listed && file.path != path;
+        let target = |file| Self { has_checksum: !is_listing(&file), file, shard: shard.clone() };
+        Ok(files.into_iter().map(target).collect())
     }
 
-    fn index(&self) -> Option<&(KnownFile, Index)> {
-        self.shard.index.as_ref().filter(|_| self.is_index)
-    }
-
-    fn file(&self) -> &KnownFile {
-        self.index().map_or(&self.shard.file, |(file, _)| file)
+    fn is(&self, file: &KnownFile) -> bool {
+        self.file.path == file.path
     }
 
     fn path_and_len(&self) -> (&Path, u64) {
-        (&self.file().path, self.file().len)
+        (&self.file.path, self.file.len)
     }
 }
 
@@ -61,12 +68,13 @@ impl Scan {
         Self { targets, before, vocab_size, hashes }
     }
 
-    pub fn files(&self) -> impl Iterator<Item = (&Path, u64)> {
-        self.targets.iter().map(Target::path_and_len)
+    /// For each file, its path and size if it has a checksum.
+    pub fn files(&self) -> impl Iterator<Item = Option<(&Path, u64)>> {
+        self.targets.iter().map(|it| it.has_checksum.then(|| it.path_and_len()))
     }
 
     pub fn tokens(&self) -> u64 {
-        self.targets.iter().filter(|it| !it.is_index).map(|it| it.shard.tokens).sum()
+        self.targets.iter().filter(|it| it.is(&it.shard.file)).map(|it| it.shard.tokens).sum()
     }
 
     pub fn chunks(&self) -> u64 {
@@ -107,55 +115,63 @@ impl Scan {
         bytes: Range<u64>,
         found: &mut Findings,
     ) -> Result<Checksum> {
-        let file = target.file().open(Path::new(""))?;
-        let Some((_, index)) = target.index() else {
-            return self.read(&file, bytes, |at, block| {
-                self.check_tokens(&target.shard, at, block, found)
-            });
-        };
-        let sum = self.read(&file, bytes.clone(), |_, _| ())?;
-        index.verify(&file, bytes, &mut |problem| found.add(|| problem))?;
-        Ok(sum)
-    }
+        let (file, shard) = (target.file.open(Path::new(""))?, &target.shard);
+        let runs = if target.is(&shard.file) { runs_in(shard, &bytes)? } else { Vec::new() };
+        let is_mask = shard.mask.as_ref().is_some_and(|mask| target.is(mask));
 
-    fn read(
-        &self,
-        file: &DataFile,
-        bytes: Range<u64>,
-        mut look: impl FnMut(u64, &[u8]),
-    ) -> Result<Checksum> {
         let _ = posix_fadvise(&file.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_SEQUENTIAL);
         let mut hasher = XxHash3_128::with_seed(bytes.start / CHUNK);
-        let mut buffer = vec![0; BLOCK];
-        for at in bytes.clone().step_by(BLOCK) {
-            let block = &mut buffer[..BLOCK.min((bytes.end - at) as usize)];
-            file.read_into(at, block)?;
-            look(at, block);
-            if self.hashes {
-                hasher.write(block);
+        let mut buffer = vec![0; (BLOCK + OVERHANG) as usize];
+        for start in bytes.clone().step_by(BLOCK as usize) {
+            let block = start..bytes.end.min(start + BLOCK);
+            let read = &mut buffer[..(file.len().min(block.end + OVERHANG) - start) as usize];
+            file.read_into(start, read)?;
+            let first = runs.partition_point(|run| run.bytes.end <= start);
+            for run in runs[first..].iter().take_while(|run| run.bytes.start < block.end) {
+                let run = run.beginning_in(&block, shard.dtype.width());
+                let stored =
+                    read.get((run.bytes.start - start) as usize..(run.bytes.end - start) as usize);
+                self.check_tokens(shard, &run, stored.unwrap_or_default(), found);
             }
+            let own = &read[..(block.end - start) as usize];
+            if is_mask {
+                check_mask(&file, start, own, found);
+            }
+            if self.hashes {
+                hasher.write(own);
+            }
+        }
+        if let Some((_, index)) = shard.index.as_ref().filter(|(index, _)| target.is(index)) {
+            index.verify(&file, bytes, &mut |problem| found.add(|| problem))?;
         }
         Ok(hasher.finish_128().into())
     }
 
-    /// Checks the tokens of a `block` that begins at byte `at` of the shard.
-    fn check_tokens(&self, shard: &Shard, at: u64, block: &[u8], found: &mut Findings) {
-        let (least, greatest) = extremes(shard.dtype, block);
+    fn check_tokens(&self, shard: &Shard, run: &Run, stored: &[u8], found: &mut Findings) {
+        let (least, greatest) = extremes(shard.dtype, stored);
         found.max_token = found.max_token.max(greatest.try_into().unwrap_or(i64::MAX));
         let limit = self.vocab_size.unwrap_or(1 << 63);
         if least >= 0 && greatest < limit.into() {
             return;
         }
         let width = shard.dtype.width();
-        let mut tokens = vec![0; block.len() / width as usize];
-        widen(shard.dtype, block, &mut tokens, block.as_ptr());
-        for (position, token) in (at / width..).zip(tokens) {
-            if token as u64 >= limit {
-                found.add(|| {
-                    shard.outside_vocabulary((position, position * width), token, self.vocab_size)
-                });
-            }
+        let mut tokens = vec![0; stored.len() / width as usize];
+        widen(shard.dtype, stored, &mut tokens, stored.as_ptr());
+        for (nth, token) in (0..).zip(tokens).filter(|&(_, token)| token as u64 >= limit) {
+            let place = (run.first_token + nth, run.bytes.start + nth * width);
+            found.add(|| shard.outside_vocabulary(place, token, self.vocab_size));
         }
+    }
+}
+
+fn check_mask(file: &DataFile, start: u64, bytes: &[u8], found: &mut Findings) {
+    if bytes.iter().fold(0, |all, byte| all | byte) <= 1 {
+        return;
+    }
+    for (at, byte) in (start..).zip(bytes).filter(|&(_, &byte)| byte > 1) {
+        found.add(|| {
+            file.error(format!("byte {at} is {byte}; expected 0 or 1; copy the mask again"))
+        });
     }
 }
 

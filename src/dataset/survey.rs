@@ -1,0 +1,198 @@
+//! From the settings to described shards: name the files, fetch those that are elsewhere, index
+//! those that have no index, and read the headers.
+//!
+//! Rank 0 names and reads, and sends the results to the others. Only a rank that was given other
+//! paths, such as those of a local copy, does so itself. All ranks share the fetching and indexing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::cache::{self, Wanted};
+use super::indexing::{self, Indexer};
+use super::inputs::{self, Input, SourceInputs};
+use super::shard::{Cutting, Shard};
+use crate::comm::{self, Comm};
+use crate::deadline::Deadline;
+use crate::format::{self, DataFile, Found, Hints, nemo, tar};
+use crate::settings::Phase;
+use crate::{ErrorKind, Result, Settings};
+
+pub struct Survey {
+    pub sources: Arc<[SourceInputs]>,
+    /// Source by source.
+    pub shards: Vec<Result<Shard>>,
+    /// Whether this rank read the headers, rather than being sent them.
+    pub read_here: bool,
+}
+
+/// A shard's source and its place there.
+pub type Place = (usize, usize);
+
+/// The listing that a shard depends on, and the shard unless that is yet to be made.
+type Described = (Option<PathBuf>, Option<Result<Shard>>);
+
+impl Survey {
+    /// Every rank must call this.
+    pub fn take(
+        settings: &Settings,
+        cutting: impl Fn(Phase) -> Cutting,
+        comm: &dyn Comm,
+    ) -> Result<Self> {
+        let deadline = Deadline::within(comm::settle(comm, settings.deadline())?);
+        let request = request_of(settings);
+        let is_like_rank_0 = comm::from_rank_0(comm, || Ok(request.clone()))? == request;
+        let asker = Asker { comm, is_like_rank_0 };
+
+        let sources: Arc<[_]> = asker.ask(|| inputs::of(settings, deadline))?.into();
+        fetch(&sources, settings, deadline, comm)?;
+
+        let cuttings = [Phase::Training, Phase::Validation].map(cutting);
+        let describe = || describe_all(&sources, cuttings, settings, deadline);
+        let mut described = asker.ask(describe)?;
+        let listings = places(&sources).zip(&described).filter_map(|(place, (listing, _))| {
+            let name = sources[place.0].shards[place.1].name.clone();
+            Some(Wanted { path: listing.clone()?, name, from: place })
+        });
+        cache::fill(settings, "indexing", listings.collect(), comm, |share| {
+            let indexer = Indexer::new(&sources, share.iter().map(|it| it.from));
+            move |&place: &Place, file: &mut _, pulse: &_| indexer.write(place, file, pulse)
+        })
+        .inspect_err(|_| forget_fetched_manifests(&sources))?;
+        if comm::lowest_rank_that(comm, described.iter().any(|it| it.1.is_none()))?.is_some() {
+            described = asker.ask(describe)?;
+        }
+
+        let shard_of = |(listing, shard): Described| {
+            let problem = "was not made, or the data changed meanwhile; run again";
+            shard.unwrap_or_else(|| Err(crate::Error::file(&listing.unwrap_or_default(), problem)))
+        };
+        let shards = described.into_iter().map(shard_of).collect();
+        Ok(Self { sources, shards, read_here: comm.rank() == 0 || !is_like_rank_0 })
+    }
+}
+
+/// All that decides which files are read, and how.
+fn request_of(settings: &Settings) -> String {
+    let Settings {
+        data_path, source, valid_data_path, manifest, valid_manifest, dtype, field, ..
+    } = settings;
+    let cache = settings.cache_folder().ok();
+    format!(
+        "{:?}",
+        (data_path, source, valid_data_path, manifest, valid_manifest, dtype, field, cache)
+    )
+}
+
+struct Asker<'a> {
+    comm: &'a dyn Comm,
+    is_like_rank_0: bool,
+}
+
+impl Asker<'_> {
+    /// Every rank must call this.
+    fn ask<T: Serialize + DeserializeOwned>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        let shared = comm::from_rank_0(self.comm, &work)?;
+        comm::settle(self.comm, if self.is_like_rank_0 { Ok(shared) } else { work() })
+    }
+}
+
+fn places(sources: &[SourceInputs]) -> impl Iterator<Item = Place> {
+    let of_source = |(number, source): (usize, &SourceInputs)| {
+        (0..source.shards.len()).map(move |nth| (number, nth))
+    };
+    sources.iter().enumerate().flat_map(of_source)
+}
+
+/// Every rank must call this.
+fn fetch(
+    sources: &[SourceInputs],
+    settings: &Settings,
+    deadline: Deadline,
+    comm: &dyn Comm,
+) -> Result<()> {
+    let mut wanted = Vec::new();
+    for source in sources {
+        let manifests = source.manifests.iter().flat_map(|it| &it.files).map(|input| (input, None));
+        let shards = source.shards.iter().map(|input| (input, Some(&source.hints)));
+        wanted.extend(manifests.chain(shards).filter_map(|(Input { name, path, pipe }, hints)| {
+            Some(Wanted {
+                from: (pipe.clone()?, hints.cloned(), source.manifests.is_some()),
+                path: path.clone(),
+                name: name.clone(),
+            })
+        }));
+    }
+    cache::fill(settings, "fetching", wanted, comm, |_| {
+        move |(pipe, hints, has_records): &(super::pipe::Pipe, Option<Hints>, bool),
+              file: &mut _,
+              pulse: &comm::Pulse| {
+            let check = |path: &Path| match hints {
+                Some(hints) => check_whole(&DataFile::open(path)?, hints, *has_records, pulse),
+                None => nemo::read_lines(path, |_| pulse.beat(0)),
+            };
+            pipe.fetch(file, check, deadline, pulse)
+        }
+    })
+}
+
+/// A mistake in the settings is no fault of the file, and is reported later.
+fn check_whole(file: &DataFile, hints: &Hints, is_tar: bool, pulse: &comm::Pulse) -> Result<()> {
+    if is_tar || tar::is_tar(file)? {
+        return tar::walk(file, |_| pulse.beat(0));
+    }
+    format::recognise(file, hints)
+        .err()
+        .filter(|error| error.kind() == ErrorKind::File)
+        .map_or(Ok(()), Err)
+}
+
+/// One that was cut between two lines shows only when it meets its tars, and must not stay.
+fn forget_fetched_manifests(sources: &[SourceInputs]) {
+    let manifests = sources.iter().filter_map(|source| source.manifests.as_ref());
+    for fetched in manifests.flat_map(|it| &it.files).filter(|it| it.pipe.is_some()) {
+        let _ = fs::remove_file(&fetched.path);
+    }
+}
+
+fn describe_all(
+    sources: &Arc<[SourceInputs]>,
+    cuttings: [Cutting; 2],
+    settings: &Settings,
+    deadline: Deadline,
+) -> Result<Vec<Described>> {
+    let places: Arc<[_]> = places(sources).collect();
+    let name = |number: usize| sources[places[number].0].shards[places[number].1].name.clone();
+    let (sources, all, cache) = (Arc::clone(sources), Arc::clone(&places), settings.cache_folder());
+    deadline.map(places.len(), name, move |number| {
+        let (source, nth) = (&sources[all[number].0], all[number].1);
+        let described = describe(source, nth, cuttings[source.phase as usize], &cache);
+        Ok(described.unwrap_or_else(|error| (None, Some(Err(source.shards[nth].blame(error))))))
+    })
+}
+
+fn describe(
+    source: &SourceInputs,
+    nth: usize,
+    cutting: Cutting,
+    cache: &Result<PathBuf>,
+) -> Result<Described> {
+    let Input { name, path, .. } = &source.shards[nth];
+    let file = DataFile::open(path)?;
+    let sidecar = match &source.manifests {
+        Some(manifests) => Some(manifests.files[manifests.of_tars[nth].1].path.clone()),
+        None => match format::recognise(&file, &source.hints)? {
+            Found::Header(header) => {
+                return Ok((None, Some(Ok(Shard::new(name, &file, *header, cutting)?))));
+            }
+            Found::Unlisted { sidecar, .. } => sidecar,
+        },
+    };
+    let listing = cache.clone()?.join(indexing::file_name(source, nth, &file, sidecar)?);
+    let shard =
+        DataFile::open_if_there(&listing)?.map(|it| Shard::listed(name, &file, it, cutting));
+    Ok((Some(listing), shard))
+}

@@ -1,0 +1,25 @@
+//! llm.c and modded-nanogpt: a header of 256 `i32` (magic, version, token count), then the tokens.
+
+use super::index::COPY_AGAIN;
+use super::{DataFile, Dtype, Format, Found, Header, Hints, ReadAt};
+use crate::Result;
+
+pub const FORMAT: Format = Format::new(&[], recognise);
+const HEADER_LEN: u64 = 1024;
+
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+    let Some([magic, version, tokens]) = file.words(0)? else { return Ok(None) };
+    let (known_version, dtype) = match magic {
+        20_240_520 => (1, Dtype::Uint16),
+        20_240_801 => (7, Dtype::Uint32),
+        _ => return Ok(None),
+    };
+    let described = HEADER_LEN + tokens * dtype.width();
+    if version != known_version {
+        let problem = format!("is an llm.c shard of version {version}; expected {known_version}");
+        return Err(file.error(format!("{problem}; {COPY_AGAIN}")));
+    } else if described != file.len() {
+        return Err(file.wrong_size("its llm.c header", described.into()));
+    }
+    Header { offset: HEADER_LEN, ..Header::bare("llmc", dtype, tokens) }.found()
+}

@@ -1,0 +1,87 @@
+//! NeMo's tarred datasets: tars of audio, and manifests with a line of JSON for each record.
+//!
+//! Records come in NeMo's order: the members as in the tar, and each one's lines by their
+//! `audio_filepath`.
+
+mod manifest;
+mod shard_ids;
+
+use std::collections::{HashMap, HashSet};
+
+pub use self::manifest::{Line, read_lines};
+pub use self::shard_ids::{check_same_ids, pair, with_bracket_ranges};
+use super::listing::{Contents, Layout, Lister};
+use super::{DataFile, Dtype, ReadAt, foreign, tar};
+use crate::error::first_few;
+use crate::{Error, ErrorKind, Result};
+
+/// Lists the records of a tar, given its `lines`. The user knows the two as `names`.
+pub fn list(
+    file: &DataFile,
+    lines: &[Line],
+    names: [&str; 2],
+    lister: &mut Lister<'_>,
+) -> Result<Contents> {
+    let members = members_of(file, lister)?;
+    let mut lines_of: HashMap<&str, Vec<&Line>> =
+        members.iter().map(|it| (&*it.name, Vec::new())).collect();
+    let mut absent = Vec::new();
+    for line in lines {
+        let is_member = |name: &String| lines_of.contains_key(&**name);
+        match line.member_names().find(is_member).and_then(|name| lines_of.get_mut(&*name)) {
+            Some(lines) => lines.push(line),
+            None if line.is_skipped => {}
+            None => absent.push(format!("{} (line {})", line.audio_filepath, line.number)),
+        }
+    }
+    let unlisted =
+        members.iter().map(|it| it.name.clone()).filter(|name| lines_of[&**name].is_empty());
+    disagreement("member", names, [absent, unlisted.collect()])?;
+
+    for member in &members {
+        let lines = lines_of.get_mut(&*member.name).expect("it was put there");
+        lines.sort_by_key(|line| &line.audio_filepath);
+        let mut kept = lines.iter().filter(|line| !line.is_skipped);
+        kept.try_for_each(|line| lister.add_record(member, &line.text))?;
+    }
+    let skipped = lines.iter().filter(|line| line.is_skipped).count() as u64;
+    Ok(Contents { skipped, ..Contents::new("nemo", Dtype::Uint8, Layout::Records) })
+}
+
+fn members_of(file: &DataFile, lister: &Lister<'_>) -> Result<Vec<tar::Member>> {
+    if !tar::is_tar(file)? {
+        let found = foreign::by_content(&file.head(512)?).unwrap_or("something else");
+        return Err(file.error(format!(
+            "this file is {found}; with --manifest, expected a plain tar. Unpack it, or leave it \
+             out of the paths"
+        )));
+    }
+    let (mut members, mut names) = (Vec::new(), HashSet::new());
+    tar::walk(file, |member| {
+        if !names.insert(member.name.clone()) {
+            return Err(
+                file.error(format!("member {} comes twice; write the tar with one", member.name))
+            );
+        }
+        members.push(member);
+        lister.beat()
+    })?;
+    Ok(members)
+}
+
+/// An error, unless the tars and the manifests, in that order, each lack nothing.
+fn disagreement(what: &str, names: [&str; 2], lacking: [Vec<String>; 2]) -> Result<()> {
+    let sides = names.iter().zip(lacking).filter(|(_, lacking)| !lacking.is_empty());
+    let describe = |(name, lacking): (_, Vec<_>)| {
+        let plural = if lacking.len() == 1 { "" } else { "s" };
+        format!("{name} lacks {} {what}{plural}: {}", lacking.len(), first_few(&lacking))
+    };
+    let found: Vec<_> = sides.map(describe).collect();
+    let [tars, manifests] = names;
+    let problem = format!(
+        "the tars ({tars}) and the manifests ({manifests}) disagree: {}; give tars and manifests \
+         that were written together, and all of both",
+        found.join("; ")
+    );
+    if found.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::File, problem)) }
+}

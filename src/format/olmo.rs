@@ -1,0 +1,48 @@
+//! OLMo and Dolma: bare unsigned tokens in `X.npy`, with no NumPy header. `X.csv.gz` has a row for
+//! each document, which begins with its start and its end in tokens.
+
+use std::path::{Path, PathBuf};
+
+use super::file::without_suffix;
+use super::listing::{Contents, Layout, Lister};
+use super::{DataFile, Format, Found, Hints, raw, with_suffix};
+use crate::{Error, Result, text};
+
+pub const FORMAT: Format = Format { token_file_for, ..Format::new(&[], recognise) };
+
+fn token_file_for(name: &Path) -> Option<PathBuf> {
+    Some(with_suffix(&without_suffix(name, ".csv.gz")?, ".npy")).filter(|file| file.is_file())
+}
+
+fn sidecar_of(file: &DataFile) -> Option<PathBuf> {
+    Some(with_suffix(&without_suffix(&file.path, ".npy")?, ".csv.gz"))
+}
+
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+    let sidecar = sidecar_of(file).filter(|path| path.symlink_metadata().is_ok());
+    Ok(sidecar.is_some().then_some(Found::Unlisted { list, sidecar }))
+}
+
+fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Contents> {
+    let path = sidecar_of(file).expect("it was recognised");
+    let mut rows = csv::ReaderBuilder::new();
+    let mut rows = rows.has_headers(false).flexible(true).from_reader(text::open(&path)?);
+    let (mut row, mut tokens) = (csv::ByteRecord::new(), 0);
+    let unreadable = |cause| Error::file(&path, format!("{cause}; copy the file again"));
+    while rows.read_byte_record(&mut row).map_err(unreadable)? {
+        let number = |column| str::from_utf8(row.get(column)?).ok()?.parse::<u64>().ok();
+        let Some(end) = number(1).filter(|&end| number(0) == Some(tokens) && end >= tokens) else {
+            let found: Vec<_> = row.iter().take(2).map(String::from_utf8_lossy).collect();
+            let problem = format!(
+                "found {:.60}; expected a document's start, {tokens}, and its end; copy the file \
+                 again",
+                found.join(",")
+            );
+            return Err(text::bad_line(&path, row.position().map_or(0, |at| at.line()), problem));
+        };
+        lister.add(end - tokens, 0)?;
+        tokens = end;
+    }
+    let dtype = raw::dtype_by_count(file, tokens, &path, hints.dtype)?;
+    Ok(Contents::new("olmo", dtype, Layout::BackToBack))
+}

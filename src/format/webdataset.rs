@@ -1,0 +1,133 @@
+//! WebDataset: a tar in which adjacent members `KEY.FIELD` make a sample. Tokens in NumPy members
+//! are read in place. JSON lists, as open_lm writes them, are parsed into the listing.
+
+use std::io::{BufReader, Read};
+
+use flate2::read::MultiGzDecoder;
+
+use super::listing::{Contents, Layout, Lister};
+use super::tar::{self, Member};
+use super::{DataFile, Dtype, Format, Found, Hints, ReadAt, npy};
+use crate::error::first_few;
+use crate::{Error, Result};
+
+pub const FORMAT: Format = Format::new(&["tar"], recognise);
+const LONGEST_LIST: u64 = 1 << 30;
+
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+    Ok(tar::is_tar(file)?.then_some(Found::Unlisted { list, sidecar: None }))
+}
+
+fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Contents> {
+    let (mut field, mut dtype) = (None, None);
+    for_each_sample(file, |key, sample| {
+        let field = match &field {
+            Some(field) => field,
+            None => &*field.insert(field_of_tokens(file, hints, sample)?),
+        };
+        let Some((_, member)) = sample.iter().find(|(name, _)| name == field) else {
+            return Err(file.error(format!(
+                "sample {key} has no member {key}.{field}, as the first has; write the tar with \
+                 each sample's members side by side"
+            )));
+        };
+        let added = match is_npy(field) {
+            true => add_array(file, member, &mut dtype, lister),
+            false => parse_list(file, member).and_then(|tokens| lister.add_parsed(&tokens)),
+        };
+        added.map_err(|error| error.context(format!("member {}", member.name)))
+    })?;
+    let layout = if dtype.is_some() { Layout::Apart } else { Layout::Parsed };
+    Ok(Contents::new("webdataset", dtype.unwrap_or(Dtype::Uint32), layout))
+}
+
+/// Passes `each` a key, and its members with their fields.
+fn for_each_sample(
+    file: &DataFile,
+    mut each: impl FnMut(&str, &[(String, Member)]) -> Result<()>,
+) -> Result<()> {
+    let (mut key, mut sample) = (String::new(), Vec::<(String, Member)>::new());
+    tar::walk(file, |member| {
+        let name = &member.name;
+        let base = name.rfind('/').map_or(0, |slash| slash + 1);
+        let is_metadata =
+            name.split('/').next().is_some_and(|it| it.starts_with("__") && it.ends_with("__"));
+        let Some(dot) = name[base..].find('.').filter(|&dot| dot > 0 && !is_metadata) else {
+            return Ok(());
+        };
+        let (its_key, field) = (&name[..base + dot], name[base + dot + 1..].to_lowercase());
+        if its_key != key {
+            (!sample.is_empty()).then(|| each(&key, &sample)).transpose()?;
+            sample.clear();
+            its_key.clone_into(&mut key);
+        } else if sample.iter().any(|(known, _)| *known == field) {
+            return Err(
+                file.error(format!("member {name} comes twice; give each sample its own key"))
+            );
+        }
+        sample.push((field, member));
+        Ok(())
+    })?;
+    if sample.is_empty() { Ok(()) } else { each(&key, &sample) }
+}
+
+/// `--field tokens` will do for `tokens.npy`. With no field, only one member may hold tokens.
+fn field_of_tokens(file: &DataFile, hints: &Hints, sample: &[(String, Member)]) -> Result<String> {
+    let fields = || sample.iter().map(|(field, _)| field);
+    let choices: Vec<_> =
+        match hints.field.as_ref().map(|it| it.trim_start_matches('.').to_lowercase()) {
+            Some(given) if fields().any(|field| *field == given) => return Ok(given),
+            Some(given) => {
+                fields().filter(|field| field.starts_with(&format!("{given}."))).collect()
+            }
+            None => {
+                let holds_tokens = |(field, member): &&(String, Member)| {
+                    is_npy(field) || parse_list(file, member).is_ok()
+                };
+                sample.iter().filter(holds_tokens).map(|(field, _)| field).collect()
+            }
+        };
+    if let [only] = choices[..] {
+        return Ok(only.clone());
+    }
+    Err(Error::settings(format!(
+        "{}: --field is {}, and the first sample has the fields {}; give the one that holds tokens, \
+         as NumPy or a JSON list, or give --manifest to get the members as records",
+        file.path.display(),
+        hints.field.as_deref().unwrap_or("not set"),
+        first_few(fields())
+    )))
+}
+
+fn is_npy(field: &str) -> bool {
+    field.rsplit('.').next() == Some("npy")
+}
+
+fn add_array(
+    file: &DataFile,
+    member: &Member,
+    dtype: &mut Option<Dtype>,
+    lister: &mut Lister<'_>,
+) -> Result<()> {
+    let array = npy::read_array(file, member.bytes.clone())?;
+    let first = *dtype.get_or_insert(array.dtype);
+    if array.dtype != first {
+        let problem = format!("holds {}, but the first holds {first}; write one type", array.dtype);
+        return Err(file.error(problem));
+    }
+    let row_bytes = array.row_len * first.width();
+    (0..array.rows.unwrap_or(1))
+        .try_for_each(|row| lister.add(array.row_len, array.offset + row * row_bytes))
+}
+
+fn parse_list(file: &DataFile, member: &Member) -> Result<Vec<u32>> {
+    let stored = file.part(member.bytes.clone());
+    let text: Box<dyn Read> = if member.name.ends_with(".gz") {
+        Box::new(MultiGzDecoder::new(stored))
+    } else {
+        Box::new(stored)
+    };
+    serde_json::from_reader(BufReader::new(text.take(LONGEST_LIST))).map_err(|cause| {
+        file.error(format!("{cause:.200}; expected a JSON list of token ids; check --field"))
+    })
+}
