@@ -39,6 +39,7 @@
 
 mod checkpoint;
 pub mod comm;
+mod cores;
 mod dataset;
 mod deadline;
 mod error;
@@ -49,6 +50,7 @@ mod loader;
 mod order;
 mod outline;
 mod plan;
+pub mod prepare;
 mod preview;
 mod schedule;
 mod settings;

@@ -9,27 +9,44 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::{Error, Result};
 
-const LONGEST_LINE: u64 = 1 << 30;
+pub const LONGEST_LINE: u64 = 1 << 30;
 
 /// The contents of the file at `path`, with any gzip or zstd undone.
 pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
+    File::open(path).and_then(decompressed).map_err(|cause| Error::io("open", path, &cause))
+}
+
+pub fn decompressed(file: File) -> io::Result<Box<dyn BufRead + Send>> {
     const BUFFER: usize = 1 << 16;
-    let open = || -> io::Result<Box<dyn BufRead + Send>> {
-        let mut file = BufReader::with_capacity(BUFFER, File::open(path)?);
-        Ok(match file.fill_buf()? {
-            [0x1f, 0x8b, ..] => {
-                Box::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(file)))
-            }
+    let mut file = BufReader::with_capacity(BUFFER, file);
+    Ok(match Compression::of(file.fill_buf()?) {
+        Some(Compression::Gzip) => {
+            Box::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(file)))
+        }
+        Some(Compression::Zstd) => {
+            let mut decoder = zstd::Decoder::with_buffer(file)?;
+            decoder.window_log_max(31)?;
+            Box::new(BufReader::with_capacity(BUFFER, decoder))
+        }
+        None => Box::new(file),
+    })
+}
+
+pub enum Compression {
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    /// That of a file that begins with `head`.
+    pub fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x1f, 0x8b, ..] => Some(Self::Gzip),
             // The second is a skippable frame, with which `pzstd` begins.
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                let mut decoder = zstd::Decoder::with_buffer(file)?;
-                decoder.window_log_max(31)?;
-                Box::new(BufReader::with_capacity(BUFFER, decoder))
-            }
-            _ => Box::new(file),
-        })
-    };
-    open().map_err(|cause| Error::io("open", path, &cause))
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
+            _ => None,
+        }
+    }
 }
 
 /// The lines that are not blank.
@@ -54,19 +71,19 @@ impl Lines {
             {
                 Ok(0) => return Ok(None),
                 Ok(len) if len as u64 == LONGEST_LINE => "it is over 1 GiB long".to_owned(),
-                Ok(_) if self.text().trim().is_empty() => continue,
-                Ok(_) => return Ok(Some((self.number, self.text()))),
+                Ok(_) if bare(&self.line).trim().is_empty() => continue,
+                Ok(_) => return Ok(Some((self.number, bare(&self.line)))),
                 Err(cause) => cause.to_string(),
             };
             let expected = "expected lines of UTF-8 text, plain or in whole gzip or zstd";
             return Err(bad_line(&self.path, self.number, format!("{problem}; {expected}")));
         }
     }
+}
 
-    /// Files that were joined with `cat` have a byte-order mark on later lines too.
-    fn text(&self) -> &str {
-        self.line.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r'])
-    }
+/// Without its ending, or the byte-order mark that files joined with `cat` have on later lines too.
+pub fn bare(line: &str) -> &str {
+    line.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r'])
 }
 
 pub fn bad_line(path: &Path, number: u64, problem: impl std::fmt::Display) -> Error {

@@ -14,6 +14,8 @@ pub struct Crew {
     /// This rank's number within it.
     pub place: usize,
     pub size: usize,
+    /// The rank in its place 0.
+    pub leader: usize,
 }
 
 impl Crew {
@@ -46,7 +48,8 @@ impl Crew {
         let crew_of = |rank: usize| (all[scouts[rank]].0.unwrap_or(scouts[rank]), all[rank].1);
         let mates = (0..comm.size()).filter(|&rank| crew_of(rank) == crew_of(comm.rank()));
         let place = mates.clone().take_while(|&rank| rank < comm.rank()).count();
-        Ok(Self { place, size: mates.count() })
+        let leader = mates.clone().next().expect("a rank is its own mate");
+        Ok(Self { place, size: mates.count(), leader })
     }
 
     /// This rank's share of `items`.

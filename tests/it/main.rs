@@ -17,6 +17,8 @@ mod library;
 mod mixtures;
 mod mutations;
 mod peer_orders;
+#[cfg(feature = "prepare")]
+mod prepare;
 mod preview;
 mod random_plans;
 mod resume;

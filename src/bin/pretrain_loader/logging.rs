@@ -13,7 +13,8 @@ use crate::progress;
 static RANK: AtomicUsize = AtomicUsize::new(0);
 
 pub fn init() {
-    env_logger::Builder::from_env(Env::default().default_filter_or("info"))
+    // The tokenizer's engine describes its tables at `info`.
+    env_logger::Builder::from_env(Env::default().default_filter_or("info,tk_encode=warn"))
         .target(Target::Pipe(Box::new(AboveTheBar)))
         .format(|line, record| {
             let (rank, message) = (RANK.load(Relaxed), record.args());

@@ -9,6 +9,7 @@ mod launch;
 mod logging;
 mod output;
 mod plan;
+mod prepare;
 mod progress;
 mod run;
 mod show;
@@ -86,6 +87,7 @@ fn dispatch(call: Result<Invocation>, stop: &StopSignal, comm: &dyn Comm) -> Res
         Command::Run => run::run(call, stop, started, comm),
         Command::Bench => bench::bench(call, started, comm),
         Command::Verify => verify::verify(&call, comm),
+        Command::Prepare => prepare::prepare(&call, comm).map(|()| Outcome::Done),
         Command::Inspect => inspect::inspect(&call).map(|()| Outcome::Done),
         Command::Plan => plan::plan(call).map(|()| Outcome::Done),
         Command::Show => show::show(call).map(|()| Outcome::Done),

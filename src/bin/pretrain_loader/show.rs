@@ -1,6 +1,7 @@
 //! `show`: what a step holds, and where each row's tokens lie.
 
-use pretrain_loader::{Preview, Result, Shown, Span};
+use pretrain_loader::prepare::Tokenizer;
+use pretrain_loader::{Preview, Result, Row, Shown, Span};
 use serde::Serialize;
 
 use crate::bad_settings;
@@ -19,6 +20,8 @@ struct StepLine<'a> {
     spans: &'a [Vec<Span>],
     #[serde(skip_serializing_if = "Option::is_none")]
     ranks: Option<&'a [Option<usize>]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<&'a [String]>,
 }
 
 pub fn show(mut call: Invocation) -> Result<()> {
@@ -26,11 +29,14 @@ pub fn show(mut call: Invocation) -> Result<()> {
     let steps = steps.ok_or_else(|| {
         bad_settings("there is nothing to show; give --step, such as --step 5-7,20")
     })?;
+    let tokenizer =
+        call.settings.tokenizer.is_some().then(|| Tokenizer::open(&call.settings)).transpose()?;
     let mut preview = open_preview(&mut call, Preview::new)?;
     let sources: Vec<_> = preview.sources().map(String::from).collect();
     for step in steps.iter() {
         let shown = preview.show(step)?;
         let ranks = call.options.world_size.map(|ranks| preview.ranks(step, ranks)).transpose()?;
+        let texts = tokenizer.as_ref().map(|it| texts_of(&shown, it)).transpose()?;
         let text = if call.options.json {
             let line = Line::new(Phase::Train, &shown.batch, &sources);
             output::json(&StepLine {
@@ -38,15 +44,37 @@ pub fn show(mut call: Invocation) -> Result<()> {
                 skipped: shown.is_skipped,
                 spans: &shown.spans,
                 ranks: ranks.as_deref(),
+                text: texts.as_deref(),
             })
         } else {
-            describe(&shown, &sources, ranks.as_deref())
+            let rows = texts.iter().flatten().enumerate().filter(|(_, text)| !text.is_empty());
+            let rows = rows.map(|(slot, text)| format!("\nrow {slot}:\n{}", quoted(text)));
+            describe(&shown, &sources, ranks.as_deref()) + &rows.collect::<String>()
         };
         if !output::print_to_reader(text)? {
             break;
         }
     }
     Ok(())
+}
+
+/// The text of each row's real input tokens.
+fn texts_of(shown: &Shown, tokenizer: &Tokenizer) -> Result<Vec<String>> {
+    let text_of = |(row, spans): (Row<'_>, &Vec<Span>)| {
+        let real: u64 = spans.iter().map(|span| span.tokens.end - span.tokens.start).sum();
+        tokenizer.decode(&row.tokens[..row.tokens.len().min(real as usize)])
+    };
+    shown.batch.rows().zip(&shown.spans).map(text_of).collect()
+}
+
+/// Indented, and with control characters spelled out, so that the data cannot drive the terminal.
+fn quoted(text: &str) -> String {
+    let visible = |it: char| match it.is_control() && it != '\t' {
+        true => it.escape_default().to_string(),
+        false => it.to_string(),
+    };
+    let line = |line: &str| format!("  | {}\n", line.chars().map(visible).collect::<String>());
+    text.split('\n').map(line).collect()
 }
 
 /// A line for each span.

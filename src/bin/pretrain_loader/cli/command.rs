@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Arg, Args, value_parser};
 use pretrain_loader::Settings;
 
-use super::Options;
+use super::options::{Options, PREPARE};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Command {
@@ -16,12 +16,13 @@ pub enum Command {
     Find,
     Inspect,
     Verify,
+    Prepare,
 }
 
-use Command::{Bench, Find, Inspect, Plan, Run, Show, Verify};
+use Command::{Bench, Find, Inspect, Plan, Prepare, Run, Show, Verify};
 
 impl Command {
-    pub(super) const ALL: [Self; 7] = [Run, Bench, Plan, Show, Find, Inspect, Verify];
+    pub(super) const ALL: [Self; 8] = [Run, Bench, Plan, Show, Find, Inspect, Verify, Prepare];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -32,11 +33,12 @@ impl Command {
             Find => "find",
             Inspect => "inspect",
             Verify => "verify",
+            Prepare => "prepare",
         }
     }
 
     pub fn starts_mpi(self) -> bool {
-        matches!(self, Run | Bench | Verify)
+        matches!(self, Run | Bench | Verify | Prepare)
     }
 
     pub(super) fn about(self) -> &'static str {
@@ -48,20 +50,26 @@ impl Command {
             Find => "Say which steps hold a document",
             Inspect => "Say what the data holds, from its headers",
             Verify => "Check every token and index entry, and write or compare checksums",
+            Prepare => "Tokenize JSON lines, Parquet or plain text, once, into Megatron files",
         }
     }
 
     fn uses(self, flag: &Arg) -> bool {
         let users: &[Self] = match flag.get_id().as_str() {
-            "config" | "json" | "data_path" | "valid_data_path" | "dtype" | "timeout" => &Self::ALL,
-            "manifest" | "valid_manifest" | "field" | "cache_dir" | "tokenizer" | "append_eod" => {
-                &Self::ALL
+            "config" | "json" | "timeout" | "cache_dir" => &Self::ALL,
+            // Any command can be given text, and these say how it is tokenized.
+            "field" | "tokenizer" | "append_eod" | "eod_token" | "bos_token" => &Self::ALL,
+            "data_path" | "valid_data_path" | "manifest" | "valid_manifest" | "dtype" => {
+                &[Run, Bench, Plan, Show, Find, Inspect, Verify]
             }
+            "input" | "output_prefix" => &[Prepare],
+            "allow_mixed_tokenizers" => &[Run, Bench, Plan, Show, Find, Inspect],
             "split" => &[Run, Bench, Plan, Show, Find, Inspect],
             "vocab_size" => &[Run, Bench, Show, Verify],
             "checkpoint" => &[Run, Plan, Show, Find],
             "save_interval" | "eval_interval" | "trace" | "stop_step" => &[Run],
-            "step_time_ms" | "threads" | "prefetch" => &[Run, Bench],
+            "step_time_ms" | "prefetch" => &[Run, Bench],
+            "threads" => &[Run, Bench, Prepare],
             "seconds" => &[Bench],
             "world_size" => &[Plan, Show],
             "svg" => &[Plan],
@@ -85,7 +93,24 @@ impl Command {
             .mut_args(|flag| {
                 let (is_used, takes_values) = (self.uses(&flag), flag.get_action().takes_values());
                 // So that `--seed -1` is called a bad value rather than an unknown flag.
-                flag.hide(!is_used).allow_negative_numbers(takes_values)
+                self.reworded(flag).hide(!is_used).allow_negative_numbers(takes_values)
             })
+    }
+
+    /// Some of the loader's settings mean something a little different to one command.
+    fn reworded(self, flag: Arg) -> Arg {
+        let help = match (self, flag.get_id().as_str()) {
+            (Show, "tokenizer") => "Print the text too, by this tokenizer.json, folder or hub name",
+            (Prepare, "tokenizer") => "A tokenizer.json, a folder with one, or a name on the hub",
+            (Prepare, "field") => "The key or column that holds the text [default: text]",
+            (Prepare, "append_eod") => "End each document with the tokenizer's end token",
+            (Prepare, "eod_token") => "The token for --append-eod, if not the tokenizer's own",
+            (Prepare, "bos_token") => "Begin each document with this token",
+            (Prepare, "cache_dir") => "Where a tokenizer from the hub is kept",
+            (Prepare, "threads") => "Threads on each rank [default: its share of the cores]",
+            _ => return flag,
+        };
+        let flag = flag.help(help);
+        if self == Prepare { flag.help_heading(PREPARE) } else { flag }
     }
 }

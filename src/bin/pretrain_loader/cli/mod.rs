@@ -30,6 +30,10 @@ Examples:
   Load raw tokens:
     pretrain_loader --data-path train.bin --valid-data-path val.bin --dtype uint16
 
+  Tokenize text, once:
+    mpirun -n 8 pretrain_loader prepare --input 'web/*.jsonl.zst' --output-prefix web \\
+        --tokenizer openai-community/gpt2 --append-eod
+
   Mix two sources with document-aware rows, and ask what a step of that run holds:
     mpirun -n 8 pretrain_loader --data-path 0.7 web 0.3 code --train-iters 50000 \\
         --reset-position-ids --eod-mask-loss

@@ -1,11 +1,11 @@
 //! The settings that belong to the commands rather than to the loader.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use pretrain_loader::{Result, StepSet};
-use serde::Deserialize;
+use pretrain_loader::{DataPath, Result, StepSet};
+use serde::{Deserialize, Deserializer};
 
 use crate::bad_settings;
 
@@ -14,6 +14,7 @@ const CONSUMER: &str = "The consumer";
 const BENCH: &str = "Benchmarking";
 const ASK: &str = "The question";
 const VERIFY: &str = "Verifying";
+pub const PREPARE: &str = "Preparing";
 
 #[derive(Args, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -82,12 +83,24 @@ pub struct Options {
     /// List at most N problems; all are counted [default: 1000]
     #[arg(long, value_name = "N", help_heading = VERIFY)]
     pub max_problems: Option<usize>,
+
+    /// JSON lines, Parquet or plain text: files, folders, globs or brace ranges
+    #[arg(long, value_name = "PATH", num_args = 1.., help_heading = PREPARE, display_order = 0)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub input: Vec<DataPath>,
+
+    /// Write P_text_document.bin and .idx, or .ds and its companions if there is a loss mask
+    #[arg(long, value_name = "P", help_heading = PREPARE, display_order = 1)]
+    pub output_prefix: Option<PathBuf>,
 }
 
 impl Options {
-    /// Those that are set and not empty.
-    pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.named_paths().filter_map(|(_, path)| (!path.as_os_str().is_empty()).then_some(path))
+    /// Makes every relative path start from `folder`, as in a plan file.
+    pub fn start_paths_from(&mut self, folder: &Path) {
+        self.input.iter_mut().for_each(|name| name.start_from(folder));
+        for (_, path) in self.named_paths().filter(|(_, path)| !path.as_os_str().is_empty()) {
+            *path = folder.join(&*path);
+        }
     }
 
     pub fn check_paths(&mut self) -> Result<()> {
@@ -104,6 +117,7 @@ impl Options {
             ("svg", &mut self.svg),
             ("checksums", &mut self.checksums),
             ("write-checksums", &mut self.write_checksums),
+            ("output-prefix", &mut self.output_prefix),
         ];
         all.into_iter().filter_map(|(flag, path)| Some((flag, path.as_mut()?)))
     }
@@ -114,4 +128,18 @@ impl Options {
             bad_settings(format!("--step-time-ms is {millis}; give milliseconds from 0 up"))
         })
     }
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<DataPath>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a path or a list of paths")]
+    enum Paths {
+        One(DataPath),
+        Many(Vec<DataPath>),
+    }
+
+    Ok(match Paths::deserialize(input)? {
+        Paths::One(path) => vec![path],
+        Paths::Many(paths) => paths,
+    })
 }

@@ -36,7 +36,7 @@ pub fn read(path: &Path) -> Result<(Settings, Options)> {
 
     let folder = path.parent().unwrap_or(Path::new(""));
     settings.start_paths_from(folder);
-    options.paths_mut().for_each(|path| *path = folder.join(&*path));
+    options.start_paths_from(folder);
     Ok((settings, options))
 }
 

@@ -1,0 +1,69 @@
+//! `prepare`: text to tokens, once.
+
+use std::path::Path;
+
+use indicatif::HumanBytes;
+use pretrain_loader::Result;
+use pretrain_loader::comm::{self, Comm};
+use pretrain_loader::prepare::{self, Report, Stage};
+
+use crate::bad_settings;
+use crate::cli::Invocation;
+use crate::output::{self, count, si};
+use crate::progress::Progress;
+
+pub fn prepare(call: &Invocation, comm: &dyn Comm) -> Result<()> {
+    let prefix = comm::settle(comm, output_prefix(call))?;
+    let mut shown: Option<(Stage, u64, Progress)> = None;
+    let show = |stage, done: u64, total: u64| {
+        shown.take_if(|(earlier, ..)| *earlier != stage);
+        let name = if stage == Stage::Tokenizing { "tokenized MiB" } else { "written MiB" };
+        let start = || (stage, done, Progress::new(name, "bytes", done >> 20, total >> 20, comm));
+        let (_, first, progress) = shown.get_or_insert_with(start);
+        progress.update(done >> 20, done - *first);
+    };
+    let report = prepare::prepare(&call.settings, &call.options.input, prefix, comm, show)?;
+    drop(shown);
+    comm::from_rank_0(comm, || output::result(&describe(&report), &report, call.options.json))
+}
+
+fn output_prefix(call: &Invocation) -> Result<&Path> {
+    let fix = "such as data/web for data/web_text_document.bin";
+    match call.options.output_prefix.as_deref() {
+        None => Err(bad_settings(format!("the output has no name; give --output-prefix, {fix}"))),
+        Some(folder) if folder.to_string_lossy().ends_with('/') => Err(bad_settings(format!(
+            "--output-prefix is the folder {}; give the start of a file's name, {fix}",
+            folder.display()
+        ))),
+        Some(prefix) if prefix.to_str().is_none() => {
+            Err(bad_settings(format!("--output-prefix is not valid UTF-8; give a name {fix}")))
+        }
+        Some(prefix) => Ok(prefix),
+    }
+}
+
+fn describe(report: &Report) -> String {
+    let Report { dtype, seconds, input_bytes, .. } = *report;
+    let empty = match report.empty_documents {
+        0 => String::new(),
+        empty => format!(" ({empty} empty)"),
+    };
+    let ends = match report.eod_token {
+        Some(token) => format!("each ended by {token}"),
+        None => "with no end token".to_owned(),
+    };
+    let work = match input_bytes.saturating_sub(report.reused_bytes) {
+        0 => "it had been tokenized already".to_owned(),
+        read => format!(
+            "tokenized {} in {seconds:.1} s, at {}bytes/s",
+            HumanBytes(read),
+            si(read as f64 / seconds)
+        ),
+    };
+    format!(
+        "{}: {} of {dtype} in {}{empty}, {ends}\n{work}",
+        report.path.display(),
+        count(report.tokens, "token"),
+        count(report.documents, "document"),
+    )
+}

@@ -1,0 +1,32 @@
+//! What stands in for the pipeline in a build without the `prepare` feature.
+
+use super::{Report, Request, Stage};
+use crate::comm::Comm;
+use crate::{Error, Result, Settings};
+
+/// A Hugging Face tokenizer. This build has none.
+#[derive(Debug)]
+pub struct Tokenizer(std::convert::Infallible);
+
+impl Tokenizer {
+    /// Gives an error that names the missing feature.
+    pub fn open(_: &Settings) -> Result<Self> {
+        Err(absent())
+    }
+
+    /// The text of these tokens.
+    pub fn decode(&self, _: &[i64]) -> Result<String> {
+        match self.0 {}
+    }
+}
+
+pub(super) fn make(_: Request, _: &dyn Comm, _: &mut dyn FnMut(Stage, u64, u64)) -> Result<Report> {
+    Err(absent().on_every_rank())
+}
+
+fn absent() -> Error {
+    Error::settings(
+        "text needs a tokenizer, but this program was built without the `prepare` feature; build \
+         it with the default features, or add `--features prepare`",
+    )
+}

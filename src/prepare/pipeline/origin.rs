@@ -1,0 +1,94 @@
+//! From what `--tokenizer` says to the tokenizer's files, on disk or on the Hugging Face hub.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::hub::{MOST_BYTES, fetch};
+use crate::comm::Pulse;
+use crate::{Error, Result, Settings};
+
+const EXPECTED: &str = "a tokenizer.json, a folder with one, or a name on the Hugging Face hub \
+                        such as openai-community/gpt2";
+const TOKENIZER: &str = "tokenizer.json";
+const CONFIGURATION: &str = "tokenizer_config.json";
+
+/// What `--tokenizer` says.
+pub fn name_in(settings: &Settings) -> Result<&str> {
+    settings.tokenizer.as_deref().ok_or_else(|| {
+        Error::settings(format!("text needs a tokenizer; give --tokenizer {EXPECTED}"))
+    })
+}
+
+pub enum Origin<'a> {
+    /// Under a name of its own, so that what lies beside it may be another tokenizer's.
+    File(&'a Path),
+    Folder(&'a Path),
+    Hub(&'a str, &'a Settings),
+}
+
+impl<'a> Origin<'a> {
+    /// Something that exists under the name wins over the hub.
+    pub fn of(name: &'a str, settings: &'a Settings) -> Result<Self> {
+        let path = Path::new(name);
+        let is_word = |word: &str| {
+            word.starts_with(|it: char| it.is_ascii_alphanumeric())
+                && word.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
+        };
+        if path.is_dir() {
+            Ok(Self::Folder(path))
+        } else if path.exists() {
+            let folder = path.parent().filter(|_| path.ends_with(TOKENIZER));
+            Ok(folder.map_or(Self::File(path), Self::Folder))
+        } else if name.splitn(2, '/').all(is_word) && !name.ends_with(".json") {
+            Ok(Self::Hub(name, settings))
+        } else {
+            Err(Error::settings(format!(
+                "--tokenizer is {name:?}, but there is no such file or folder; give {EXPECTED}"
+            )))
+        }
+    }
+
+    pub fn tokenizer_json(&self, pulse: &Pulse) -> Result<String> {
+        let path = match *self {
+            Self::File(path) => path.to_owned(),
+            Self::Folder(folder) => folder.join(TOKENIZER),
+            Self::Hub(name, settings) => {
+                fetch(name, TOKENIZER, settings, pulse)?.ok_or_else(|| {
+                    Error::settings(format!(
+                        "--tokenizer is {name}, but there is no such file, and the hub has no such \
+                     model with a {TOKENIZER}; check the name"
+                    ))
+                })?
+            }
+        };
+        read(&path, pulse)
+    }
+
+    /// The text of the token that the tokenizer's configuration says ends a document.
+    pub fn end_token(&self, pulse: &Pulse) -> Result<Option<String>> {
+        let path = match *self {
+            Self::File(_) => None,
+            Self::Folder(folder) => Some(folder.join(CONFIGURATION)).filter(|path| path.exists()),
+            Self::Hub(name, settings) => fetch(name, CONFIGURATION, settings, pulse)
+                .map_err(|error| error.context("--append-eod without --eod-token"))?,
+        };
+        let Some(path) = path else { return Ok(None) };
+        let configuration: Value = serde_json::from_str(&read(&path, pulse)?).map_err(|cause| {
+            Error::file(&path, format!("{cause}; expected JSON; correct it, or give --eod-token"))
+        })?;
+        let token = &configuration["eos_token"];
+        Ok(token.as_str().or(token["content"].as_str()).map(String::from))
+    }
+}
+
+fn read(path: &Path, pulse: &Pulse) -> Result<String> {
+    let mut text = String::new();
+    let read = || File::open(path)?.take(MOST_BYTES).read_to_string(&mut text);
+    pulse.on(path.display().to_string(), read).map_err(|cause| {
+        Error::file(path, format!("{cause}; expected a Hugging Face tokenizer's JSON, in UTF-8"))
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,172 @@
+//! `STEM.prepared`: how the token file beside it was made. It is a stored format.
+
+use std::fs;
+use std::io::ErrorKind::NotFound;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Dtype, Error, Result};
+
+pub const SUFFIX: &str = ".prepared";
+pub const VERSION: u64 = 1;
+
+/// It names no other file, so that the files can be moved and renamed together.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub(super) version: u64,
+    /// As the user gave it. Only for messages.
+    pub(super) tokenizer: String,
+    /// The same for every copy of a tokenizer, whatever its name and however it was saved.
+    pub(super) tokenizer_fingerprint: String,
+    pub(super) vocab_size: u64,
+    pub(super) bos_token: Option<u32>,
+    pub(super) eod_token: Option<u32>,
+    /// The keys or columns that held the text.
+    pub(super) fields: Vec<String>,
+    pub(super) dtype: Dtype,
+    pub(super) tokens: u64,
+    pub(super) documents: u64,
+    pub(super) empty_documents: u64,
+    /// A hash of the inputs, the tokenizer's file and the settings.
+    pub(super) made_from: String,
+}
+
+impl Record {
+    /// The record of `token_file`, if it has one.
+    pub fn beside(token_file: &Path) -> Result<Option<Self>> {
+        if token_file.extension().is_none_or(|suffix| suffix != "bin" && suffix != "ds") {
+            return Ok(None);
+        }
+        let path = token_file.with_extension(&SUFFIX[1..]);
+        let Some(record) = Self::read(&path)? else { return Ok(None) };
+        if record.describes(token_file)? {
+            return Ok(Some(record));
+        }
+        log::warn!(
+            "{} is not of the size that {} records, so its tokenizer is not known",
+            token_file.display(),
+            path.display()
+        );
+        Ok(None)
+    }
+
+    /// Refuses token files whose ids, or whose documents' edges, do not mean the same. Their fields
+    /// and their widths may differ.
+    pub fn refuse_mix(files: &[(PathBuf, Self)]) -> Result<()> {
+        let Some(((first_path, first), others)) = files.split_first() else { return Ok(()) };
+        let differing = |(path, other): &(PathBuf, Self)| {
+            let [this, that] = first.difference_from(other)?;
+            Some(format!(
+                "{} was prepared with {this}, but {} with {that}; prepare them alike, or give \
+                 --allow-mixed-tokenizers",
+                first_path.display(),
+                path.display()
+            ))
+        };
+        others.iter().find_map(differing).map_or(Ok(()), |problem| Err(Error::settings(problem)))
+    }
+
+    fn difference_from(&self, other: &Self) -> Option<[String; 2]> {
+        let token = |role, flag, token: Option<u32>| match token {
+            Some(token) => format!("{token} {role} each document"),
+            None => format!("no {flag}"),
+        };
+        let describe: &dyn Fn(&Self) -> String =
+            if self.tokenizer_fingerprint != other.tokenizer_fingerprint {
+                &|it| {
+                    let Self { tokenizer, vocab_size, tokenizer_fingerprint, .. } = it;
+                    format!(
+                        "the tokenizer {tokenizer} ({vocab_size} tokens, fingerprint \
+                         {tokenizer_fingerprint})"
+                    )
+                }
+            } else if self.eod_token != other.eod_token {
+                &|it| token("after", "--append-eod", it.eod_token)
+            } else if self.bos_token != other.bos_token {
+                &|it| token("before", "--bos-token", it.bos_token)
+            } else {
+                return None;
+            };
+        Some([self, other].map(describe))
+    }
+
+    pub(super) fn read(path: &Path) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+
+        let text = match fs::read_to_string(path) {
+            Err(cause) if cause.kind() == NotFound => return Ok(None),
+            text => text.map_err(|cause| Error::io("read", path, &cause))?,
+        };
+        let json = text.trim_start_matches('\u{feff}');
+        let damaged = |cause| {
+            let expected = "expected the JSON that `prepare` wrote; restore it, or remove it";
+            Error::file(path, format!("{cause}; {expected}"))
+        };
+        match serde_json::from_str(json).map_err(damaged)? {
+            Versioned { version: VERSION } => serde_json::from_str(json).map_err(damaged),
+            Versioned { version } => Err(Error::file(
+                path,
+                format!("is version {version}; expected {VERSION}; use a newer pretrain_loader"),
+            )),
+        }
+    }
+
+    /// Another program may have written over the tokens and left the record.
+    pub(super) fn describes(&self, token_file: &Path) -> Result<bool> {
+        let found = token_file.metadata().map_err(|cause| Error::io("open", token_file, &cause))?;
+        Ok(self.tokens.checked_mul(self.dtype.width()) == Some(found.len()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RELEASED: &str = include_str!("../../tests/it/stored/text-v1.prepared");
+
+    fn beside(record: &str, token_bytes: usize) -> Result<Option<Record>> {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("a.v2.prepared"), record).unwrap();
+        fs::write(folder.path().join("a.v2.bin"), vec![0; token_bytes]).unwrap();
+        assert_eq!(Record::beside(&folder.path().join("b.bin")), Ok(None));
+        Record::beside(&folder.path().join("a.v2.bin"))
+    }
+
+    #[test]
+    fn a_released_record_is_read_unless_the_tokens_were_replaced() {
+        let record = beside(RELEASED, 2 * 87_339).unwrap().unwrap();
+        assert_eq!((record.vocab_size, record.eod_token), (50_257, Some(50_256)));
+        assert_eq!(beside(RELEASED, 10), Ok(None));
+    }
+
+    #[test]
+    fn a_newer_or_damaged_record_is_named() {
+        let error = |record| beside(record, 0).unwrap_err().to_string();
+        assert!(error(r#"{"version": 2}"#).contains("a.v2.prepared: is version 2; expected 1"));
+        assert!(error(&RELEASED[..40]).contains("a.v2.prepared: EOF"));
+    }
+
+    #[test]
+    fn a_mix_is_refused_by_what_differs() {
+        let first: Record = serde_json::from_str(RELEASED).unwrap();
+        let mixed = |change: fn(&mut Record)| {
+            let mut other = first.clone();
+            change(&mut other);
+            let files = [("a".into(), first.clone()), ("b".into(), first.clone())];
+            Record::refuse_mix(&[&files[..], &[("c".into(), other)]].concat())
+        };
+        assert_eq!(mixed(|it| (it.tokenizer, it.fields) = ("copy".into(), Vec::new())), Ok(()));
+        assert_eq!(
+            mixed(|it| it.eod_token = None).unwrap_err().to_string(),
+            "a was prepared with 50256 after each document, but c with no --append-eod; prepare \
+             them alike, or give --allow-mixed-tokenizers"
+        );
+        let error = |change| mixed(change).unwrap_err().to_string();
+        assert!(error(|it| it.bos_token = Some(1)).contains("c with 1 before each document"));
+        assert!(error(|it| it.tokenizer_fingerprint = "f".into()).contains("fingerprint f)"));
+    }
+}

@@ -1,0 +1,113 @@
+//! Kills, full disks and stalls, and what changes before the next launch.
+
+use pretrain_loader::prepare::Stage;
+
+use super::*;
+
+#[test]
+fn a_killed_launch_is_resumed_on_other_ranks() {
+    let (folder, documents) = (Folder::with_tokenizer(), documents(6000));
+    folder.write("a.jsonl", json_lines(&documents));
+    folder.write("a.jsonl.gz", gzip(json_lines(&documents)));
+    folder.write("a.parquet", parquet(&[text_column(&documents)], 4000, Compression::SNAPPY));
+    for (name, ranks) in [("a.jsonl", 1), ("a.jsonl.gz", 2), ("a.parquet", 5)] {
+        let flags = format!("--input {name} {FLAGS}");
+        folder.kill_prepare(&flags);
+        assert_resumed(&folder.on_ranks(ranks, &format!("prepare {flags}")).json());
+        folder.take_output(&documents);
+    }
+}
+
+#[test]
+fn parts_from_another_tokenizer_or_other_text_are_not_used() {
+    let (folder, mut documents) = (Folder::with_tokenizer(), documents(3000));
+    let flags = format!("--input a.jsonl {FLAGS}");
+    folder.write("a.jsonl", json_lines(&documents));
+    folder.write("words.json", tokenizer(100).to_string());
+    folder.kill_prepare(&flags);
+    folder.write("words.json", tokenizer(VOCAB_SIZE).to_string());
+    assert_eq!(folder.prepare(&["a.jsonl"]).unwrap().reused_bytes, 0);
+    folder.take_output(&documents);
+
+    folder.kill_prepare(&flags);
+    documents.swap(100, 101);
+    folder.write("a.jsonl", json_lines(&documents));
+    assert_eq!(folder.prepare(&["a.jsonl"]).unwrap().reused_bytes, 0);
+    folder.take_output(&documents);
+}
+
+#[test]
+fn correcting_a_bad_line_redoes_only_its_file() {
+    let (folder, documents) = (Folder::with_tokenizer(), documents(1000));
+    let (first, second) = (json_lines(&documents[..900]), json_lines(&documents[900..]));
+    folder.write("a.jsonl", &first);
+    folder.write("b.jsonl", format!("{second}{{"));
+    let flags = format!("prepare --input a.jsonl b.jsonl {FLAGS} --threads 1");
+    folder.alone(&flags).finish().fails(1, &["b.jsonl: line 101: "]);
+    folder.write("b.jsonl", second);
+    assert_eq!(folder.on_ranks(3, &flags).json()["reused_bytes"], first.len());
+    folder.take_output(&documents);
+}
+
+#[test]
+fn an_input_that_is_written_to_meanwhile_is_an_error() {
+    let folder = Folder::with_tokenizer();
+    for (at, bytes) in [(20_000, b"w2\n"), (60_000, b"w1\n")] {
+        folder.write("a.txt", "w1\n".repeat(20_000));
+        let file = std::fs::File::open(folder.path("a.txt")).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        let meddle = |stage, _, _| {
+            assert_eq!(stage, Stage::Tokenizing);
+            folder.patch("a.txt", at / 3 * 3, bytes);
+        };
+        let (names, prefix) = (folder.names(&["a.txt"]), folder.path("out"));
+        let error = prepare(&folder.tokenizing(), &names, &prefix, &Solo, meddle).unwrap_err();
+        assert_mentions(error, &["a.txt: it changed while it was being prepared"]);
+    }
+}
+
+#[test]
+fn a_full_disk_is_named_and_leaves_no_output() {
+    let (folder, documents) = (Folder::with_tokenizer(), documents(1000));
+    folder.write("a.jsonl", json_lines(&documents));
+    folder.write("full", "");
+    let job = || folder.on_ranks(3, &format!("prepare --input a.jsonl {FLAGS}"));
+    let failed = job().with_fault("DISK_FULL=.journal").finish();
+    failed.fails(1, &["out_text_document.partial: ", "No space left", "run again"]);
+    assert_eq!(folder.outputs(), ["partial"]);
+    job().json();
+    folder.take_output(&documents);
+}
+
+#[test]
+fn a_stall_while_writing_ends_the_job_and_keeps_the_parts_but_no_drafts() {
+    let (folder, documents) = (Folder::with_tokenizer(), documents(1000));
+    folder.write("a.jsonl", json_lines(&documents));
+    folder.write("stall", "");
+    let job = || folder.on_ranks(3, &format!("prepare --input a.jsonl {FLAGS} --timeout 6"));
+    let stalled = job().with_fault("STALL_READ=.journal").finish();
+    stalled.fails(1, &["out_text_document.partial: stalled"]);
+    assert_eq!(folder.list("out_text_document.partial").len(), folder.journals().len());
+    let report = job().json();
+    assert_eq!(report["reused_bytes"], report["input_bytes"]);
+    folder.take_output(&documents);
+}
+
+#[test]
+fn progress_runs_through_each_stage_to_its_total() {
+    let folder = Folder::with_tokenizer();
+    let bytes = gzip(json_lines(&documents(2000)));
+    folder.write("a.jsonl.gz", &bytes);
+    let (settings, names) = (folder.tokenizing(), folder.names(&["a.jsonl.gz"]));
+    for (report, mut told) in InProcess::run(3, |comm| {
+        let mut told = Vec::new();
+        let note = |stage, done, total| told.push((stage, done, total));
+        (prepare(&settings, &names, &folder.path("out"), comm, note).unwrap(), told)
+    }) {
+        told.retain(|&(_, done, total)| done == 0 || done == total);
+        told.dedup();
+        let (read, written) = (bytes.len() as u64, 2 * report.tokens);
+        let ends = |stage, total| [(stage, 0, total), (stage, total, total)];
+        assert_eq!(told, [ends(Stage::Tokenizing, read), ends(Stage::Writing, written)].concat());
+    }
+}

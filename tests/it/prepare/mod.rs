@@ -1,0 +1,196 @@
+//! `prepare`, with a tokenizer whose word `w7` is token 7, so that every token tells its origin.
+
+mod bad_input;
+mod conformance;
+mod inputs;
+mod interruptions;
+mod outputs;
+mod tokenizers;
+
+use std::io::Write;
+use std::sync::Arc;
+
+use parquet::basic::Compression;
+use parquet::data_type::{ByteArray, ByteArrayType};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+use pretrain_loader::comm::{Comm, InProcess, Solo};
+use pretrain_loader::prepare::{Report, prepare};
+use pretrain_loader::{Dtype, Result, Settings};
+use serde_json::{Map, Value, json};
+
+use crate::support::*;
+
+const VOCAB_SIZE: i64 = 1000;
+const EOD: i64 = VOCAB_SIZE - 1;
+const FLAGS: &str = "--tokenizer words.json --append-eod --output-prefix out";
+
+/// Its last token is `<|endoftext|>`, and it takes unknown words for `w0`.
+fn tokenizer(vocab_size: i64) -> Value {
+    let mut vocab: Map<_, _> =
+        (0..vocab_size - 1).map(|id| (format!("w{id}"), id.into())).collect();
+    vocab.insert("<|endoftext|>".into(), (vocab_size - 1).into());
+    json!({
+        "version": "1.0",
+        "added_tokens": [added_token(vocab_size - 1, "<|endoftext|>")],
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "model": {"type": "WordLevel", "vocab": vocab, "unk_token": "w0"},
+    })
+}
+
+fn added_token(id: i64, content: &str) -> Value {
+    json!({
+        "id": id, "content": content, "special": true,
+        "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
+    })
+}
+
+/// Of uneven lengths, with a few that are longer than a piece.
+fn documents(count: usize) -> Vec<Vec<i64>> {
+    let len = |nth: usize| if nth % 1000 == 500 { 12_000 } else { 1 + nth * 37 % 60 };
+    (0..count).map(|nth| skewed_tokens(len(nth), nth as i64 + 1)).collect()
+}
+
+fn words(tokens: &[i64]) -> String {
+    tokens.iter().map(|token| format!("w{token}")).collect::<Vec<_>>().join(" ")
+}
+
+fn json_lines(documents: &[Vec<i64>]) -> String {
+    let line =
+        |it: &Vec<i64>| json!({"meta": {"text": [1]}, "text": words(it).replace("0 ", "0\n")});
+    documents.iter().map(|document| format!("{}\n", line(document))).collect()
+}
+
+fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn zstd(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    zstd::encode_all(bytes.as_ref(), 1).unwrap()
+}
+
+/// Each column has a name and its cells.
+fn parquet(
+    columns: &[(&str, Vec<Option<String>>)],
+    group_rows: usize,
+    codec: Compression,
+) -> Vec<u8> {
+    let fields: String =
+        columns.iter().map(|it| format!("optional binary {} (UTF8);", it.0)).collect();
+    let schema = Arc::new(parse_message_type(&format!("message rows {{ {fields} }}")).unwrap());
+    let properties = Arc::new(WriterProperties::builder().set_compression(codec).build());
+    let mut file = SerializedFileWriter::new(Vec::new(), schema, properties).unwrap();
+    for first in (0..columns[0].1.len()).step_by(group_rows) {
+        let mut group = file.next_row_group().unwrap();
+        for (_, cells) in columns {
+            let cells = || cells[first..].iter().take(group_rows);
+            let values: Vec<ByteArray> = cells().flatten().map(|it| it.as_str().into()).collect();
+            let levels: Vec<i16> = cells().map(|cell| cell.is_some().into()).collect();
+            let mut column = group.next_column().unwrap().unwrap();
+            column.typed::<ByteArrayType>().write_batch(&values, Some(&levels), None).unwrap();
+            column.close().unwrap();
+        }
+        group.close().unwrap();
+    }
+    file.into_inner().unwrap()
+}
+
+fn text_column(documents: &[Vec<i64>]) -> (&'static str, Vec<Option<String>>) {
+    ("text", documents.iter().map(|document| Some(words(document))).collect())
+}
+
+impl Folder {
+    fn with_tokenizer() -> Self {
+        let folder = Self::new();
+        folder.write("words.json", tokenizer(VOCAB_SIZE).to_string());
+        folder
+    }
+
+    /// What [`FLAGS`] says.
+    fn tokenizing(&self) -> Settings {
+        let mut settings = Settings::default();
+        settings.tokenizer = Some(self.path("words.json").display().to_string());
+        settings.append_eod = true;
+        settings
+    }
+
+    fn prepare_with(
+        &self,
+        settings: &Settings,
+        inputs: &[&str],
+        comm: &dyn Comm,
+    ) -> Result<Report> {
+        prepare(settings, &self.names(inputs), &self.path("out"), comm, |_, _, _| ())
+    }
+
+    fn prepare(&self, inputs: &[&str]) -> Result<Report> {
+        self.prepare_with(&self.tokenizing(), inputs, &Solo)
+    }
+
+    fn prepare_on(&self, ranks: usize, threads: usize, inputs: &[&str]) -> Result<Report> {
+        let mut settings = self.tokenizing();
+        settings.threads = Some(threads);
+        InProcess::run(ranks, |comm| self.prepare_with(&settings, inputs, comm)).remove(ranks - 1)
+    }
+
+    /// The suffixes of what bears the output's name.
+    fn outputs(&self) -> Vec<String> {
+        let suffix = |name: String| Some(name.strip_prefix("out_text_document.")?.to_owned());
+        self.list("").into_iter().filter_map(suffix).collect()
+    }
+
+    /// Checks that the output is a Megatron pair of `documents` with their ends, and removes it.
+    #[track_caller]
+    fn take_output(&self, documents: &[Vec<i64>]) {
+        let ended: Vec<_> = documents.iter().map(|it| [it, &[EOD][..]].concat()).collect();
+        let ended: Vec<_> = ended.iter().map(Vec::as_slice).collect();
+        self.megatron("expected", Dtype::Uint16, &ended);
+        self.take_expected();
+    }
+
+    /// Checks that the output is the Megatron pair `expected`, and removes it.
+    #[track_caller]
+    fn take_expected(&self) {
+        assert_eq!(self.outputs(), ["bin", "idx", "prepared"]);
+        for suffix in ["bin", "idx"] {
+            let name = format!("out_text_document.{suffix}");
+            assert!(self.read(&name) == self.read(&format!("expected.{suffix}")), "{name} differs");
+            std::fs::remove_file(self.path(&name)).unwrap();
+        }
+    }
+
+    fn journals(&self) -> Vec<String> {
+        let folder = "out_text_document.partial";
+        let names = if self.path(folder).exists() { self.list(folder) } else { Vec::new() };
+        let journals = names.into_iter().filter(|name| name.ends_with(".journal"));
+        journals.map(|name| format!("{folder}/{name}")).collect()
+    }
+
+    /// Starts `prepare` on 3 ranks, and kills them once some parts are made. Their journals are
+    /// then cut in the middle of a part, as by a crash.
+    fn kill_prepare(&self, flags: &str) {
+        let _ = std::fs::remove_file(self.path("out_text_document.prepared"));
+        // It cannot finish first, as it stalls when it reads a journal back.
+        self.write("stall", "");
+        let job = self.on_ranks(3, &format!("prepare {flags}"));
+        let running = job.with_fault("STALL_READ=.journal").start();
+        let len = |name: &String| self.path(name).metadata().unwrap().len();
+        wait_until(|| self.journals().iter().any(|it| len(it) > 40_000), || "no parts".into());
+        for rank in 0..if cfg!(feature = "mpi") { 3 } else { 1 } {
+            // The launcher may have ended it already.
+            let _ = nix::sys::signal::kill(running.pid(rank), nix::sys::signal::SIGKILL);
+        }
+        assert_ne!(running.finish().status, Some(0));
+        self.journals().iter().for_each(|name| self.resize(name, len(name) * 9 / 10));
+        assert_eq!(self.outputs(), ["partial"]);
+    }
+}
+
+#[track_caller]
+fn assert_resumed(report: &Value) {
+    let [reused, all] = ["reused_bytes", "input_bytes"].map(|key| report[key].as_u64().unwrap());
+    assert!(0 < reused && reused < all, "{report}");
+}
