@@ -11,6 +11,7 @@ mod cache;
 mod catalogue;
 mod copy;
 mod documents;
+mod fetch;
 mod generated;
 mod handle;
 mod indexing;

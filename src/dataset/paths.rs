@@ -138,7 +138,7 @@ fn contents(folder: &Path, kind: Kind<'_>) -> Result<Vec<PathBuf>> {
         ));
     }
     if !others.is_empty() {
-        log::info!("{}: passing over what is not a token file: {others}", folder.display());
+        log::info!("{}: passing over {others}", folder.display());
     }
     Ok(files)
 }

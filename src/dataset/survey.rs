@@ -4,22 +4,22 @@
 //! Rank 0 names and reads, and sends the results to the others. Only a rank that was given other
 //! paths, such as those of a local copy, does so itself. All ranks share the fetching and indexing.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cache::{self, Wanted};
+use super::fetch;
 use super::indexing::{self, Indexer};
 use super::inputs::{self, Input, SourceInputs};
 use super::shard::{Cutting, Shard};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
-use crate::format::{self, DataFile, Found, Hints, nemo, tar};
+use crate::format::{self, DataFile, Found};
 use crate::settings::Phase;
-use crate::{ErrorKind, Result, Settings};
+use crate::{Error, Result, Settings};
 
 pub struct Survey {
     pub sources: Arc<[SourceInputs]>,
@@ -48,7 +48,7 @@ impl Survey {
         let asker = Asker { comm, is_like_rank_0 };
 
         let sources: Arc<[_]> = asker.ask(|| inputs::of(settings, deadline))?.into();
-        fetch(&sources, settings, deadline, comm)?;
+        fetch::all(&sources, settings, deadline, comm)?;
 
         let cuttings = [Phase::Training, Phase::Validation].map(cutting);
         let describe = || describe_all(&sources, cuttings, settings, deadline);
@@ -61,14 +61,14 @@ impl Survey {
             let indexer = Indexer::new(&sources, share.iter().map(|it| it.from));
             move |&place: &Place, file: &mut _, pulse: &_| indexer.write(place, file, pulse)
         })
-        .inspect_err(|_| forget_fetched_manifests(&sources))?;
+        .inspect_err(|_| fetch::forget_manifests(&sources))?;
         if comm::lowest_rank_that(comm, described.iter().any(|it| it.1.is_none()))?.is_some() {
             described = asker.ask(describe)?;
         }
 
         let shard_of = |(listing, shard): Described| {
             let problem = "was not made, or the data changed meanwhile; run again";
-            shard.unwrap_or_else(|| Err(crate::Error::file(&listing.unwrap_or_default(), problem)))
+            shard.unwrap_or_else(|| Err(Error::file(&listing.unwrap_or_default(), problem)))
         };
         let shards = described.into_iter().map(shard_of).collect();
         Ok(Self { sources, shards, read_here: comm.rank() == 0 || !is_like_rank_0 })
@@ -105,57 +105,6 @@ fn places(sources: &[SourceInputs]) -> impl Iterator<Item = Place> {
         (0..source.shards.len()).map(move |nth| (number, nth))
     };
     sources.iter().enumerate().flat_map(of_source)
-}
-
-/// Every rank must call this.
-fn fetch(
-    sources: &[SourceInputs],
-    settings: &Settings,
-    deadline: Deadline,
-    comm: &dyn Comm,
-) -> Result<()> {
-    let mut wanted = Vec::new();
-    for source in sources {
-        let manifests = source.manifests.iter().flat_map(|it| &it.files).map(|input| (input, None));
-        let shards = source.shards.iter().map(|input| (input, Some(&source.hints)));
-        wanted.extend(manifests.chain(shards).filter_map(|(Input { name, path, pipe }, hints)| {
-            Some(Wanted {
-                from: (pipe.clone()?, hints.cloned(), source.manifests.is_some()),
-                path: path.clone(),
-                name: name.clone(),
-            })
-        }));
-    }
-    cache::fill(settings, "fetching", wanted, comm, |_| {
-        move |(pipe, hints, has_records): &(super::pipe::Pipe, Option<Hints>, bool),
-              file: &mut _,
-              pulse: &comm::Pulse| {
-            let check = |path: &Path| match hints {
-                Some(hints) => check_whole(&DataFile::open(path)?, hints, *has_records, pulse),
-                None => nemo::read_lines(path, |_| pulse.beat(0)),
-            };
-            pipe.fetch(file, check, deadline, pulse)
-        }
-    })
-}
-
-/// A mistake in the settings is no fault of the file, and is reported later.
-fn check_whole(file: &DataFile, hints: &Hints, is_tar: bool, pulse: &comm::Pulse) -> Result<()> {
-    if is_tar || tar::is_tar(file)? {
-        return tar::walk(file, |_| pulse.beat(0));
-    }
-    format::recognise(file, hints)
-        .err()
-        .filter(|error| error.kind() == ErrorKind::File)
-        .map_or(Ok(()), Err)
-}
-
-/// One that was cut between two lines shows only when it meets its tars, and must not stay.
-fn forget_fetched_manifests(sources: &[SourceInputs]) {
-    let manifests = sources.iter().filter_map(|source| source.manifests.as_ref());
-    for fetched in manifests.flat_map(|it| &it.files).filter(|it| it.pipe.is_some()) {
-        let _ = fs::remove_file(&fetched.path);
-    }
 }
 
 fn describe_all(

@@ -1,6 +1,6 @@
 //! The integration tests, as one program so that it is linked once. They make their own data.
 //!
-//! `slurm`, `conformance` and `goldens` need things that a checkout does not have, so they run only when asked
+//! `slurm`, `s3`, `conformance` and `goldens` need things that a checkout does not have, so they run only when asked
 //! for with `--ignored`, as CI does.
 
 #![cfg_attr(not(feature = "mpi"), allow(dead_code))]
@@ -11,16 +11,19 @@ mod data;
 mod documents;
 mod examples;
 mod files_under_stress;
+mod formats;
 mod goldens;
 mod groups;
 mod library;
 mod mixtures;
 mod mutations;
 mod peer_orders;
+mod pipes;
 #[cfg(feature = "prepare")]
 mod prepare;
 mod preview;
 mod random_plans;
+mod records;
 mod resume;
 mod support;
 mod verify;
@@ -32,5 +35,7 @@ mod mpirun {
     mod faults;
     mod preemption;
 }
+#[cfg(feature = "mpi")]
+mod s3;
 #[cfg(feature = "mpi")]
 mod slurm;

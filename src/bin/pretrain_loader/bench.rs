@@ -72,8 +72,9 @@ pub fn bench(mut call: Invocation, mpi_up: Instant, comm: &dyn Comm) -> Result<O
     let mine = measure(&mut loader, window, step_time, Waits::new(mpi_up), at_start, comm)?;
     drop(loader);
 
+    let unit = if settings.has_records() { "records" } else { "tokens" };
     let figures = Figures::over(comm::gather(comm, &mine)?);
-    comm::from_rank_0(comm, || output::result(&figures.text(), &figures, call.options.json))?;
+    comm::from_rank_0(comm, || output::result(&figures.text(unit), &figures, call.options.json))?;
     Ok(Outcome::Done)
 }
 
@@ -162,7 +163,7 @@ impl Figures {
         }
     }
 
-    fn text(&self) -> String {
+    fn text(&self, unit: &str) -> String {
         let rows = self.ranks.iter().map(|rank| {
             [
                 rank.rank.to_string(),
@@ -173,9 +174,9 @@ impl Figures {
             ]
         });
         format!(
-            "{}\nall ranks: {}tokens/s, {}in the best of {WINDOWS} windows, {}per CPU-second, {} \
+            "{}\nall ranks: {}{unit}/s, {}in the best of {WINDOWS} windows, {}per CPU-second, {} \
              read from disk\nworst rank: first batch in {:.1} ms, {} of private memory",
-            output::table([">rank", "host", ">threads", ">tokens/s", ">waited"], rows),
+            output::table([">rank", "host", ">threads", &format!(">{unit}/s"), ">waited"], rows),
             si(self.tokens_per_s),
             si(self.best_tokens_per_s),
             si(self.tokens_per_cpu_s),

@@ -1,6 +1,6 @@
 //! `inspect`: what the data holds, from headers alone.
 
-use indicatif::HumanCount;
+use indicatif::{HumanBytes, HumanCount};
 use pretrain_loader::{DataSummary, Result, ShardSummary};
 use serde::Serialize;
 
@@ -55,9 +55,10 @@ pub fn inspect(call: &Invocation) -> Result<()> {
 }
 
 pub fn describe_split(data: &DataSummary) -> String {
+    let has_records = data.shards.iter().chain(&data.valid_shards).any(|it| it.format == "nemo");
     format!(
         "{} for training, {} for validation, {} held out",
-        count(data.training_tokens, "token"),
+        count(data.training_tokens, if has_records { "byte" } else { "token" }),
         HumanCount(data.validation_tokens),
         HumanCount(data.held_out_tokens())
     )
@@ -97,6 +98,14 @@ impl<'a> Contents<'a> {
 impl std::fmt::Display for Contents<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (shards, tokens) = (count(self.shards, "shard"), count(self.tokens, "token"));
+        if let Some(records) = self.documents.filter(|_| self.format == "nemo") {
+            return write!(
+                f,
+                "{shards} (nemo), {}, of {}",
+                count(records, "record"),
+                HumanBytes(self.tokens)
+            );
+        }
         let documents = self.documents.map_or("no index".to_owned(), |it| count(it, "document"));
         write!(f, "{shards} ({}, {}), {tokens}, {documents}", self.format, self.dtype)
     }

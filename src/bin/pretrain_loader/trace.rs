@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use pretrain_loader::comm::Comm;
-use pretrain_loader::{Batch, Error, Loader, Result};
+use pretrain_loader::{Batch, Error, Loader, Record, Result};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Serialize)]
@@ -23,14 +23,43 @@ pub struct Line<'a> {
     slots: Vec<Option<u64>>,
     sources: Vec<Option<&'a str>>,
     samples: Vec<Option<u64>>,
-    tokens: Vec<&'a [i64]>,
-    labels: Vec<&'a [i64]>,
+    #[serde(flatten)]
+    rows: Rows<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     position_ids: Option<Vec<&'a [i64]>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cu_seqlens: Option<&'a [i32]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_seqlen: Option<i32>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Rows<'a> {
+    Tokens { tokens: Vec<&'a [i64]>, labels: Vec<&'a [i64]> },
+    Records { records: Vec<Option<TracedRecord<'a>>> },
+}
+
+#[derive(Serialize)]
+struct TracedRecord<'a> {
+    member: &'a str,
+    size: usize,
+    entry: Option<serde_json::Value>,
+}
+
+impl<'a> Rows<'a> {
+    fn of(batch: &'a Batch) -> Self {
+        if batch.rows().all(|row| !row.tokens.is_empty()) {
+            let (tokens, labels) = batch.rows().map(|row| (row.tokens, row.labels)).unzip();
+            return Self::Tokens { tokens, labels };
+        }
+        let traced = |Record { member, bytes, entry, .. }: Record<'a>| TracedRecord {
+            member,
+            size: bytes.len(),
+            entry: serde_json::from_str(entry).ok(),
+        };
+        Self::Records { records: batch.rows().map(|row| row.record.map(traced)).collect() }
+    }
 }
 
 impl<'a> Line<'a> {
@@ -44,8 +73,7 @@ impl<'a> Line<'a> {
             slots: samples().map(|sample| Some(sample?.slot)).collect(),
             sources: samples().map(|sample| Some(sources[sample?.source].as_str())).collect(),
             samples: samples().map(|sample| Some(sample?.number)).collect(),
-            tokens: batch.rows().map(|row| row.tokens).collect(),
-            labels: batch.rows().map(|row| row.labels).collect(),
+            rows: Rows::of(batch),
             position_ids: batch.rows().map(|row| row.position_ids).collect(),
             cu_seqlens: batch.cu_seqlens(),
             max_seqlen: batch.max_seqlen(),

@@ -40,6 +40,7 @@ impl Folder {
         let mut settings = Settings::default();
         settings.data_path = self.names(&["corpus"]);
         (settings.seq_length, settings.global_batch_size) = (4, 8);
+        settings.cache_dir = Some(self.path(".cache"));
         settings
     }
 

@@ -94,6 +94,7 @@ impl Job {
             .args(&words[1..])
             .current_dir(&self.folder)
             .env("TMPDIR", scratch.path())
+            .env("XDG_CACHE_HOME", self.folder.join(".cache"))
             .env_remove("RUST_LOG")
             .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
             .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")

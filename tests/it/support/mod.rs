@@ -3,6 +3,7 @@
 mod fixtures;
 mod folder;
 mod job;
+mod peers;
 mod trace;
 
 use std::fmt::Display;
@@ -14,6 +15,7 @@ use proptest::test_runner::{Config, RngSeed};
 pub use self::fixtures::*;
 pub use self::folder::*;
 pub use self::job::*;
+pub use self::peers::*;
 pub use self::trace::*;
 
 /// The same `cases` on every run.

@@ -11,8 +11,12 @@ pub struct Line {
     pub phase: String,
     pub step: u64,
     pub global_targets: u64,
+    #[serde(default)]
     pub tokens: Vec<Vec<i64>>,
+    #[serde(default)]
     pub labels: Vec<Vec<i64>>,
+    #[serde(default)]
+    pub records: Vec<Option<serde_json::Value>>,
     pub sources: Vec<Option<String>>,
     pub samples: Vec<Option<u64>>,
     pub position_ids: Option<Vec<Vec<i64>>>,
@@ -44,6 +48,20 @@ impl Line {
 }
 
 impl Trace {
+    /// The records of each step over all ranks, which must all have had as many rows.
+    #[track_caller]
+    pub fn records(&self, phase: &str) -> BTreeMap<u64, Vec<serde_json::Value>> {
+        let shape = |lines: &[Line]| -> Vec<_> {
+            lines.iter().map(|it| (it.step, it.records.len())).collect()
+        };
+        assert!(self.0.iter().all(|lines| shape(lines) == shape(&self.0[0])));
+        let mut steps = BTreeMap::<_, Vec<_>>::new();
+        for line in self.0.iter().flatten().filter(|line| line.phase == phase) {
+            steps.entry(line.step).or_default().extend(line.records.iter().flatten().cloned());
+        }
+        steps
+    }
+
     /// Each step's rows over all ranks. On the way it checks promise 2, and the targets that each
     /// step announced.
     #[track_caller]

@@ -43,7 +43,10 @@ pub fn plan(mut call: Invocation) -> Result<()> {
     if outline.stages.len() > 1 {
         lines.extend([stages_table(&outline), String::new()]);
     }
-    if settings.packing == Packing::Documents {
+    if settings.has_records() {
+        lines
+            .push("a source has bytes, not tokens, and each record taken counts as one".to_owned());
+    } else if settings.packing == Packing::Documents {
         let note = "tokens are whole rows, padding included; `run` counts what is truncated";
         lines.push(note.to_owned());
     }
@@ -101,10 +104,12 @@ pub fn describe_length(outline: &Outline, settings: &Settings) -> String {
         skipped => format!(", skipping {} ({})", HumanCount(skipped), outline.skip_steps),
     };
     let steps = count(outline.total_steps, "step");
-    format!(
-        "{steps} of {size} × {} tokens{skipping}, {length}, seed {}",
-        settings.seq_length, outline.seed
-    )
+    let rows = if settings.has_records() {
+        "records".to_owned()
+    } else {
+        format!("× {} tokens", settings.seq_length)
+    };
+    format!("{steps} of {size} {rows}{skipping}, {length}, seed {}", outline.seed)
 }
 
 pub fn describe_leftovers(outline: &Outline) -> String {

@@ -9,7 +9,7 @@ use pretrain_loader::comm::{self, Comm, StopVote, Term};
 use pretrain_loader::{Checkpoints, Error, Loader, Outline, Result, ValidationLoss};
 use serde::{Deserialize, Serialize};
 
-use self::report::{RankReport, Report, Truncated};
+use self::report::{RankReport, Records, Report, Truncated};
 use self::unigram::Unigram;
 use crate::cli::{Invocation, Options};
 use crate::launch::{Waits, open_loader};
@@ -59,6 +59,8 @@ struct Job<'a> {
     steps: u64,
     tokens: u64,
     truncated: Truncated,
+    /// With a manifest, what stands in for the tokens and the loss.
+    records: Option<Records>,
     training_time: Duration,
     waits: Waits,
 }
@@ -125,6 +127,7 @@ impl<'a> Job<'a> {
             steps: 0,
             tokens: 0,
             truncated: Truncated::default(),
+            records: settings.has_records().then(Records::default),
             training_time: Duration::ZERO,
             waits: Waits::new(mpi_up),
         })
@@ -142,8 +145,8 @@ impl<'a> Job<'a> {
     }
 
     fn train(&mut self) -> Result<Outcome> {
-        let mut progress =
-            Progress::new("step", "tokens", self.loader.position(), self.end, self.comm);
+        let unit = if self.records.is_some() { "records" } else { "tokens" };
+        let mut progress = Progress::new("step", unit, self.loader.position(), self.end, self.comm);
         let mut global_tokens = 0;
         if self.owes_validation {
             self.validate()?;
@@ -184,6 +187,7 @@ impl<'a> Job<'a> {
             if learns && batch.targets() > 0 {
                 self.model.learn(&batch);
                 batch.rows().for_each(|row| self.truncated.add(&row));
+                self.records.iter_mut().for_each(|records| records.add(&batch));
             }
         }
         std::thread::sleep(self.step_time);
@@ -205,7 +209,8 @@ impl<'a> Job<'a> {
             while let Some(batch) = self.waits.next(&mut step)? {
                 self.trace.as_mut().map_or(Ok(()), |trace| trace.record(Phase::Valid, &batch))?;
                 for row in batch.rows() {
-                    sum.add(&row, if row.targets > 0 { row_loss(&row) } else { 0.0 });
+                    // Records have no loss, and NaN says so.
+                    sum.add(&row, if self.records.is_some() { f64::NAN } else { row_loss(&row) });
                 }
             }
             if self.vote.should_stop(self.signal.has_arrived())? {
@@ -214,7 +219,10 @@ impl<'a> Job<'a> {
             }
         }
         let loss = sum.reduce(self.comm)?;
-        log::info!("step {position}: {}", report::describe_loss(&loss.total));
+        log::info!(
+            "step {position}: {}",
+            report::describe_loss(&loss.total, self.records.is_some())
+        );
         (self.validated, self.owes_validation) = (Some((position, loss)), false);
         Ok(Outcome::Done)
     }
@@ -256,6 +264,7 @@ impl<'a> Job<'a> {
             steps: self.steps,
             tokens_per_s: if self.steps > 0 { self.tokens as f64 / seconds } else { 0.0 },
             truncated: self.truncated,
+            records: self.records,
             wait_s: waits.total.as_secs_f64(),
             first_batch_s: waits.first_batch.map(|time| time.as_secs_f64()),
         };

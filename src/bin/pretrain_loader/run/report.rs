@@ -1,7 +1,7 @@
 //! What `run` says at its start and its end.
 
-use indicatif::HumanCount;
-use pretrain_loader::{Loader, Loss, Order, Outline, Row, Settings, ValidationLoss};
+use indicatif::{HumanBytes, HumanCount};
+use pretrain_loader::{Batch, Loader, Loss, Order, Outline, Row, Settings, ValidationLoss};
 use serde::{Deserialize, Serialize};
 
 use crate::output::{self, count, si};
@@ -21,6 +21,28 @@ impl Truncated {
     }
 }
 
+/// The records that were trained on.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Records {
+    records: u64,
+    record_bytes: u64,
+}
+
+impl Records {
+    pub fn add(&mut self, batch: &Batch) {
+        for record in batch.rows().filter_map(|row| row.record) {
+            *self = self.plus(Self { records: 1, record_bytes: record.bytes.len() as u64 });
+        }
+    }
+
+    fn plus(self, more: Self) -> Self {
+        Self {
+            records: self.records + more.records,
+            record_bytes: self.record_bytes + more.record_bytes,
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct RankReport {
     pub rank: usize,
@@ -29,6 +51,8 @@ pub struct RankReport {
     pub tokens_per_s: f64,
     #[serde(flatten)]
     pub truncated: Truncated,
+    #[serde(flatten)]
+    pub records: Option<Records>,
     pub wait_s: f64,
     pub first_batch_s: Option<f64>,
 }
@@ -45,6 +69,8 @@ pub struct Report {
     leftover_tokens: u64,
     #[serde(flatten)]
     truncated: Truncated,
+    #[serde(flatten)]
+    records: Option<Records>,
     first_batch_s: Option<f64>,
     validation: Option<ValidationLoss>,
     ranks: Vec<RankReport>,
@@ -70,6 +96,7 @@ impl Report {
                 truncated_documents: ranks.iter().map(|it| it.truncated.truncated_documents).sum(),
                 truncated_tokens: ranks.iter().map(|it| it.truncated.truncated_tokens).sum(),
             },
+            records: ranks.iter().filter_map(|rank| rank.records).reduce(Records::plus),
             first_batch_s: ranks.iter().filter_map(|rank| rank.first_batch_s).reduce(f64::max),
             validation,
             ranks,
@@ -86,8 +113,9 @@ impl Report {
                 format!("{:.3} s", rank.wait_s),
             ]
         });
+        let rate = if self.records.is_some() { ">records/s" } else { ">tokens/s" };
         let mut lines = vec![
-            output::table([">rank", "host", ">steps", ">tokens/s", ">waited"], rows),
+            output::table([">rank", "host", ">steps", rate, ">waited"], rows),
             format!(
                 "took {} on {}, and is at step {} of {}; seed {}; {} left over",
                 count(self.steps, "step"),
@@ -104,10 +132,17 @@ impl Report {
                 (count(truncated_documents, "document"), count(truncated_tokens, "token"));
             lines.push(format!("truncated {documents} to fit --seq-length, cutting off {tokens}"));
         }
+        if let Some(Records { records, record_bytes }) = self.records {
+            lines.push(format!(
+                "delivered {}, of {}",
+                count(records, "record"),
+                HumanBytes(record_bytes)
+            ));
+        }
         if let Some(ValidationLoss { total, sources, .. }) = &self.validation {
-            lines.push(describe_loss(total));
+            lines.push(describe_loss(total, self.records.is_some()));
             let rows = output::by_name(sources).map(|(name, it)| {
-                let loss = if it.targets > 0 { it.loss.to_string() } else { "-".to_owned() };
+                let loss = if it.loss.is_nan() { "-".to_owned() } else { it.loss.to_string() };
                 [
                     name.clone(),
                     loss,
@@ -124,7 +159,10 @@ impl Report {
     }
 }
 
-pub fn describe_loss(loss: &Loss) -> String {
+pub fn describe_loss(loss: &Loss, is_of_records: bool) -> String {
+    if is_of_records {
+        return format!("validated {}", count(loss.samples, "record"));
+    }
     let (targets, samples) = (count(loss.targets, "target"), count(loss.samples, "sample"));
     let truncated = match loss.truncated_documents {
         0 => String::new(),
