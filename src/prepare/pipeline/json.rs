@@ -19,13 +19,14 @@ pub fn keys(line: &str) -> Result<Vec<String>, String> {
 pub struct Values<'a> {
     shape: &'a Shape,
     texts: Vec<String>,
+    key: String,
     /// A bit for each key that the line has had so far.
     seen: u32,
 }
 
 impl<'a> Values<'a> {
     pub fn new(shape: &'a Shape) -> Self {
-        Self { shape, texts: vec![String::new(); shape.keys.len()], seen: 0 }
+        Self { shape, texts: vec![String::new(); shape.keys.len()], key: String::new(), seen: 0 }
     }
 
     pub fn read(&mut self, line: &str) -> Result<&[String], String> {
@@ -53,12 +54,12 @@ impl<'de> Visitor<'de> for &mut Values<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
-        let (Shape { keys }, mut key) = (self.shape, String::new());
-        while object.next_key_seed(Text { into: &mut key, under: "" })?.is_some() {
-            if let Some(place) = keys.iter().position(|wanted| *wanted == key) {
-                object.next_value_seed(Text { into: &mut self.texts[place], under: &key })?;
-                self.seen |= 1 << place;
-            } else if self.shape.is_masked() && key == PROMPT {
+        let Values { shape, texts, key, seen } = self;
+        while object.next_key_seed(Text { into: key, under: "" })?.is_some() {
+            if let Some(place) = shape.keys.iter().position(|wanted| wanted == key) {
+                object.next_value_seed(Text { into: &mut texts[place], under: key })?;
+                *seen |= 1 << place;
+            } else if shape.is_masked() && key == PROMPT {
                 return Err(de::Error::custom("found a \"prompt\", which the first record lacks"));
             } else {
                 object.next_value::<IgnoredAny>()?;

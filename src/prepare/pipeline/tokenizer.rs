@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::Hasher;
+use std::ops::Range;
 
 use serde_json::Value;
 use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
+use tokenizers::utils::byte_level::BYTES_CHAR_LOOKUP;
 use twox_hash::XxHash3_64;
 
 use super::origin::{self, Origin};
@@ -38,6 +40,8 @@ const PROBES: [&str; 6] = [
 pub struct Tokenizer {
     name: String,
     engine: PipelineTokenizer,
+    /// Ids that the engine gives, but that are not the tokenizer's.
+    stand_ins: Range<u64>,
     pub(super) vocab_size: u64,
     pub(super) fingerprint: u64,
 }
@@ -67,22 +71,33 @@ impl Tokenizer {
     pub(super) fn parse(name: &str, json: &str) -> Result<Self> {
         let mut file: Value = serde_json::from_str(json).map_err(|cause| unusable(name, cause))?;
         tokenizers::canonicalize_value(&mut file).map_err(|cause| unusable(name, cause))?;
+        let stand_ins = stand_in_for_missing_bytes(&mut file);
         let engine = tokenizers::from_json(&file.to_string()).map_err(|it| unusable(name, it))?;
 
         let added = engine.get_added_vocabulary().get_added_tokens_decoder();
         let mut vocabulary = vocabulary_of(&file["model"]);
+        vocabulary.retain(|id, _| !stand_ins.contains(id));
         vocabulary.extend(added.iter().map(|(&id, token)| (id.into(), &*token.content)));
-        let vocab_size = vocabulary.keys().next_back().map_or(0, |last| last + 1);
+        let vocab_size = vocabulary.keys().next_back().map_or(0, |last| last.saturating_add(1));
         if !(1..=1 << 31).contains(&vocab_size) {
             return Err(unusable(name, format!("it has {vocab_size} ids, not from 1 to 2^31")));
         }
-        let fingerprint = fingerprint(&vocabulary, &file["model"], &engine);
-        Ok(Self { name: name.to_owned(), engine, vocab_size, fingerprint })
+        // The engine numbers added tokens that the model lacks after all of the model's.
+        if !stand_ins.is_empty() && vocab_size > stand_ins.start {
+            return Err(unusable(name, "its model lacks both some bytes and some added tokens"));
+        }
+        let mut tokenizer =
+            Self { name: name.to_owned(), engine, stand_ins, vocab_size, fingerprint: 0 };
+        tokenizer.fingerprint = fingerprint(&vocabulary, &file["model"], &tokenizer);
+        Ok(tokenizer)
     }
 
     /// Appends the tokens of `text`.
     pub(super) fn encode(&self, text: &str, tokens: &mut Vec<PipelineToken>) -> Result<(), String> {
         let encoded = self.engine.encode_into(text, &WHOLE_AND_BARE, tokens);
+        if !self.stand_ins.is_empty() {
+            tokens.retain(|token| !self.stand_ins.contains(&token.id().into()));
+        }
         encoded.map_err(|cause| format!("the tokenizer {} fails on it: {cause}", self.name))
     }
 
@@ -124,6 +139,24 @@ fn unusable(name: &str, cause: impl fmt::Display) -> Error {
     ))
 }
 
+/// Some byte-level vocabularies, such as SmolLM's, lack a few bytes. Python's `tokenizers` drops
+/// those from the text, but this engine refuses the file. So they get ids, which are dropped.
+fn stand_in_for_missing_bytes(file: &mut Value) -> Range<u64> {
+    let drops_bytes = file["model"]["byte_level"] == true && file["model"]["unk_token"].is_null();
+    let Some(vocab) = file["model"]["vocab"].as_object_mut().filter(|_| drops_bytes) else {
+        return 0..0;
+    };
+    let last = vocab.values().filter_map(Value::as_u64).max().unwrap_or(0).min(u32::MAX.into());
+    let mut ids = last + 1..last + 1;
+    for byte_of_utf_8 in (0..0xc0).chain(0xc2..0xf5) {
+        vocab.entry(BYTES_CHAR_LOOKUP[byte_of_utf_8]).or_insert_with(|| {
+            ids.end += 1;
+            (ids.end - 1).into()
+        });
+    }
+    ids
+}
+
 /// Unigram lists its tokens in order, with their scores. The other models map them to ids.
 fn vocabulary_of(model: &Value) -> BTreeMap<u64, &str> {
     let listed = (0..).zip(items(&model["vocab"])).map(|(id, pair)| (Some(id), pair[0].as_str()));
@@ -134,7 +167,7 @@ fn vocabulary_of(model: &Value) -> BTreeMap<u64, &str> {
 
 /// Stored records depend on this. It leaves out all that does not change a text's ids: the file's
 /// layout and version, truncation, padding, templates and the decoder.
-fn fingerprint(vocabulary: &BTreeMap<u64, &str>, model: &Value, engine: &PipelineTokenizer) -> u64 {
+fn fingerprint(vocabulary: &BTreeMap<u64, &str>, model: &Value, tokenizer: &Tokenizer) -> u64 {
     let mut hasher = XxHash3_64::new();
     let mut add = |bytes: &[u8]| {
         hasher.write(&(bytes.len() as u64).to_le_bytes());
@@ -153,7 +186,7 @@ fn fingerprint(vocabulary: &BTreeMap<u64, &str>, model: &Value, engine: &Pipelin
     for probe in PROBES {
         let mut tokens = Vec::new();
         // A tokenizer with no unknown token may refuse a probe, which says as much about it.
-        if engine.encode_into(probe, &WHOLE_AND_BARE, &mut tokens).is_err() {
+        if tokenizer.encode(probe, &mut tokens).is_err() {
             tokens.clear();
         }
         add(&tokens.iter().flat_map(|token| token.id().to_le_bytes()).collect::<Vec<_>>());

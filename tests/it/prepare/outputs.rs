@@ -1,5 +1,7 @@
 //! What is written, and what is never written over.
 
+use pretrain_loader::Packing;
+
 use super::*;
 
 #[test]
@@ -101,6 +103,22 @@ fn chosen_and_rejected_are_neighbours_from_json_and_from_parquet() {
     folder.write("whole.jsonl", r#"{"chosen": "w1", "rejected": "w2"}"#);
     folder.prepare(&["whole.jsonl"]).unwrap();
     take_masked(&folder, Dtype::Uint16, &[(&[], &[1, EOD]), (&[], &[2, EOD])]);
+}
+
+#[test]
+fn the_loader_keeps_a_pair_together_and_masks_its_prompt() {
+    let folder = Folder::with_tokenizer();
+    folder.write("a.jsonl", r#"{"prompt": "w1 w2", "chosen": "w3", "rejected": "w4 w5"}"#);
+    folder.prepare(&["a.jsonl"]).unwrap();
+    let mut settings = folder.settings();
+    settings.data_path = folder.names(&["out_text_document"]);
+    (settings.packing, settings.group_size) = (Packing::Documents, 2);
+    (settings.global_batch_size, settings.micro_batch_size) = (2, 2);
+    let [batch] = &drain_ranks(1, &settings).remove(0)[..] else { panic!("not one batch") };
+    let rows: Vec<_> = batch.rows().map(|row| json!([row.tokens, row.labels])).collect();
+    assert_eq!(rows[0], json!([[1, 2, 3, EOD], [-100, 3, EOD, -100]]));
+    assert_eq!(rows[1], json!([[1, 2, 4, 5], [-100, 4, 5, EOD]]));
+    assert_eq!(batch.global_targets(), 5);
 }
 
 #[test]

@@ -23,6 +23,25 @@ fn truncation_padding_and_templates_are_ignored_and_special_tokens_in_text_are_k
 }
 
 #[test]
+fn bytes_that_a_byte_level_vocabulary_lacks_are_dropped() {
+    let (folder, vocab) = (Folder::new(), json!({"a": 0, "b": 1, "Ġ": 2, "ab": 3, "</s>": 4}));
+    let mut file = json!({
+        "added_tokens": [added_token(4, "</s>")],
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "use_regex": true},
+        "model": {"type": "BPE", "vocab": vocab, "merges": ["a b"]},
+    });
+    folder.write("words.json", file.to_string());
+    folder.write("a.txt", "ab\u{4} aé");
+    assert_eq!(folder.prepare(&["a.txt"]).unwrap().vocab_size, 5);
+    folder.megatron("expected", Dtype::Uint16, &[&[3, 2, 0, 4]]);
+    folder.take_expected();
+
+    file["added_tokens"] = json!([added_token(5, "<eos>")]);
+    folder.write("words.json", file.to_string());
+    assert_mentions(folder.prepare(&["a.txt"]).unwrap_err(), &["lacks both some bytes and"]);
+}
+
+#[test]
 fn the_end_token_is_given_configured_or_the_only_usual_one_and_is_never_guessed() {
     let (folder, mut file) = (Folder::new(), tokenizer(VOCAB_SIZE));
     file["added_tokens"].as_array_mut().unwrap().push(added_token(VOCAB_SIZE, "</s>"));
