@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::inputs::SourceInputs;
 use super::shard::{Cut, Cutting};
 use super::source::Listing;
-use super::{Shard, Source, Survey, separators};
+use super::{Shard, Source, Survey, prepared, separators};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
 use crate::error;
@@ -57,6 +57,7 @@ impl Catalogue {
             };
             if read_here {
                 catalogue.check_separators_fit(settings)?;
+                prepared::check_alike(&catalogue.shards, settings)?;
                 catalogue.warn_of_likely_slips();
             }
             Ok(catalogue)

@@ -10,7 +10,7 @@ use crate::deadline::Deadline;
 use crate::error::first_few;
 use crate::format::{Hints, nemo};
 use crate::settings::Phase;
-use crate::{DataPath, Error, Result, Settings, SourceSettings};
+use crate::{DataPath, Error, Result, Settings, SourceSettings, prepare};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SourceInputs {
@@ -69,7 +69,7 @@ pub fn of(settings: &Settings, deadline: Deadline) -> Result<Vec<SourceInputs>> 
             let (phase, (name, source)) = &sources[number];
             source.written_weight.iter().try_for_each(paths::check_is_not_data)?;
             let (shards, manifests) = match source.manifest.is_empty() {
-                true => (expand(&source.path, &settings, paths::token_files)?, None),
+                true => (tokens_or_text(source, &settings)?, None),
                 false => tars_and_manifests(source, &settings)
                     .map_err(|it| it.context(format!("source {name}")))?,
             };
@@ -85,6 +85,17 @@ pub fn of(settings: &Settings, deadline: Deadline) -> Result<Vec<SourceInputs>> 
             })
         },
     )
+}
+
+/// A folder stands for its text only if it has no token files, since `show` takes a tokenizer to
+/// print those, and they often lie beside the text that they were made from.
+fn tokens_or_text(source: &SourceSettings, settings: &Settings) -> Result<Vec<Input>> {
+    expand(&source.path, settings, |names| match paths::token_files(names) {
+        Err(error) if settings.tokenizer.is_some() => {
+            paths::files(names, prepare::is_input, "text").map_err(|_| error)
+        }
+        files => files,
+    })
 }
 
 fn tars_and_manifests(

@@ -19,6 +19,7 @@ mod inputs;
 mod known_file;
 mod paths;
 mod pipe;
+mod prepared;
 mod reader;
 mod separators;
 mod shard;

@@ -1,8 +1,8 @@
-//! From the settings to described shards: name the files, fetch those that are elsewhere, index
-//! those that have no index, and read the headers.
+//! From the settings to described shards: name the files, tokenize those that are text, fetch
+//! those that are elsewhere, index those that have no index, and read the headers.
 //!
 //! Rank 0 names and reads, and sends the results to the others. Only a rank that was given other
-//! paths, such as those of a local copy, does so itself. All ranks share the fetching and indexing.
+//! paths, such as those of a local copy, does so itself. All ranks share the long work between.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use super::cache::{self, Wanted};
 use super::fetch;
 use super::indexing::{self, Indexer};
 use super::inputs::{self, Input, SourceInputs};
+use super::prepared;
 use super::shard::{Cutting, Shard};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
@@ -47,7 +48,9 @@ impl Survey {
         let is_like_rank_0 = comm::from_rank_0(comm, || Ok(request.clone()))? == request;
         let asker = Asker { comm, is_like_rank_0 };
 
-        let sources: Arc<[_]> = asker.ask(|| inputs::of(settings, deadline))?.into();
+        let mut sources = asker.ask(|| inputs::of(settings, deadline))?;
+        prepared::tokenize_text(&mut sources, settings, comm)?;
+        let sources: Arc<[_]> = sources.into();
         fetch::all(&sources, settings, deadline, comm)?;
 
         let cuttings = [Phase::Training, Phase::Validation].map(cutting);

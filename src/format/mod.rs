@@ -124,5 +124,6 @@ pub fn token_suffixes() -> impl Iterator<Item = &'static str> {
 
 /// Whether a file only describes a dataset, so that a glob should pass it over.
 pub fn is_note(path: &Path) -> bool {
-    file::without_suffix(path, ".ds.metadata").is_some() || path.ends_with("index.json")
+    let has_suffix = |suffix| file::without_suffix(path, suffix).is_some();
+    has_suffix(".ds.metadata") || has_suffix(".prepared") || path.ends_with("index.json")
 }

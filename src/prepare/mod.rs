@@ -83,7 +83,7 @@ pub fn prepare(
 }
 
 /// Every rank must call this. Sees to it that `files` are prepared in each rank's cache folder, and
-/// gives the path of the token file. `field` is the source's own, if it has one.
+/// gives the path of the token file. `field` holds the source's text, if it is not the usual key.
 pub(crate) fn in_cache(
     settings: &Settings,
     field: Option<&str>,
@@ -92,7 +92,7 @@ pub(crate) fn in_cache(
 ) -> Result<PathBuf> {
     const BETWEEN_LINES: Duration = Duration::from_secs(10);
     let mut settings = settings.clone();
-    settings.field = field.map(String::from).or(settings.field);
+    settings.field = field.map(String::from);
     // That is the number that fill batches. Training has not begun, so every core is free.
     settings.threads = None;
     let mut last_line = Instant::now();

@@ -9,10 +9,10 @@ use twox_hash::XxHash3_128;
 
 use super::input::Input;
 use super::origin::{self, Origin};
-use super::pool_of;
 use super::shape::Shape;
 use super::stream::Stream;
 use crate::comm::Pulse;
+use crate::deadline::thread_pool;
 use crate::error::warn_of;
 use crate::prepare::syntax::{self, Syntax};
 use crate::prepare::{Inputs, is_input};
@@ -127,7 +127,7 @@ fn survey_inputs(
         pulse.beat(0)?;
         pulse.on(path.display().to_string(), || Input::survey(path, settings.field.as_deref()))
     };
-    let pool = pool_of(files.len().min(SURVEY_THREADS))?;
+    let pool = thread_pool(files.len().min(SURVEY_THREADS))?;
     let surveyed: Vec<_> = pool.install(|| files.par_iter().map(survey).collect());
     let (surveyed, mut seen) = (surveyed.into_iter().collect::<Result<Vec<_>>>()?, HashSet::new());
     let (once, again): (Vec<_>, Vec<_>) =

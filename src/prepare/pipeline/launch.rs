@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indicatif::HumanBytes;
 use rayon::ThreadPool;
 
+use super::Progress;
 use super::drafts::Drafts;
 use super::encoder::Encoder;
 use super::job::Job;
@@ -12,10 +13,9 @@ use super::journal::{Parts, Stored};
 use super::output::Output;
 use super::tokenize::missing_parts;
 use super::workshop::Workshop;
-use super::{Progress, pool_of};
 use crate::comm::{self, Comm, Crew, Pulse, Reduce};
 use crate::cores::share_of_cores;
-use crate::deadline::Deadline;
+use crate::deadline::{Deadline, thread_pool};
 use crate::prepare::Stage;
 use crate::{Result, Seed};
 
@@ -47,8 +47,8 @@ impl Launch {
         let (json, launch) = comm::from_rank_0(comm, sent)?;
         let encoder = comm::settle(comm, Encoder::new(job, &json))?;
         let crew = Crew::of(output.folder(), has_work.into(), deadline, comm)?;
-        let threads = threads.unwrap_or(share_of_cores(comm)?).max(1);
-        let pool = comm::settle(comm, pool_of(threads))?;
+        let threads = threads.unwrap_or(share_of_cores(comm)?);
+        let pool = comm::settle(comm, thread_pool(threads))?;
         let workshop = Workshop::new(&output.stem, launch, comm.rank());
         let (job, output) = (Arc::clone(job), Arc::clone(output));
         Ok(Arc::new(Self { job, output, encoder, workshop, crew, has_work, pool, deadline }))

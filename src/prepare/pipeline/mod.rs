@@ -28,16 +28,14 @@ mod workshop;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
-
 use self::job::Job;
 use self::launch::Launch;
 use self::output::Output;
 pub use self::tokenizer::Tokenizer;
 use super::{Place, Report, Request, Stage};
+use crate::Result;
 use crate::comm::{self, Comm, Pulse, Reduce};
 use crate::deadline::Deadline;
-use crate::{Error, Result};
 
 type Progress<'a> = &'a mut dyn FnMut(Stage, u64, u64);
 
@@ -86,12 +84,5 @@ pub(super) fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) ->
         input_bytes: job.input_bytes(),
         reused_bytes: built.unwrap_or(0),
         seconds: started.elapsed().as_secs_f64(),
-    })
-}
-
-fn pool_of(threads: usize) -> Result<ThreadPool> {
-    let builder = ThreadPoolBuilder::new().thread_name(|nth| format!("prepare-{nth}"));
-    builder.num_threads(threads).build().map_err(|cause| {
-        Error::job(format!("cannot start {threads} threads: {cause}; lower --threads"))
     })
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod conformance;
+mod in_a_run;
 mod inputs;
 mod interruptions;
 mod outputs;

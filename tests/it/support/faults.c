@@ -3,6 +3,7 @@
  *   REFUSE_MAP   mmap of such a file fails with EPERM, once MAPS_ALLOWED (default 0) have worked
  *   STALL_READ   pread of such a file never returns, once a file named "stall" exists
  *   DISK_FULL    write to such a file stops half way with ENOSPC, once a file named "full" exists
+ *   SLOW_WRITE   write to such a file takes 0.2 s
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -41,6 +42,7 @@ ssize_t pread64(int fd, void *bytes, size_t len, off64_t offset) {
 }
 
 ssize_t write(int fd, const void *bytes, size_t len) {
+    if (is_target("SLOW_WRITE", fd)) usleep(200000);
     if (is_target("DISK_FULL", fd) && access("full", F_OK) == 0) {
         (void)!REAL(write)(fd, bytes, len / 2);
         errno = ENOSPC;

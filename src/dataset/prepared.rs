@@ -1,0 +1,56 @@
+//! Text among the data, which is replaced by its prepared copy; and the records of prepared files.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Shard;
+use super::inputs::{Input, SourceInputs};
+use crate::comm::{self, Comm, Term};
+use crate::deadline::Deadline;
+use crate::prepare::{self, Record};
+use crate::{Result, Settings};
+
+/// Every rank must call this. With a tokenizer, each run of text files in a source becomes one
+/// shard in the cache.
+pub fn tokenize_text(
+    sources: &mut [SourceInputs],
+    settings: &Settings,
+    comm: &dyn Comm,
+) -> Result<()> {
+    let is_text = |input: &Input| {
+        settings.tokenizer.is_some() && input.pipe.is_none() && prepare::is_input(&input.path)
+    };
+    // Ranks cannot bring their own copies, as they share the reading of rank 0's.
+    let texts = sources.iter().flat_map(|source| {
+        let texts = source.shards.iter().enumerate().filter(|(_, input)| is_text(input));
+        texts.map(|(nth, input)| format!("{} as file {nth} of source {}", input.name, source.name))
+    });
+    comm::agree(comm, &[Term::list("the text to tokenize", texts)])?;
+
+    for source in sources.iter_mut().filter(|source| source.manifests.is_none()) {
+        let named = std::mem::take(&mut source.shards);
+        for run in named.chunk_by(|a, b| is_text(a) == is_text(b)) {
+            if is_text(&run[0]) {
+                let files: Vec<_> = run.iter().map(|input| input.path.clone()).collect();
+                let field = source.hints.field.as_deref();
+                source.shards.push(prepare::in_cache(settings, field, &files, comm)?.into());
+            } else {
+                source.shards.extend_from_slice(run);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Refuses shards whose records say that they were prepared in different ways.
+pub fn check_alike(shards: &[Shard], settings: &Settings) -> Result<()> {
+    if shards.len() < 2 || settings.allow_mixed_tokenizers {
+        return Ok(());
+    }
+    let paths: Arc<[PathBuf]> = shards.iter().map(|shard| shard.file.path.clone()).collect();
+    let read =
+        move |nth: usize| Ok(Record::beside(&paths[nth])?.map(|it| (paths[nth].clone(), it)));
+    let name = |nth: usize| shards[nth].name.display().to_string();
+    let records = Deadline::within(settings.deadline()?).map(shards.len(), name, read)?;
+    Record::refuse_mix(&records.into_iter().flatten().collect::<Vec<_>>())
+}
