@@ -39,6 +39,7 @@
 
 mod checkpoint;
 pub mod comm;
+#[cfg(feature = "prepare")]
 mod cores;
 mod dataset;
 mod deadline;

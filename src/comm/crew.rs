@@ -15,6 +15,7 @@ pub struct Crew {
     pub place: usize,
     pub size: usize,
     /// The rank in its place 0.
+    #[cfg_attr(not(feature = "prepare"), expect(dead_code))]
     pub leader: usize,
 }
 

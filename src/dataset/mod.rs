@@ -32,6 +32,7 @@ mod widen;
 pub use self::catalogue::Catalogue;
 pub use self::copy::StoredRecord;
 pub use self::known_file::KnownFile;
+#[cfg(feature = "prepare")]
 pub use self::paths::files;
 pub use self::reader::{Reader, Reading};
 pub use self::shard::{Cutting, Shard, Unit};

@@ -60,7 +60,7 @@ impl<'a> Stream<'a> {
 }
 
 pub trait Reader<'a>: Send {
-    /// Every stream has a first piece, though it may hold nothing. None is asked for after the last.
+    /// Every stream has a first piece, though it may be empty. None is asked for after the last.
     fn next(&mut self) -> Result<Piece<'a>>;
 }
 

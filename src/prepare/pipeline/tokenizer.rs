@@ -134,8 +134,8 @@ impl fmt::Debug for Tokenizer {
 
 fn unusable(name: &str, cause: impl fmt::Display) -> Error {
     Error::settings(format!(
-        "--tokenizer {name}: {cause}; expected a tokenizer.json that Hugging Face's `tokenizers` 1.0 \
-         reads, which `save_pretrained` writes"
+        "--tokenizer {name}: {cause}; expected a tokenizer.json that Hugging Face's `tokenizers` \
+         1.0 reads, which `save_pretrained` writes"
     ))
 }
 
