@@ -53,6 +53,7 @@ mod outline;
 mod plan;
 pub mod prepare;
 mod preview;
+mod sampler;
 mod schedule;
 mod settings;
 mod state;
@@ -86,6 +87,8 @@ pub mod internals {
     pub use crate::dataset::widen;
     pub use crate::interrupt::interruptible;
     pub use crate::layout::Seat;
+    pub use crate::loader::{Arrays, Course, Extent, Grid};
     pub use crate::order::peers::{numpy_shuffle, torch_randperm};
     pub use crate::order::{Key, Permutation, Purpose};
+    pub use crate::sampler::{IndexBatch, IndexBatches, IndexSampler};
 }

@@ -96,6 +96,11 @@ impl State {
         self.seed
     }
 
+    /// The data of the sources that have had a weight.
+    pub(crate) fn identities(&self) -> impl Iterator<Item = &Identity> {
+        self.sources.values()
+    }
+
     /// Checks that `plan` holds the same samples in every step before this state's. What it does
     /// from there on is free.
     pub(crate) fn check_same_past(&self, settings: &Settings, plan: &Plan) -> Result<()> {

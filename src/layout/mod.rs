@@ -2,12 +2,14 @@
 
 mod balance;
 mod fit;
+mod itinerary;
 mod seat;
 
 use std::sync::Arc;
 
 pub use self::balance::Hands;
 pub use self::fit::rank_counts_that_fit;
+pub use self::itinerary::{Itinerary, Stop};
 pub use self::seat::Seat;
 use crate::{Error, Order, Result, Settings};
 

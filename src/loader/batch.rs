@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::buffer::Buffer;
+use super::buffer::{Arrays, Buffer};
 
 /// The label of a position that is not a target. It is PyTorch's default `ignore_index`.
 pub const IGNORE_LABEL: i64 = -100;
@@ -71,6 +71,12 @@ impl Batch {
     /// The rows, padding included. Each run of `group_size` is one group, or all padding.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         (0..self.buffer.facts().len()).map(|row| self.buffer.row(row))
+    }
+
+    /// The same numbers, as whole arrays.
+    #[doc(hidden)]
+    pub fn arrays(&self) -> Arrays<'_> {
+        self.buffer.arrays()
     }
 
     /// The number of targets in this micro-batch. With none, there is no need to run the model.

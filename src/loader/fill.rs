@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use super::batch::{Batch, SampleId, Spares};
 use super::buffer::{Buffer, RowFacts, RowForm, Scratch};
-use super::itinerary::{Itinerary, Stop};
 use super::memory;
 use crate::dataset::{Piece, Reader, Reading};
-use crate::layout::{Hands, Layout};
+use crate::layout::{Hands, Itinerary, Layout, Stop};
 use crate::order::Separators;
 use crate::plan::{Plan, Sample};
 use crate::{Result, Settings};

@@ -2,8 +2,8 @@
 
 mod batch;
 mod buffer;
+mod course;
 mod fill;
-mod itinerary;
 mod memory;
 mod pool;
 mod prefetch;
@@ -15,14 +15,15 @@ use std::sync::Arc;
 
 use self::batch::Spares;
 pub use self::batch::{Batch, IGNORE_LABEL, Record, Row, SampleId};
+pub use self::buffer::{Arrays, Grid};
+pub use self::course::{Course, Extent};
 use self::fill::Filler;
-use self::itinerary::Itinerary;
 use self::pool::Pool;
 use self::prefetch::Feed;
-use self::steps::Steps;
 pub use self::steps::{Step, Validation};
+use self::steps::{Steps, Targets};
 use crate::comm::{self, Comm};
-use crate::layout::Layout;
+use crate::layout::{Itinerary, Layout, Seat};
 use crate::plan::Plan;
 use crate::schedule::Schedule;
 use crate::{DataSummary, LossSum, Outline, Result, Settings, StallWatch, State, StepSet, terms};
@@ -33,6 +34,7 @@ use crate::{DataSummary, LossSum, Outline, Result, Settings, StallWatch, State, 
 pub struct Loader {
     schedule: Schedule,
     layout: Layout,
+    targets: Targets,
     /// Made by `start`, for as many steps as the schedule has ready.
     training: Option<Steps>,
     /// Where `training` begins.
@@ -52,10 +54,25 @@ impl Loader {
     /// be found in files with no index. A fault in the settings or the files, on any rank, is an
     /// error on every rank.
     pub fn new(settings: &Settings, comm: &dyn Comm) -> Result<Self> {
+        let layout = |it: &_| comm::settle(comm, Layout::new(it, comm.rank(), comm.size()));
+        Self::open(settings, layout, comm)
+    }
+
+    /// The same, for a rank whose `comm` may hold it alone, or number the ranks in another way.
+    #[doc(hidden)]
+    pub fn seated(settings: &Settings, seat: Seat, comm: &dyn Comm) -> Result<Self> {
+        Self::open(settings, |settings| Layout::seated(settings, seat, comm), comm)
+    }
+
+    fn open(
+        settings: &Settings,
+        layout: impl FnOnce(&Settings) -> Result<Layout>,
+        comm: &dyn Comm,
+    ) -> Result<Self> {
         let settings = &settings.resolved();
         comm::settle(comm, settings.check())?;
         comm::agree(comm, &terms::of_settings(settings))?;
-        let layout = comm::settle(comm, Layout::new(settings, comm.rank(), comm.size()))?;
+        let layout = layout(settings)?;
         // Even a rank that was given a number has to join in.
         let share_of_cores = pool::default_threads(comm)?;
         let threads = settings.threads.unwrap_or(share_of_cores);
@@ -71,10 +88,16 @@ impl Loader {
                 schedule.training.periods.all().iter().map(|it| it.global_batch_size).max();
             let per_step =
                 layout.micro_batches(largest.unwrap_or(0).max(settings.global_batch_size));
-            let held_to_count = if schedule.has_uneven_targets() { per_step } else { 0 };
+            let targets = match schedule.has_uneven_targets() {
+                false => Targets::Planned,
+                true if comm.size() as u64 >= layout.replicas => Targets::Counted,
+                true => Targets::Unknown,
+            };
+            let held_to_count = if targets == Targets::Counted { per_step } else { 0 };
             memory::check_two_steps_fit(settings, held_to_count)?;
             Ok(Self {
                 layout,
+                targets,
                 training: None,
                 start: schedule.steps.start,
                 agreed_at: None,
@@ -235,14 +258,23 @@ impl Loader {
         StallWatch::new(&self.schedule.reader)
     }
 
+    /// The step that was handed out last, for a caller that cannot hold on to a borrow.
+    #[doc(hidden)]
+    pub fn current_step(&mut self) -> Option<Step<'_>> {
+        self.training.as_mut()?.current_step()
+    }
+
+    /// Its course, until it is next resumed.
+    #[doc(hidden)]
+    pub fn course(&self) -> Course {
+        Course { schedule: self.schedule.clone(), layout: self.layout }
+    }
+
     fn steps(&self, plan: &Arc<Plan>, steps: Range<u64>, skipped: &StepSet) -> Steps {
         let Self { schedule: Schedule { settings, reader, .. }, layout, spares, .. } = self;
         let itinerary = Itinerary::new(plan, steps, skipped, layout);
         let filler = Filler::new(settings, plan, itinerary, *layout, reader, spares);
-        Steps::new(
-            Feed::new(filler, self.pool.as_ref(), self.prefetch),
-            self.schedule.has_uneven_targets(),
-        )
+        Steps::new(Feed::new(filler, self.pool.as_ref(), self.prefetch), self.targets)
     }
 
     fn confirm_agreement(&self, step: u64, comm: &dyn Comm) -> Result<()> {

@@ -12,10 +12,10 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::batch::Batch;
 use super::fill::Filler;
-use super::itinerary::Stop;
 use super::pool::Pool;
 use super::read_ahead::ReadAhead;
 use crate::deadline::{catch_panic, receive_within};
+use crate::layout::Stop;
 use crate::{Error, Result};
 
 /// Waking a thread takes as long as filling some 10,000 tokens, so a task should be well above it.

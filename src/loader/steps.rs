@@ -7,20 +7,29 @@
 use std::collections::VecDeque;
 
 use super::batch::Batch;
-use super::itinerary::Stop;
 use super::prefetch::Feed;
 use crate::comm::{self, Comm, Pending, Reduce};
+use crate::layout::Stop;
 use crate::{Error, Result};
 
 /// The steps of one feed.
 pub struct Steps {
     feed: Feed,
-    counts_targets: bool,
+    targets: Targets,
     /// The step that was handed out last.
     current: Option<Current>,
     /// The step after it, if targets are counted.
     counted: Option<Counted>,
     failure: Option<Error>,
+}
+
+/// Where the number of a step's targets comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Targets {
+    Planned,
+    Counted,
+    /// It depends on the data, and the other replicas are out of reach. It reads as 0.
+    Unknown,
 }
 
 struct Current {
@@ -38,8 +47,8 @@ struct Counted {
 }
 
 impl Steps {
-    pub fn new(feed: Feed, counts_targets: bool) -> Self {
-        Self { feed, counts_targets, current: None, counted: None, failure: None }
+    pub fn new(feed: Feed, targets: Targets) -> Self {
+        Self { feed, targets, current: None, counted: None, failure: None }
     }
 
     /// The step under way, or else the one after the last that was handed out.
@@ -60,10 +69,17 @@ impl Steps {
 
     /// Every rank must call this, once [`finish_step`](Self::finish_step) has found a next step.
     pub fn begin_step(&mut self, comm: &dyn Comm) -> Result<Step<'_>> {
-        let current =
-            if self.counts_targets { self.take_counted(comm) } else { Ok(self.take_planned()) };
+        let current = match self.targets {
+            Targets::Planned => Ok(self.take_planned()),
+            Targets::Counted => self.take_counted(comm),
+            Targets::Unknown => Ok(Current { global_targets: 0, ..self.take_planned() }),
+        };
         self.current = Some(current.inspect_err(|error| self.failure = Some(error.clone()))?);
         Ok(Step(self))
+    }
+
+    pub fn current_step(&mut self) -> Option<Step<'_>> {
+        self.current.is_some().then_some(Step(self))
     }
 
     fn take_planned(&self) -> Current {
@@ -125,6 +141,12 @@ impl Step<'_> {
         self.current().global_targets
     }
 
+    /// The same, or `None` if the loader was seated with no way to count them.
+    #[doc(hidden)]
+    pub fn known_global_targets(&self) -> Option<u64> {
+        (self.0.targets != Targets::Unknown).then(|| self.global_targets())
+    }
+
     /// The number of groups in the whole step, padding aside, for a loss that is taken per group.
     /// Without a `group_size` it is the number of samples.
     pub fn global_groups(&self) -> u64 {
@@ -158,5 +180,11 @@ impl Validation {
     /// Every rank must call this. Gives the next step, as [`Loader::next_step`](crate::Loader::next_step) does.
     pub fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<Step<'_>>> {
         self.0.finish_step()?.map(|_| self.0.begin_step(comm)).transpose()
+    }
+
+    /// As [`Loader::current_step`](crate::Loader::current_step).
+    #[doc(hidden)]
+    pub fn current_step(&mut self) -> Option<Step<'_>> {
+        self.0.current_step()
     }
 }

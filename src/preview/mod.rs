@@ -8,6 +8,7 @@ pub use self::show::{Shown, Span};
 use crate::comm::Solo;
 use crate::dataset::{Source, Unit};
 use crate::layout::Layout;
+use crate::loader::Course;
 use crate::schedule::Schedule;
 use crate::settings::Phase;
 use crate::{Error, Outline, Result, Settings, State};
@@ -38,6 +39,12 @@ impl Preview {
     /// `eod_token` or `bos_token`.
     pub fn with_documents(settings: &Settings) -> Result<Self> {
         Self::open(settings, |phase| (phase == Phase::Training).then_some("numbering documents"))
+    }
+
+    /// That of a loader's `course`, which shares its files and any tables.
+    #[doc(hidden)]
+    pub fn of(course: Course) -> Self {
+        Self { schedule: course.schedule }
     }
 
     fn open(

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::Layout;
 use crate::StepSet;
-use crate::layout::Layout;
 use crate::plan::Plan;
 
 pub struct Itinerary {
