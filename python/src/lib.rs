@@ -1,1 +1,61 @@
-//! The Python binding.
+//! The native half of the Python package: the core's loader and sampler, as private classes. What
+//! users see, and its documentation, is in `pretrain_loader/*.py`.
+
+mod arrays;
+mod batch;
+mod calls;
+mod cursor;
+mod fork;
+mod group;
+mod input;
+mod loader;
+mod logging;
+mod prepare;
+mod sampler;
+mod stats;
+mod validation;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use pretrain_loader::Settings;
+    use pretrain_loader::comm::Launcher;
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        batch::Batch,
+        cursor::Step,
+        loader::Loader,
+        prepare::prepare,
+        sampler::{IndexBatches, Sampler},
+        validation::Validation,
+    };
+    use crate::{calls, logging};
+
+    #[pymodule_export]
+    const IGNORE_LABEL: i64 = pretrain_loader::IGNORE_LABEL;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        logging::install();
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        module.add("DEFAULT_TIMEOUT", Settings::default().timeout)
+    }
+
+    /// Turns the SIGBUS of a mapped shard that shrank into a `DataError` that names the file.
+    ///
+    /// It installs a signal handler for the whole process, so it is left to the program to call.
+    #[pyfunction]
+    fn trap_bus_errors() {
+        pretrain_loader::trap_bus_errors();
+    }
+
+    #[pyfunction]
+    fn check_mpi_world(size: usize) -> PyResult<()> {
+        let fix = "start it with the mpirun of the MPI that mpi4py uses, or with `srun --mpi=pmix`";
+        let launcher = Launcher::detect().filter(Launcher::is_certain);
+        launcher.map_or(Ok(()), |it| it.check_world(size, fix)).map_err(calls::exception)
+    }
+}

@@ -1,0 +1,110 @@
+"""A micro-batch."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeVar
+
+from numpy.typing import NDArray
+
+from . import _native
+
+if TYPE_CHECKING:
+    from ._native import _Parts
+
+Array = TypeVar("Array")
+
+IGNORE_LABEL: Final[int] = _native.IGNORE_LABEL
+"""The label of a position that is not a target: -100, PyTorch's default `ignore_index`."""
+
+
+class Sample(NamedTuple):
+    """Which sample a row holds."""
+
+    slot: int
+    """Its place in the whole step. Sorting by this undoes the deal to the ranks."""
+    source: str
+    """The name of its source."""
+    epoch: int
+    """The pass over that source, from 0."""
+    number: int
+    """Its number among that source's samples."""
+    targets: int
+    """How many of its labels count."""
+    truncated: int
+    """The tokens that were cut off its document, under `packing="documents"`."""
+
+
+class Record(NamedTuple):
+    """One member of a tar."""
+
+    member: str
+    """Its name."""
+    data: bytes
+    """Its contents."""
+    entry: dict[str, Any]
+    """Its line of the manifest."""
+
+
+class Batch(Generic[Array]):
+    """Exactly `micro_batch_size` rows, padding included.
+
+    The arrays are the memory that the loader's threads wrote. Keep or change them as you like: it
+    is reused only when nothing refers to it.
+    """
+
+    __slots__ = ("_native", "cu_seqlens", "labels", "max_seqlen", "position_ids", "tokens")
+
+    tokens: Array
+    """The inputs: int64, rows × `seq_length`. Padding is 0."""
+    labels: Array
+    """The token that follows each input, or `IGNORE_LABEL`. They are already shifted."""
+    position_ids: Array | None
+    """Each input's position, under `reset_position_ids` or `eod_mask_loss`."""
+    cu_seqlens: Array | None
+    """With those, the edges of the segments in the flattened batch, as int32."""
+    max_seqlen: int | None
+    """The length of the longest of those segments."""
+
+    def __init__(self, parts: _Parts, convert: Callable[[NDArray[Any]], Array]) -> None:
+        """Only a loader makes one."""
+        self._native, tokens, labels, position_ids, cu_seqlens, self.max_seqlen = parts
+        self.tokens = convert(tokens)
+        self.labels = convert(labels)
+        self.position_ids = None if position_ids is None else convert(position_ids)
+        self.cu_seqlens = None if cu_seqlens is None else convert(cu_seqlens)
+
+    @property
+    def step(self) -> int:
+        """The step that it belongs to. Each validation counts its own from 0."""
+        return self._native.step
+
+    @property
+    def ends_step(self) -> bool:
+        """Whether it is the last micro-batch of its step."""
+        return self._native.ends_step
+
+    @property
+    def targets(self) -> int:
+        """How many of its labels count."""
+        return self._native.targets
+
+    @property
+    def global_targets(self) -> int:
+        """The targets of its whole step, as `Step.global_targets`."""
+        return self._native.global_targets
+
+    @property
+    def samples(self) -> list[Sample | None]:
+        """What each row holds, or `None` for padding."""
+        return [row and Sample(*row) for row in self._native.samples()]
+
+    @property
+    def records(self) -> list[Record | None]:
+        """Each row's member of a tarred dataset. It is `None` for padding, and for tokens."""
+        rows = self._native.records()
+        return [row and Record(row[0], row[1], json.loads(row[2])) for row in rows]
+
+    def __repr__(self) -> str:
+        return f"<Batch of step {self.step}: {len(self.samples)} rows, {self.targets} targets>"

@@ -1,0 +1,203 @@
+"""The loader."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native, _state
+from ._batch import Batch
+from ._ranks import GroupChoice, Ranks
+from ._settings import Settings, encode
+from ._steps import AnyBatch, Steps
+from ._validation import Validation
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+    from ._native import _Parts
+
+
+@dataclass(frozen=True)
+class Stats:
+    """The training batches that this rank has been handed."""
+
+    steps: int
+    """The steps whose last micro-batch was taken."""
+    micro_batches: int
+    """The micro-batches."""
+    tokens: int
+    """Their inputs, padding included."""
+    targets: int
+    """Their labels that count."""
+    samples: Mapping[str, int]
+    """Their samples, by source."""
+    padding_rows: int
+    """Their rows that held no sample."""
+    truncated_documents: int
+    """Their documents that were cut short."""
+    truncated_tokens: int
+    """The tokens that were cut off those."""
+    leftover_samples: int
+    """The samples that the ends of epochs drop, over the whole plan and all ranks."""
+    wait_s: float
+    """The seconds spent waiting for steps and micro-batches."""
+    elapsed_s: float
+    """The seconds from asking for the first to receiving the last."""
+
+
+class BaseLoader(ABC, Generic[AnyBatch]):
+    """All of a loader but the kind of its arrays."""
+
+    def __init__(
+        self,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        group: GroupChoice = None,
+        views: bool = False,
+        **settings: Unpack[Settings],
+    ) -> None:
+        """Every rank must call this. Reads the shards' headers, and confirms that the ranks agree.
+
+        Args:
+            rank: This process's data-parallel rank. By default it follows from the group, or else
+                torch's world, or else the launcher, with ranks numbered as in Megatron.
+            world_size: The number of data-parallel ranks. It goes with `rank`.
+            group: A `torch.distributed` group or an mpi4py communicator, or `False` for none. By
+                default, a new gloo group over torch's world, if that is initialised and fits.
+            views: Make `tokens` and `labels` overlapping views of rows of `seq_length + 1` tokens
+                where nothing is masked, which is faster. They are then not contiguous.
+            **settings: The keys of a plan file, such as `data_path` and `seq_length`.
+        """
+        self._ranks = ranks = Ranks(rank, world_size, group, settings)
+        self._native = _native.Loader(encode(settings), ranks.seat, ranks.group, bool(views))
+
+    @abstractmethod
+    def _wrap(self, parts: _Parts) -> AnyBatch: ...
+
+    def steps(self) -> Steps[AnyBatch]:
+        """The steps that are left. Every rank must take each."""
+        self._warn_if_spent()
+        return Steps(self._native, self._wrap)
+
+    def __iter__(self) -> Iterator[AnyBatch]:
+        """The micro-batches that are left, through all epochs. Every rank must take each."""
+        self._warn_if_spent()
+        return map(self._wrap, iter(self._native.next_batch, None))
+
+    def __len__(self) -> int:
+        """Each rank's micro-batches from the start, or from the loaded state, to the end."""
+        return self._native.extent()[1]
+
+    def validation(self) -> Validation[AnyBatch]:
+        """Starts a pass over the validation data. It leaves the training position alone."""
+        return Validation(self._native.validation(), self._wrap)
+
+    def batch_at(self, step: int) -> AnyBatch:
+        """The whole of any training step as one batch, in the order of its slots.
+
+        It is the same on every rank, needs no other rank, and leaves the position alone.
+        """
+        return self._wrap(self._native.batch_at(step))
+
+    def state_dict(self) -> dict[str, Any]:
+        """What resumes the run after the last step whose micro-batches were all taken.
+
+        It is the same on every rank, and holds plain JSON types under keys that never change.
+        """
+        return _state.pack(self._native.state())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Carries on from a state, in constant time, whatever ranks and micro-batch size saved it.
+
+        A state whose past differs from this plan's is refused, and leaves the loader as it was.
+        """
+        self._native.resume(_state.unpack(state_dict))
+
+    def should_stop(self, wish: bool) -> bool:
+        """Every rank must call this, once a step. Lets any one rank stop them all after one step.
+
+        It turns true on all ranks in the call after the one in which any wished it, and stays so.
+        The ranks do not wait for each other.
+        """
+        return self._native.should_stop(bool(wish))
+
+    def check_data(self) -> None:
+        """Every rank must call this. Raises if a shard has changed; call it before you save."""
+        self._native.check_data()
+
+    def stats(self) -> Stats:
+        """What this rank has been handed, and how long it waited."""
+        return Stats(**json.loads(self._native.stats()))
+
+    @property
+    def rank(self) -> int:
+        """This process's data-parallel rank."""
+        return self._native.rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of data-parallel ranks."""
+        return self._native.world_size
+
+    @property
+    def seed(self) -> int:
+        """The seed that all ranks use."""
+        return self._native.seed
+
+    @property
+    def position(self) -> int:
+        """The number of the step under way, or else of the one after the last that was taken."""
+        return self._native.position
+
+    @property
+    def total_steps(self) -> int:
+        """The steps in the whole plan, whatever is skipped and wherever this launch stops."""
+        return self._native.total_steps
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        """The steps in an epoch, or `None` under `train_iters`."""
+        return self._native.steps_per_epoch
+
+    def close(self) -> None:
+        """Stops the threads and frees the group, as dropping it does. Batches stay valid."""
+        self._native.close()
+        self._ranks.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _warn_if_spent(self) -> None:
+        if self._native.has_ended:
+            warnings.warn(
+                "this loader has reached its end, and does not start again; give epochs= or "
+                "train_iters=, and loop over it once",
+                stacklevel=3,
+            )
+
+
+class Loader(BaseLoader[Batch[NDArray[np.integer[Any]]]]):
+    """One rank's view of a training run, in NumPy arrays.
+
+        loader = Loader(data_path="corpus", global_batch_size=512, micro_batch_size=4)
+        for step in loader.steps():
+            for batch in step:
+                ...
+
+    It has threads of its own, so it needs no `DataLoader`, and cannot be used after a `fork`.
+    """
+
+    def _wrap(self, parts: _Parts) -> Batch[NDArray[np.integer[Any]]]:
+        return Batch(parts, np.asarray)

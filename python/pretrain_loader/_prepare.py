@@ -1,0 +1,80 @@
+"""Text to tokens, once."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+
+from . import _native
+from ._ranks import GroupChoice, Ranks
+from ._settings import Path, encode
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """What `prepare` made, or found made."""
+
+    path: str
+    """The file of tokens, to give as a `data_path`."""
+    dtype: str
+    """The type of its tokens."""
+    tokens: int
+    """Their number."""
+    documents: int
+    """The number of documents."""
+    empty_documents: int
+    """Those among them that have no tokens."""
+    vocab_size: int
+    """One more than the tokenizer's greatest id."""
+    eod_token: int | None
+    """The token that was put at the end of each document."""
+
+
+def prepare(
+    input: Path | Sequence[Path],
+    output_prefix: Path,
+    *,
+    tokenizer: Path,
+    append_eod: bool = False,
+    field: str | None = None,
+    eod_token: int | None = None,
+    bos_token: int | None = None,
+    threads: int | None = None,
+    timeout: float | None = None,
+    group: GroupChoice = None,
+) -> Prepared:
+    """Every rank must call this. Tokenizes text into `{output_prefix}_text_document`.
+
+    A call that is broken off leaves no output, and the next goes on from where it stopped. An
+    output that exists is accepted if it was made in the same way, and is otherwise an error.
+
+    Args:
+        input: Files, folders or patterns of JSON lines, Parquet or plain text.
+        output_prefix: The start of the output's name.
+        tokenizer: A `tokenizer.json`, a folder with one, or a name on the Hugging Face hub.
+        append_eod: End each document with the tokenizer's end token, or with `eod_token`.
+        field: The key or column that holds the text.
+        eod_token: The token that ends a document.
+        bos_token: The token that begins one.
+        threads: By default, this rank's share of the cores.
+        timeout: The seconds to wait for another rank or for a read.
+        group: The ranks that share the work, as for `Loader`.
+    """
+    request = {
+        "input": [input] if isinstance(input, str | os.PathLike) else input,
+        "output_prefix": output_prefix,
+    }
+    settings = {
+        "tokenizer": tokenizer,
+        "append_eod": append_eod,
+        "field": field,
+        "eod_token": eod_token,
+        "bos_token": bos_token,
+        "threads": threads,
+        "timeout": timeout,
+    }
+    with Ranks(None, None, group, settings) as ranks:
+        report = json.loads(_native.prepare(encode(request), encode(settings), ranks.group))
+    return Prepared(**{it.name: report[it.name] for it in dataclasses.fields(Prepared)})

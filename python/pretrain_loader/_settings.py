@@ -1,0 +1,108 @@
+"""The keywords' types, for editors and type checkers. The core alone reads and checks them."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict
+
+import numpy as np
+
+Path: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Path | Sequence[Path | float]
+Dtype: TypeAlias = str | np.dtype[Any] | type[np.integer[Any]]
+
+
+class Source(TypedDict, total=False):
+    """One named source of a mixture. It needs a `path`."""
+
+    path: Paths
+    weight: float
+    dtype: Dtype
+    field: str
+    manifest: Paths
+
+
+class Stage(TypedDict, total=False):
+    """A change to the plan, from `from_step` on."""
+
+    from_step: int
+    weights: Mapping[str, float]
+    global_batch_size: int
+
+
+class OrderSettings(TypedDict, total=False):
+    """The settings that need no data, and so apply to a `BatchSampler` too."""
+
+    global_batch_size: int | None
+    micro_batch_size: int | None
+    seed: int | Literal["random"] | None
+    order: Literal["shuffle", "sequential", "torch", "megatron"] | None
+    epochs: int | None
+    no_drop_last: bool | None
+    train_iters: int | None
+    stage: Sequence[Stage] | None
+    skip_steps: str | int | Sequence[int | str] | None
+    start_step: int | None
+    stop_step: int | None
+    eval_samples: int | None
+    group_size: int | None
+    allow_padding: bool | None
+    tensor_model_parallel_size: int | None
+    context_parallel_size: int | None
+    pipeline_model_parallel_size: int | None
+    timeout: float | None
+
+
+class Settings(OrderSettings, total=False):
+    """The keywords of a `Loader`: the keys of a plan file. `None` stands for the default."""
+
+    data_path: Paths | None
+    source: Mapping[str, Source] | None
+    valid_data_path: Paths | None
+    split: str | Sequence[float] | None
+    dtype: Dtype | None
+    manifest: Paths | None
+    valid_manifest: Paths | None
+    field: str | None
+    cache_dir: Path | None
+    tokenizer: Path | None
+    append_eod: bool | None
+    allow_mixed_tokenizers: bool | None
+    vocab_size: int | None
+    seq_length: int | None
+    packing: Literal["windows", "shuffled-documents", "documents"] | None
+    train_samples: int | None
+    consumed_samples: int | None
+    reset_position_ids: bool | None
+    eod_mask_loss: bool | None
+    eod_token: int | None
+    bos_token: int | None
+    balance: Literal["tokens", "attention"] | None
+    threads: int | None
+    prefetch: int | None
+    io: Literal["mmap", "read"] | None
+    map_budget_mib: int | None
+
+
+def encode(settings: Mapping[str, object]) -> str:
+    """The settings as JSON, for the core."""
+    return json.dumps({key: _plain(value) for key, value in settings.items() if value is not None})
+
+
+def _plain(value: object) -> object:
+    """Never fails: what the core refuses, it refuses by name and on every rank."""
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return _plain(value.tolist())
+    if isinstance(value, np.dtype) or isinstance(value, type) and issubclass(value, np.integer):
+        return str(np.dtype(value))
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, bytes):
+        return [_plain(item) for item in value]
+    return {"unsupported": type(value).__name__}

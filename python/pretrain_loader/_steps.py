@@ -1,0 +1,81 @@
+"""Micro-batches a step at a time, for training and validation alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+
+from . import _native
+from ._batch import Batch
+
+if TYPE_CHECKING:
+    from ._native import _Parts
+
+AnyBatch = TypeVar("AnyBatch", bound=Batch[Any])
+Cursor: TypeAlias = _native.Loader | _native.Validation
+
+
+class Step(Generic[AnyBatch]):
+    """One global batch: an iterator over this rank's micro-batches of it.
+
+    Take them before the next step, which passes over any that are left.
+    """
+
+    def __init__(self, facts: _native.Step, batches: Iterator[AnyBatch]) -> None:
+        """Only a loader makes one."""
+        self._facts, self._batches = facts, batches
+
+    @property
+    def number(self) -> int:
+        """Its number in the plan, from 0. Each validation counts its own."""
+        return self._facts.number
+
+    @property
+    def global_targets(self) -> int:
+        """The targets of the whole step, over all replicas. Divide the summed loss by it.
+
+        With masks or whole documents it depends on the data, and so needs a group.
+        """
+        return self._facts.global_targets
+
+    @property
+    def global_groups(self) -> int:
+        """The groups of the whole step, or with no `group_size` its samples; padding aside."""
+        return self._facts.global_groups
+
+    def __len__(self) -> int:
+        """How many micro-batches it has, which is the same on every rank."""
+        return self._facts.micro_batches
+
+    def __iter__(self) -> Iterator[AnyBatch]:
+        return self._batches
+
+    def __next__(self) -> AnyBatch:
+        return next(self._batches)
+
+    def __repr__(self) -> str:
+        return f"<Step {self.number}: {len(self)} micro-batches>"
+
+
+class Steps(Generic[AnyBatch]):
+    """An iterator over steps. Every rank must take each."""
+
+    def __init__(self, cursor: Cursor, wrap: Callable[[_Parts], AnyBatch]) -> None:
+        """Only a loader makes one."""
+        self._cursor, self._wrap = cursor, wrap
+
+    def __len__(self) -> int:
+        """The steps from the start, or from the state that was loaded, to the end."""
+        return self._cursor.extent()[0]
+
+    def __iter__(self) -> Steps[AnyBatch]:
+        return self
+
+    def __next__(self) -> Step[AnyBatch]:
+        facts = self._cursor.next_step()
+        if facts is None:
+            raise StopIteration
+        takes = iter(partial(self._cursor.next_batch_of, facts), None)
+        return Step(facts, map(self._wrap, islice(takes, facts.micro_batches)))

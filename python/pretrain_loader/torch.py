@@ -1,0 +1,143 @@
+"""The loader with tensors, and its batches in the forms of Hugging Face and Megatron."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import torch
+from numpy.typing import NDArray
+
+from . import _batch
+from ._batch import IGNORE_LABEL
+from ._errors import SettingsError
+from ._loader import BaseLoader
+from ._ranks import GroupChoice
+from ._settings import Settings
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._native import _Parts
+
+__all__ = ["Batch", "Loader"]
+
+
+class Batch(_batch.Batch[torch.Tensor]):
+    """A `pretrain_loader.Batch` of tensors."""
+
+    __slots__ = ()
+
+    def huggingface(self) -> dict[str, Any]:
+        """The keywords of a Hugging Face causal model, whose own loss is then over our targets.
+
+            model(**batch.huggingface(), num_items_in_batch=step.global_targets).loss
+
+        Such a model shifts its `labels` and so loses each row's last target, unless it is also
+        given `shift_labels`. Under `reset_position_ids`, documents do not attend to each other.
+        """
+        inputs = {
+            "input_ids": self.tokens,
+            "labels": torch.nn.functional.pad(self.labels[:, :-1], (1, 0), value=IGNORE_LABEL),
+            "shift_labels": self.labels.contiguous(),
+            # With a cache, the model does not look for documents in the positions.
+            "use_cache": False,
+        }
+        if self.position_ids is not None:
+            inputs["position_ids"] = self.position_ids
+            inputs["cu_seq_lens_q"] = inputs["cu_seq_lens_k"] = self.cu_seqlens
+            inputs["max_length_q"] = inputs["max_length_k"] = self.max_seqlen
+        return inputs
+
+    def megatron(
+        self, *, attention_mask: bool = False, packed: bool = False
+    ) -> dict[str, torch.Tensor]:
+        """What Megatron's `get_batch` reads: `tokens`, `labels`, `loss_mask` and `position_ids`.
+
+        A label that is not a target is 0, as is its place in `loss_mask`.
+
+        Args:
+            attention_mask: Add that array, which is true where attention is barred: the future,
+                and under `reset_position_ids` other documents.
+            packed: Join the rows into one, and add its `cu_seqlens` and `max_seqlen`.
+        """
+        tokens, labels = self.tokens.contiguous(), self.labels.contiguous()
+        (rows, length), device = tokens.shape, tokens.device
+        if self.targets == rows * length:
+            loss_mask = torch.ones(rows, length, dtype=torch.float32, device=device)
+        else:
+            loss_mask, labels = (labels != IGNORE_LABEL).float(), labels.clamp(min=0)
+        positions = self.position_ids
+        if positions is None:
+            positions = torch.arange(length, device=device).expand(rows, length).contiguous()
+        data = {
+            "tokens": tokens,
+            "labels": labels,
+            "loss_mask": loss_mask,
+            "position_ids": positions,
+        }
+
+        if packed:
+            data = {name: array.view(1, -1) for name, array in data.items()}
+            edges = self.cu_seqlens
+            if edges is None:
+                edges = torch.arange(rows + 1, dtype=torch.int32, device=device) * length
+            data["cu_seqlens"] = edges[None]
+            data["max_seqlen"] = edges.new_full((1,), self.max_seqlen or length)
+        if attention_mask:
+            data["attention_mask"] = _barred(data["position_ids"])
+        return data
+
+
+def _barred(positions: torch.Tensor) -> torch.Tensor:
+    keys = torch.arange(positions.shape[1], device=positions.device)
+    first_keys = (keys - positions)[:, None, :, None]
+    return (keys > keys[:, None]) | (keys < first_keys)
+
+
+class Loader(BaseLoader[Batch]):
+    """A `pretrain_loader.Loader` that yields tensors. Use it in place of a `DataLoader`."""
+
+    def __init__(
+        self,
+        *,
+        pin_memory: bool = False,
+        device: torch.device | str | int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        group: GroupChoice = None,
+        views: bool = False,
+        **settings: Unpack[Settings],
+    ) -> None:
+        """Every rank must call this. The other keywords are those of `pretrain_loader.Loader`.
+
+        Args:
+            pin_memory: Copy each batch into page-locked memory, so that its transfer to an
+                accelerator does not block. With no accelerator it only warns.
+            device: Send each batch there. By default it stays where the threads wrote it.
+        """
+        super().__init__(rank=rank, world_size=world_size, group=group, views=views, **settings)
+        self._device = None if device is None else _usable(device)
+        self._pins = pin_memory and torch.accelerator.is_available()
+        if pin_memory and not self._pins:
+            warnings.warn("pin_memory has no effect, as there is no accelerator", stacklevel=2)
+
+    def _wrap(self, parts: _Parts) -> Batch:
+        stays = self._device is None and not self._pins
+        return Batch(parts, torch.from_numpy if stays else self._send)
+
+    def _send(self, array: NDArray[Any]) -> torch.Tensor:
+        tensor = torch.from_numpy(array)
+        if self._pins:
+            tensor = tensor.pin_memory()
+        # Only torch's own pinned memory is sure to outlive a transfer that does not block.
+        return tensor.to(self._device, non_blocking=self._pins)
+
+
+def _usable(device: torch.device | str | int) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, ImportError, RuntimeError, TypeError) as cause:
+        raise SettingsError(
+            f"device is {device!r}, which torch cannot use here ({cause}); give another, or none"
+        ) from None

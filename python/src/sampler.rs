@@ -1,0 +1,109 @@
+//! The sampler of datasets that the loader does not read.
+
+use pretrain_loader::comm::settle;
+use pretrain_loader::internals::{self, IndexBatch, IndexSampler};
+use pyo3::prelude::*;
+use serde::Deserialize;
+
+use crate::calls::{bad_settings, detached, exception};
+use crate::{group, input};
+
+#[pyclass(module = "pretrain_loader._native")]
+pub struct Sampler(IndexSampler);
+
+#[derive(Deserialize)]
+struct Request {
+    dataset: u64,
+    validation: bool,
+    /// Keywords that a sampler has no use for.
+    foreign: Vec<String>,
+}
+
+#[pymethods]
+impl Sampler {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        request: &str,
+        settings: &str,
+        seat: &str,
+        group: Option<Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
+        let comm = group::comm(group)?;
+        let read = || {
+            let request: Request = input::parse(request)?;
+            if let Some(key) = request.foreign.first() {
+                return Err(bad_settings(format!("{key} is not a setting of a sampler; drop it")));
+            }
+            Ok((request, input::parse(settings)?, input::seat(seat)?))
+        };
+        detached(py, || {
+            let (Request { dataset, validation, .. }, settings, seat) = settle(&*comm, read())?;
+            IndexSampler::new(dataset, validation, &settings, seat, &*comm).map(Self)
+        })
+    }
+
+    fn indices(&self, epoch: Option<u64>) -> PyResult<IndexBatches> {
+        let batches = self.0.batches(epoch).map_err(exception)?;
+        Ok(IndexBatches { batches, group_size: self.0.group_size() })
+    }
+
+    fn state(&self, step: u64) -> PyResult<String> {
+        Ok(input::to_json(&self.0.state(step).map_err(exception)?))
+    }
+
+    fn resume(&mut self, state: &str) -> PyResult<()> {
+        self.0 = input::state(state).and_then(|it| self.0.resumed(&it)).map_err(exception)?;
+        Ok(())
+    }
+
+    #[getter]
+    fn start(&self) -> u64 {
+        self.0.start()
+    }
+
+    #[getter]
+    fn total_steps(&self) -> u64 {
+        self.0.total_steps()
+    }
+
+    #[getter]
+    fn steps_per_epoch(&self) -> Option<u64> {
+        self.0.steps_per_epoch()
+    }
+
+    #[getter]
+    fn leftover_samples(&self) -> u64 {
+        self.0.leftover_samples()
+    }
+}
+
+#[pyclass(module = "pretrain_loader._native")]
+pub struct IndexBatches {
+    batches: internals::IndexBatches,
+    group_size: u64,
+}
+
+/// The fields of `Indices`.
+type Parts = (Vec<u64>, Vec<bool>, u64, bool, u64);
+
+#[pymethods]
+impl IndexBatches {
+    fn __len__(&self) -> usize {
+        self.batches.total() as usize
+    }
+
+    fn __iter__(this: PyRef<'_, Self>) -> PyRef<'_, Self> {
+        this
+    }
+
+    fn __next__(&mut self, py: Python<'_>) -> PyResult<Option<Parts>> {
+        let batch = detached(py, || self.batches.next().transpose())?;
+        Ok(batch.map(|IndexBatch { items, step, ends_step, global_samples }| {
+            // Padding is the dataset's first group, which any collate function can take.
+            let indices = (0..).zip(&items).map(|(row, it)| it.unwrap_or(row % self.group_size));
+            let is_real = items.iter().map(Option::is_some);
+            (indices.collect(), is_real.collect(), step, ends_step, global_samples)
+        }))
+    }
+}

@@ -1,0 +1,129 @@
+"""examples/train_gpt.py, under torchrun and Slurm."""
+
+import os
+import runpy
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from support import (
+    LAUNCHERS,
+    ROOT,
+    TIMEOUT,
+    flags,
+    free_port,
+    json_lines,
+    run,
+    started,
+    write_documents,
+    write_text,
+)
+
+from pretrain_loader import prepare
+from pretrain_loader.torch import Loader
+
+EXAMPLE = ROOT / "python/examples/train_gpt.py"
+STEPS = 60
+
+
+@pytest.fixture(scope="module")
+def arguments(tmp_path_factory):
+    """The text is the project's own docs."""
+    folder = tmp_path_factory.mktemp("text")
+    pages = [page.read_text() for page in sorted(ROOT.glob("docs/*.md"))]
+    text, tokenizer = write_text(folder, [it for page in pages for it in page.split("\n\n")])
+    prefix = prepare(text, folder / "docs", tokenizer=tokenizer, append_eod=True).path
+    sizes = dict(seq_length=32, global_batch_size=20, micro_batch_size=4, width=32, layers=1)
+    plan = dict(split="95,5", vocab_size=257, train_iters=STEPS, eval_interval=30, **sizes)
+    return ["--data-path", prefix, *flags(plan)]
+
+
+def torchrun(ranks, arguments, checkpoint):
+    example = sys.executable, EXAMPLE, *arguments, "--checkpoint", checkpoint
+    return *LAUNCHERS["torchrun"](ranks), *example
+
+
+@pytest.fixture(scope="module")
+def alone(arguments, tmp_path_factory):
+    return json_lines(run(*torchrun(1, arguments, tmp_path_factory.mktemp("run"))))
+
+
+def assert_same_run(reports, expected):
+    reports = [report for report in reports if "stopped" not in report]
+    assert reports == [pytest.approx(report, rel=1e-4) for report in expected]
+
+
+def test_the_loss_falls(alone):
+    losses = [report["loss"] for report in alone if "loss" in report]
+    first, second = [report["validation_loss"] for report in alone if "validation_loss" in report]
+    assert len(losses) == STEPS and max(losses[-5:]) < 0.8 * losses[0] and second < first
+
+
+def test_three_ranks_train_as_one_does(alone, arguments, tmp_path):
+    assert_same_run(json_lines(run(*torchrun(3, arguments, tmp_path))), alone)
+
+
+def test_two_ranks_train_as_one_does(alone, arguments, tmp_path):
+    assert_same_run(json_lines(run(*torchrun(2, arguments, tmp_path))), alone)
+
+
+def test_a_run_that_is_stopped_on_two_ranks_resumes_on_three(alone, arguments, tmp_path):
+    # With no end in sight, the signal cannot come too late.
+    endless = torchrun(2, [*arguments, "--train-iters", 10**6], tmp_path)
+    with started(*endless) as job:
+        before = job.stdout.readline()
+        children = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
+        os.kill(int(children[-1]), signal.SIGUSR1)
+        before = json_lines(before + job.stdout.read())
+    assert before[-1]["stopped"] and before[-1]["step"] < STEPS - 1
+    assert_same_run(before + json_lines(run(*torchrun(3, arguments, tmp_path))), alone)
+
+
+def test_a_slurm_job_requeues_itself_and_carries_on(alone, arguments, slurm, tmp_path):
+    out, log = tmp_path / "out", tmp_path / "log"
+
+    def wait_until(has_happened):
+        give_up = time.monotonic() + TIMEOUT
+        while not has_happened():
+            assert time.monotonic() < give_up, log.read_text()
+            time.sleep(0.05)
+
+    environment = dict(slurm, PYTHON=sys.executable, MASTER_PORT=str(free_port()))
+    options = "--parsable", "--ntasks-per-node=1", f"--output={out}", f"--error={log}"
+    script = "slurm/train_gpt.sh", *arguments, "--checkpoint", tmp_path
+    job = run("sbatch", *options, *script, env=environment, cwd=ROOT).strip()
+    wait_until(lambda: out.exists() and out.stat().st_size)
+    run("scancel", "--signal=USR1", job, env=slurm)
+    wait_until(lambda: not run("squeue", "--noheader", env=slurm))
+    ended = run("scontrol", "show", "job", job, env=slurm)
+    assert "JobState=COMPLETED" in ended and "Restarts=1" in ended, log.read_text()
+    assert_same_run(json_lines(out.read_text()), alone)
+
+
+def test_a_steps_loss_is_the_mean_over_targets_and_not_over_micro_batches(tmp_path):
+    class Fixed(torch.nn.Module):
+        """Gives the label 1 a loss of 4, and the label 2 a loss of 2."""
+
+        def __init__(self):
+            super().__init__()
+            chances = torch.tensor([-4.0, -2.0]).exp()
+            self.logits = torch.nn.Parameter(torch.cat([1 - chances.sum()[None], chances]).log())
+
+        def forward(self, tokens):
+            return self.logits.expand(*tokens.shape, 3)
+
+    prefix = write_documents(tmp_path / "two", [[1] * 11, [2] * 91])
+    loader = Loader(data_path=prefix, packing="documents", seq_length=90, global_batch_size=2)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        model = torch.nn.parallel.DistributedDataParallel(Fixed())
+        loss = runpy.run_path(EXAMPLE)["accumulate"](model, next(loader.steps()))
+    finally:
+        dist.destroy_process_group()
+    assert loss == pytest.approx(2.2)
+    shares = model.module.logits.softmax(0) - model.module.logits.grad
+    assert shares.tolist() == pytest.approx([0, 0.1, 0.9], abs=1e-6)

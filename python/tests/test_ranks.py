@@ -1,0 +1,127 @@
+"""Several ranks, under the real launchers."""
+
+import jobs
+import pytest
+import torch.distributed.checkpoint as dcp
+from support import flags, job_command, launch, lines, results, run, trace
+
+from pretrain_loader import Loader, SettingsError
+
+TRANSPORTS = ["torchrun", "mpirun"]
+
+
+@pytest.fixture(scope="module")
+def masked(corpus):
+    sizes = dict(seq_length=16, global_batch_size=12, micro_batch_size=2)
+    return dict(data_path=corpus, split="9,1", eod_mask_loss=True, **sizes)
+
+
+@pytest.fixture(scope="module", params=TRANSPORTS)
+def ranks(request, masked, tmp_path_factory):
+    return launch(request.param, 3, "with_group", tmp_path_factory.mktemp("job"), masked)
+
+
+def test_each_rank_gets_the_binarys_batches(ranks, masked, tmp_path):
+    expected = trace(tmp_path, 3, *flags(masked))
+    assert [rank["lines"] for rank in ranks] == expected
+    assert [rank["reversed"] for rank in ranks] == expected[::-1]
+
+
+def test_validation_has_the_same_bits_as_on_one_rank(ranks, masked):
+    alone = jobs.validation_loss(Loader(**masked))
+    assert [rank["validation"] for rank in ranks] == [alone] * 3
+
+
+def test_the_ranks_of_a_replica_share_batches_and_count_once(ranks, masked):
+    alone = lines(Loader(**masked)), jobs.validation_loss(Loader(**masked))
+    assert [(it["one_replica"], it["one_replica_validation"]) for it in ranks] == [alone] * 3
+
+
+def test_a_random_seed_is_shared(ranks):
+    assert len({rank["seed"] for rank in ranks}) == 1
+    assert sorted(index for rank in ranks for (index,) in rank["sampled"]) == list(range(30))
+
+
+def test_one_ranks_wish_stops_all_a_step_later(ranks):
+    assert [rank["stop_step"] for rank in ranks] == [5, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("differing", ["--seq-length", "rank 1 on", "has 8"]),
+        ("misspelt", ["rank 2 on", "unknown field `sed`"]),
+        ("missing", ["rank 1 on", "/no/such"]),
+        ("same_rank", ["3 have rank 0"]),
+        ("resumed_apart", ["the current step", "rank 2 on"]),
+        ("lengths", ["the dataset's length"]),
+    ],
+)
+def test_one_ranks_fault_raises_on_all(ranks, case, words):
+    first = ranks[0][case]
+    assert first["shared"] and all(word in first["text"] for word in words), first
+    assert [rank[case] for rank in ranks] == [first] * 3
+
+
+@pytest.mark.parametrize("launcher", TRANSPORTS)
+def test_a_late_rank_is_named_and_ctrl_c_ends_the_wait_for_it(launcher, plan, tmp_path):
+    for rank in launch(launcher, 3, "with_a_late_rank", tmp_path, plan, str(tmp_path))[::2]:
+        assert rank["late"]["type"] == "JobError"
+        assert (
+            rank["late"]["text"].count("rank 1 on") == rank["late"]["text"].count(" on ") - 1 == 1
+        )
+        assert "out of step" in rank["after"]["text"]
+        assert rank["interrupted_at"] == 0
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_torchs_groups_and_its_checkpoints(masked, tmp_path):
+    ranks = launch("torchrun", 3, "with_torch", tmp_path, masked, str(tmp_path / "saved"))
+    assert [rank["calls_on_world"] for rank in ranks] == [0, 0, 0]
+    assert ranks[0]["alone"] == lines(Loader(**masked))
+    assert [rank["pair"] for rank in ranks[1:]] == trace(tmp_path, 2, *flags(masked))
+    assert "2 of the 3 ranks" in ranks[1]["ambiguous"]["text"]
+
+    longer = Loader(**masked, epochs=2)
+    dcp.load({"loader": longer}, checkpoint_id=tmp_path / "saved")
+    assert lines(longer) == lines(Loader(**masked, epochs=2, start_step=longer.steps_per_epoch))
+
+
+def check_with_no_group(ranks, plan, folder):
+    assert [rank["place"] for rank in ranks] == [[0, 3], [1, 3], [2, 3]]
+    assert [rank["lines"] for rank in ranks] == trace(folder, 3, *flags(plan))
+    for rank, masked in zip(ranks, trace(folder, 3, *flags(plan), "--eod-mask-loss"), strict=True):
+        assert rank["masked_labels"] == masked[0]["labels"]
+        assert all("give group=" in refusal["text"] for refusal in rank["refusals"])
+        assert rank["imported"] == []
+
+
+@pytest.mark.parametrize("launcher", TRANSPORTS)
+def test_with_no_group_only_what_needs_one_raises(launcher, plan, tmp_path):
+    check_with_no_group(launch(launcher, 3, "with_no_group", tmp_path, plan), plan, tmp_path)
+
+
+def test_srun_gives_the_rank(slurm, plan, tmp_path):
+    run("srun", "-n", 3, *job_command("with_no_group", tmp_path, plan), env=slurm)
+    check_with_no_group(results(tmp_path, 3), plan, tmp_path)
+
+
+def test_an_mpi_world_that_srun_did_not_join_is_refused(slurm, plan, tmp_path):
+    # With these, Open MPI would refuse to start by itself.
+    hidden = ["env", "-u", "SLURM_JOBID", "-u", "SLURM_JOB_ID", "-u", "SLURM_NODELIST"]
+    run("srun", "-n", 2, *hidden, *job_command("with_mpi_world", tmp_path, plan), env=slurm)
+    assert all("wrong launcher" in rank["text"] for rank in results(tmp_path, 2))
+
+
+def test_torchrun_counts_even_within_another_launcher(plan, monkeypatch):
+    outer = dict(OMPI_COMM_WORLD_SIZE="2", OMPI_COMM_WORLD_RANK="1")
+    for name, value in dict(outer, TORCHELASTIC_RUN_ID="1", WORLD_SIZE="6", RANK="4").items():
+        monkeypatch.setenv(name, value)
+    loader = Loader(**plan)
+    assert (loader.rank, loader.world_size) == (4, 6)
+
+
+def test_a_size_with_no_rank_is_not_guessed_at(plan, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(SettingsError, match="WORLD_SIZE is 2, but RANK"):
+        Loader(**plan)
