@@ -63,7 +63,6 @@ pub fn long_work<T: Send + 'static>(
     let round = LONGEST_ROUND.min(deadline.0 / 8);
     let (mut result, mut beats, mut silence) = (None, 0, Duration::ZERO);
     let mut meet_until_done = || loop {
-        interrupt::check()?;
         if result.is_none() {
             result = receiver.recv_timeout(round).ok();
             let before = std::mem::replace(&mut beats, pulse.beats.load(Relaxed));
@@ -73,6 +72,9 @@ pub fn long_work<T: Send + 'static>(
         if result.is_none() && silence > deadline.0 {
             let file = pulse.files.lock().first().cloned().unwrap_or("this rank's work".into());
             result = Some(Err(deadline.missed_on(file)));
+        }
+        if let Err(interrupted) = interrupt::check() {
+            result = Some(Err(interrupted));
         }
         let has_failed = matches!(result, Some(Err(_)));
         let mine =

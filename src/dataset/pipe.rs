@@ -114,8 +114,8 @@ impl Pipe {
         let mut group = self
             .start()
             .map_err(|cause| Error::job(format!("cannot start bash for {self}: {cause}")))?;
-        let output = chunks_of(group.0.stdout.take().expect("it is piped"));
-        let (stderr, stderr_closed) = tail_of(group.0.stderr.take().expect("it is piped"));
+        let output = chunks_of(group.shell.stdout.take().expect("it is piped"));
+        let (stderr, stderr_closed) = tail_of(group.shell.stderr.take().expect("it is piped"));
         let (mut bytes, mut silence) = (0, Duration::ZERO);
         let ending = loop {
             pulse.beat(0)?;
@@ -126,7 +126,8 @@ impl Pipe {
                 }
                 Err(RecvTimeoutError::Timeout) => silence += TICK,
                 Err(RecvTimeoutError::Disconnected) => {
-                    if let Ok(Some(status)) = group.0.try_wait() {
+                    if let Ok(Some(status)) = group.shell.try_wait() {
+                        group.is_reaped = true;
                         break Some(status);
                     }
                     thread::sleep(TICK / 20);
@@ -151,7 +152,7 @@ impl Pipe {
         // Without `pipefail`, `curl … | gunzip` would hide curl's failure.
         shell.args(["-o", "pipefail", "-c", "--", &self.command]).current_dir(&self.folder);
         shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        shell.process_group(0).spawn().map(Group)
+        shell.process_group(0).spawn().map(|shell| Group { shell, is_reaped: false })
     }
 }
 
@@ -169,13 +170,17 @@ struct Attempt {
 }
 
 /// A shell, which is ended along with all that it has started.
-struct Group(Child);
+struct Group {
+    shell: Child,
+    /// After that its number may be another's.
+    is_reaped: bool,
+}
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if let Ok(None) = self.0.try_wait() {
-            let _ = killpg(Pid::from_raw(self.0.id() as i32), Signal::SIGKILL);
-            let _ = self.0.wait();
+        if !self.is_reaped {
+            let _ = killpg(Pid::from_raw(self.shell.id() as i32), Signal::SIGKILL);
+            let _ = self.shell.wait();
         }
     }
 }

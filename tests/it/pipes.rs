@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use nix::sys::signal::Signal;
 use pretrain_loader::Dtype;
 
 use crate::support::*;
@@ -63,6 +64,17 @@ fn a_fetch_may_outlast_the_timeout_and_fail_at_first() {
 }
 
 #[test]
+fn a_signal_ends_a_long_fetch() {
+    let folder = Folder::new();
+    plan(&folder, "echo > begun; while sleep 0.1; do printf ab; done");
+    let job = folder.on_ranks(3, "--config sub/plan.toml").start();
+    job.wait_for_file(&folder.path("sub/begun"));
+    job.signal(if cfg!(feature = "mpi") { 2 } else { 0 }, Signal::SIGTERM);
+    assert_eq!(job.finish().status, Some(75));
+    assert_eq!(folder.list("sub/cache"), [""; 0]);
+}
+
+#[test]
 fn the_output_of_a_bad_command_is_never_kept() {
     let cases: [(&str, &[&str]); 7] = [
         (
@@ -74,7 +86,7 @@ fn the_output_of_a_bad_command_is_never_kept() {
         ("true", &["gave nothing"]),
         ("head -c 1024 a.tar", &["stopped short", "status: 0", "truncated"]),
         ("head -c 130 a.npy", &["stopped short", "NumPy header describes"]),
-        ("cat a.tar; sleep 100 & echo $! > pid; wait", &["hung", "--timeout"]),
+        ("cat a.tar; sleep 100 & echo $! > pid", &["hung", "--timeout"]),
     ];
     std::thread::scope(|scope| {
         for (command, parts) in cases {

@@ -1,11 +1,23 @@
 //! Signals that ask a run to save and stop.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::{Duration, Instant};
 
 use pretrain_loader::{Error, ErrorKind, Result};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::flag;
+
+/// An ordinary start-up ends well within this, and the run then saves as usual.
+const GRACE: Duration = Duration::from_secs(5);
+
+static ARRIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Whether a signal has been waiting for so long that fetching or tokenizing should give way.
+pub fn is_overdue() -> bool {
+    static FIRST_SEEN: OnceLock<Instant> = OnceLock::new();
+    ARRIVED.load(Relaxed) && FIRST_SEEN.get_or_init(Instant::now).elapsed() > GRACE
+}
 
 #[derive(Default)]
 pub struct StopSignal(Arc<AtomicBool>);
@@ -13,7 +25,7 @@ pub struct StopSignal(Arc<AtomicBool>);
 impl StopSignal {
     /// A second Ctrl-C ends the process at once. Launchers repeat the other two by themselves.
     pub fn install() -> Result<Self> {
-        let (signal, interrupted) = (Self::default(), Arc::default());
+        let (signal, interrupted) = (Self(Arc::clone(&ARRIVED)), Arc::default());
         let register = || {
             flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
             flag::register(SIGINT, interrupted)?;

@@ -14,9 +14,10 @@ use self::unigram::Unigram;
 use crate::cli::{Invocation, Options};
 use crate::launch::{Waits, open_loader};
 use crate::progress::Progress;
-use crate::signals::StopSignal;
+use crate::signals::{self, StopSignal};
 use crate::trace::{Phase, Trace};
 use crate::{Outcome, bad_settings, output};
+use pretrain_loader::internals::interruptible;
 
 pub fn run(
     mut call: Invocation,
@@ -24,7 +25,18 @@ pub fn run(
     mpi_up: Instant,
     comm: &dyn Comm,
 ) -> Result<Outcome> {
-    let mut job = Job::start(&mut call, stop, mpi_up, comm)?;
+    let mut job = match interruptible(signals::is_overdue, || {
+        Job::start(&mut call, stop, mpi_up, comm)
+    }) {
+        Err(error)
+            if error.is_on_every_rank()
+                && comm::gather(comm, &signals::is_overdue())?.contains(&true) =>
+        {
+            log::info!("stopped by a signal before the first step; what is in the cache is kept");
+            return Ok(Outcome::Stopped);
+        }
+        started => started?,
+    };
     let outcome = job.work().map_err(|error| job.locate(error))?;
     job.finish(outcome, call.options.json)
 }
