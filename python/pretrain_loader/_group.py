@@ -31,7 +31,7 @@ class Group(ABC):
 
     def __init__(self, rank: int, size: int, timeout: float) -> None:
         self.rank, self.size, self.timeout = rank, size, timeout
-        self._started = 0
+        self._started, self._is_closed = 0, False
         self._unfinished: dict[int, Collective] = {}
         self._hosts: list[str] = []
         self._connect()
@@ -40,20 +40,21 @@ class Group(ABC):
         self._hosts = [host.decode(errors="replace").strip() for host in hosts]
 
     def start_all_reduce(self, values: list[int], op: Literal["sum", "max"]) -> int:
-        return self._start(self._all_reduce(np.array(values, np.int64), op))
+        return self._start(self._all_reduce, np.array(values, np.int64), op)
 
     def finish_all_reduce(self, number: int) -> list[int]:
         values: list[int] = self._finish(number).tolist()
         return values
 
     def broadcast(self, root: int, data: bytes) -> bytes:
-        return self._finish(self._start(self._broadcast(root, _writable(data)))).tobytes()
+        return self._finish(self._start(self._broadcast, root, _writable(data))).tobytes()
 
     def all_gather(self, data: bytes) -> bytes:
-        return self._finish(self._start(self._all_gather(_writable(data)))).tobytes()
+        return self._finish(self._start(self._all_gather, _writable(data))).tobytes()
 
     def close(self) -> None:
         """Gives what is under way, such as the last vote to stop, a moment to end."""
+        self._is_closed = True
         unfinished, give_up = list(self._unfinished.values()), time.monotonic() + _TIME_TO_END
         while (unfinished := [it for it in unfinished if _is_running(it)]) and (
             time.monotonic() < give_up
@@ -61,7 +62,10 @@ class Group(ABC):
             time.sleep(0.001)
         self._release(unfinished)
 
-    def _start(self, collective: Collective) -> int:
+    def _start(self, begin: Callable[..., Collective], *arguments: object) -> int:
+        if self._is_closed:
+            raise JobError("the loader is closed; make another")
+        collective = begin(*arguments)
         self._started += 1
         self._unfinished[self._started] = collective
         return self._started

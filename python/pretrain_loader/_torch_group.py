@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -53,7 +54,11 @@ class TorchGroup(Group):
         return {rank: int(store.get(key)) for rank, key in keys if store.check([key])}
 
     def _release(self, unfinished: list[Collective]) -> None:
-        if self._given is None and not unfinished:
+        if unfinished:
+            # Dropping a gloo group waits for its collectives, which would keep a failed process
+            # from exiting. Only a leak outlasts the interpreter's own clean-up.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._group, unfinished)))
+        elif self._given is None:
             try:
                 dist.destroy_process_group(self._group)
             except ValueError:

@@ -63,6 +63,11 @@ def with_group(plan):
         loader.load_state_dict(load(start_step=2).state_dict() | {"step": 2 + (rank() == 2)})
         next(iter(loader))
 
+    def validate_after_closing():
+        with load() as loader:
+            validation = loader.validation()
+        validation.result()
+
     def sampler(length):
         return BatchSampler(length, global_batch_size=6, seed="random", **group)
 
@@ -80,6 +85,7 @@ def with_group(plan):
         "missing": refusal(lambda: load(**{"data_path": "/no/such"} if rank() == 1 else {})),
         "same_rank": refusal(lambda: load(rank=0, world_size=3)),
         "resumed_apart": refusal(resume_apart),
+        "closed": refusal(validate_after_closing),
         "lengths": refusal(lambda: sampler(30 + rank())),
     }
     # A vote is left open on purpose: the program must still end in good order.
@@ -157,6 +163,20 @@ def with_a_late_rank(plan, folder):
         found["interrupted_at"] = patient.state_dict()["step"]
     Path(folder, f"done-{rank()}").touch()
     return found
+
+
+def with_a_rank_that_gives_up(plan):
+    """Rank 1 stays away until rank 0's process has ended."""
+    import torch.distributed as dist
+
+    connect()
+    loader, processes = Loader(**plan), [None, None]
+    dist.all_gather_object(processes, os.getpid())
+    if rank() == 0:
+        return loader.should_stop(False)
+    while Path(f"/proc/{processes[0]}").exists():
+        time.sleep(0.1)
+    return refusal(loader.check_data)
 
 
 def with_context_parallelism(plan):

@@ -74,6 +74,15 @@ def test_a_late_rank_is_named_and_ctrl_c_ends_the_wait_for_it(launcher, plan, tm
         assert rank["interrupted_at"] == 0
 
 
+def test_an_open_collective_keeps_no_process_from_ending(plan, tmp_path):
+    _, left = launch("torchrun", 2, "with_a_rank_that_gives_up", tmp_path, plan)
+    assert "lost another rank" in left["text"]
+
+
+def test_a_closed_loaders_group_is_not_used(ranks):
+    assert all("the loader is closed" in rank["closed"]["text"] for rank in ranks)
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 def test_torchs_groups_and_its_checkpoints(masked, tmp_path):
     ranks = launch("torchrun", 3, "with_torch", tmp_path, masked, str(tmp_path / "saved"))
