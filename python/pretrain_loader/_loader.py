@@ -74,7 +74,7 @@ class BaseLoader(ABC, Generic[AnyBatch]):
             group: A `torch.distributed` group or an mpi4py communicator, or `False` for none. By
                 default, a new gloo group over torch's world, if that is initialised and fits.
             views: Make `tokens` and `labels` overlapping views of rows of `seq_length + 1` tokens
-                where nothing is masked, which is faster. They are then not contiguous.
+                where nothing is masked, which saves a copy. They are then not contiguous.
             **settings: The keys of a plan file, such as `data_path` and `seq_length`.
         """
         self._ranks = ranks = Ranks(rank, world_size, group, settings)
