@@ -39,7 +39,6 @@
 
 mod checkpoint;
 pub mod comm;
-#[cfg(feature = "prepare")]
 mod cores;
 mod dataset;
 mod deadline;

@@ -6,7 +6,7 @@ use crate::Result;
 
 pub const FORMAT: Format = Format::new(&[], recognise);
 
-const TEXT: &str = "text (to tokenize it, give --tokenizer)";
+const TEXT: &str = "text (--tokenizer reads local .jsonl, .json and .txt files)";
 
 /// Only marks that real tokens would not begin with by chance.
 const MAGICS: [(&[u8], &str); 8] = [
@@ -16,7 +16,7 @@ const MAGICS: [(&[u8], &str); 8] = [
     (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
     (b"\xfd7zXZ\0", "compressed with xz"),
     (b"PK\x03\x04", "a zip archive"),
-    (b"PAR1\x15", "Parquet (to tokenize it, give --tokenizer)"),
+    (b"PAR1\x15", "Parquet (--tokenizer reads local .parquet files)"),
     (b"version https://git-lfs", "a Git LFS pointer to data that was not fetched"),
 ];
 

@@ -1,16 +1,13 @@
 //! The loader's own threads, and how many a rank should have.
 
-use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use nix::sched::sched_getaffinity;
-use nix::unistd::Pid;
-use twox_hash::XxHash3_64;
 
-use crate::comm::{self, Comm};
+use crate::comm::Comm;
+use crate::cores::share_of_cores;
 use crate::{Error, Result};
 
 /// One thread fills about a billion tokens a second. More than this only take cores from training.
@@ -18,14 +15,9 @@ const MOST_THREADS_BY_DEFAULT: usize = 4;
 /// Ample for a thread to finish the batch that it is on, and short enough for a job that is ending.
 const TIME_TO_END: Duration = Duration::from_secs(2);
 
-/// Every rank must call this. Divides the cores that this rank may use among the ranks that were
-/// given the same ones, whether the launcher bound them to cores, to sockets or not at all.
+/// Every rank must call this.
 pub fn default_threads(comm: &dyn Comm) -> Result<usize> {
-    let cores = format!("{} {:?}", comm::host(), sched_getaffinity(Pid::from_raw(0)));
-    let mine = XxHash3_64::oneshot(cores.as_bytes()).to_le_bytes();
-    let sharers = comm.all_gather(mine.into())?.chunks(8).filter(|&theirs| theirs == mine).count();
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    Ok((cores / sharers).clamp(1, MOST_THREADS_BY_DEFAULT))
+    Ok(share_of_cores(comm)?.min(MOST_THREADS_BY_DEFAULT))
 }
 
 /// A rayon pool whose threads are gone by the time it has been dropped, unless one is stuck in a

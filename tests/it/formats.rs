@@ -173,9 +173,10 @@ fn what_cannot_be_read_in_place_is_refused_by_name() {
     fn edit(folder: &Folder, name: &str, old: &str, new: &str) {
         folder.write(name, String::from_utf8(folder.read(name)).unwrap().replace(old, new));
     }
+    type Write<'a> = &'a dyn Fn(&Folder);
     let all = documents(&[5, 7]);
     let mds_index = br#"{"shards": [{"raw_data": {"basename": "s.mds"}, "compression": "zstd"}]}"#;
-    let cases: [(&dyn Fn(&Folder), &[&str]); 22] = [
+    let cases: [(Write<'_>, &[&str]); 22] = [
         (&|f| f.write("d/a.npy", npy(">u2", false, "(2,)", &[0; 4])), &["a.npy", "big-endian"]),
         (&|f| f.write("d/a.npy", npy("<f4", false, "(2,)", &[0; 8])), &["a.npy", "floats"]),
         (&|f| f.write("d/a.npy", npy("<u2", true, "(2, 2)", &[0; 8])), &["Fortran order"]),

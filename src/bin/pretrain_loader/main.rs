@@ -47,6 +47,10 @@ fn main() -> ExitCode {
         Ok(Parsed::Work(call)) if !call.command.starts_mpi() => on_first_process(launcher, || {
             dispatch(Ok(*call), &StopSignal::default(), &Solo).map(drop)
         }),
+        // Starting MPI takes as long as tokenizing 50 MB.
+        Ok(Parsed::Work(call)) if call.command == Command::Prepare && !world::is_launched() => {
+            dispatch(Ok(*call), &StopSignal::default(), &Solo)
+        }
         Err(error) if launcher.is_none() => Err(error),
         // The other ranks may have been given flags that are fine, and be waiting for this one.
         Err(error) => in_world(Err(error)),

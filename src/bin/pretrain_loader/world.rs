@@ -5,6 +5,11 @@ use std::time::Duration;
 use pretrain_loader::Result;
 use pretrain_loader::comm::{self, Comm};
 
+/// Whether a launcher that we know of, or any that speaks PMIx, started this process.
+pub fn is_launched() -> bool {
+    comm::Launcher::detect().is_some() || std::env::var_os("PMIX_RANK").is_some()
+}
+
 /// Gives `work` the ranks. An error in it is reported once, and ends the whole job.
 #[cfg(feature = "mpi")]
 pub fn with_ranks<T>(timeout: Duration, work: impl FnOnce(&dyn Comm) -> Result<T>) -> Result<T> {
