@@ -6,6 +6,9 @@ PEERS_PY supplies the peers, the data (written to DIR if it is not there) and th
 contenders take turns, and each ratio is of the figures of one round.
 """
 
+# The benchmarks are also checked where neither torch nor the package is installed.
+# mypy: disable-error-code="import-not-found"
+
 import argparse
 import runpy
 import statistics
