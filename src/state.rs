@@ -125,8 +125,9 @@ impl State {
         }
         self.compare_stages(&ours, &mut found);
         for (name, saved) in &self.sources {
-            let data =
-                format!("the training data of source {name} (--data-path, --split, --dtype)");
+            let data = format!(
+                "the training data of source {name} (--data-path, --split, --dtype, --field)"
+            );
             found.compare(&data, saved, ours.sources.get(name).unwrap_or(saved));
         }
         let mut taken = self.skip_steps.gaps_in(0..self.step);

@@ -86,6 +86,20 @@ pub fn bare(line: &str) -> &str {
     line.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r'])
 }
 
+/// What may be wrong with a `line` that is not JSON, where the parser's own words would mislead.
+pub fn json_hint(line: &str) -> &'static str {
+    let has_value = |value| {
+        [": ", ":", ":-", ": -"].iter().any(|lead| line.contains(&format!("{lead}{value}")))
+    };
+    if has_value("NaN") || has_value("Infinity") {
+        " (Python writes NaN and Infinity, but they are not JSON; write null)"
+    } else if line.contains("}\r") {
+        " (lines end in a carriage return alone; save the file with LF or CRLF)"
+    } else {
+        ""
+    }
+}
+
 pub fn bad_line(path: &Path, number: u64, problem: impl std::fmt::Display) -> Error {
     Error::file(path, format!("line {number}: {problem}"))
 }

@@ -57,7 +57,8 @@ impl Catalogue {
             };
             if read_here {
                 catalogue.check_separators_fit(settings)?;
-                prepared::check_alike(&catalogue.shards, settings)?;
+                catalogue.check_fields_alike()?;
+                prepared::check_records(&catalogue.shards, settings)?;
                 catalogue.warn_of_likely_slips();
             }
             Ok(catalogue)
@@ -130,6 +131,23 @@ impl Catalogue {
                 )));
             }
             warn_of(&format!("shards too narrow to hold {flag} {token}"), narrow.into_iter());
+        }
+        Ok(())
+    }
+
+    /// With no `--field`, each file's is chosen by itself.
+    fn check_fields_alike(&self) -> Result<()> {
+        for listing in self.listed.iter().chain(&self.valid_listed) {
+            let shards = self.shards[listing.shards.clone()].iter();
+            let mut fields = shards.filter_map(|it| Some((it.name.display(), it.field.as_ref()?)));
+            let Some((first, field)) = fields.next() else { continue };
+            let stem = |field: &str| field.split('.').next().map(str::to_owned);
+            if let Some((other, other_field)) = fields.find(|(_, it)| stem(it) != stem(field)) {
+                return Err(Error::settings(format!(
+                    "{first} has its tokens in the field {field}, but {other} in {other_field}; give \
+                     --field, or make them two sources"
+                )));
+            }
         }
         Ok(())
     }

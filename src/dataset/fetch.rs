@@ -42,20 +42,29 @@ pub fn all(
     }
     cache::fill(settings, "fetching", wanted, comm, |_| {
         move |(pipe, expected): &(Pipe, Expected), file: &mut _, pulse: &_| {
-            pipe.fetch(file, |path| expected.check(&DataFile::open(path)?, pulse), deadline, pulse)
+            pipe.fetch(
+                file,
+                |path| expected.check(&DataFile::open(path)?, pipe, pulse),
+                deadline,
+                pulse,
+            )
         }
     })
 }
 
 impl Expected {
-    fn check(&self, file: &DataFile, pulse: &Pulse) -> Result<()> {
+    fn check(&self, file: &DataFile, pipe: &Pipe, pulse: &Pulse) -> Result<()> {
+        // Cut within its first header, a tar has only its name to show for it.
+        let is_stub = file.len() < 512 && pipe.to_string().contains(".tar");
         match self {
             Self::Manifest => nemo::read_lines(&file.path, |_| pulse.beat(0)),
-            Self::Tokens(hints) if !tar::is_tar(file)? => match format::recognise(file, hints) {
-                Err(error) if error.kind() == ErrorKind::File => Err(error),
-                // A mistake in the settings is no fault of the file, and is reported later.
-                _ => Ok(()),
-            },
+            Self::Tokens(hints) if !is_stub && !tar::is_tar(file)? => {
+                match format::recognise(file, hints) {
+                    Err(error) if error.kind() == ErrorKind::File => Err(error),
+                    // A mistake in the settings is no fault of the file, and is reported later.
+                    _ => Ok(()),
+                }
+            }
             Self::Tar | Self::Tokens(_) => tar::walk(file, |_| pulse.beat(0)),
         }
     }

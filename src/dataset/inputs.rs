@@ -1,5 +1,6 @@
 //! From the settings to each source's files, before any is opened.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::pipe::Pipe;
 use super::{braces, paths};
 use crate::deadline::Deadline;
-use crate::error::first_few;
+use crate::error::{first_few, warn_of};
 use crate::format::{Hints, nemo};
 use crate::settings::Phase;
 use crate::{DataPath, Error, Result, Settings, SourceSettings, prepare};
@@ -51,7 +52,11 @@ impl From<PathBuf> for Input {
 impl Input {
     /// Makes an `error` about a copy in the cache speak of this input.
     pub fn blame(&self, error: Error) -> Error {
-        error.renaming(&self.path, &self.name)
+        match self.pipe {
+            Some(_) => error
+                .renaming(&self.path, &format!("{} (kept as {})", self.name, self.path.display())),
+            None => error,
+        }
     }
 }
 
@@ -144,6 +149,17 @@ fn expand(
             inputs.push(Input { name: pipe.to_string(), path, pipe: Some(pipe) });
         }
     }
+    let mut seen = HashSet::new();
+    let (inputs, again): (Vec<_>, Vec<_>) =
+        inputs.into_iter().partition(|it| seen.insert(it.path.clone()));
+    warn_of("named more than once, but read only once", again.iter().map(|it| &it.name));
+    let is_half = |it: &&Input| {
+        it.pipe.is_some() && it.name.split_whitespace().any(|word| word.ends_with(".ds"))
+    };
+    warn_of(
+        "read without any index or loss mask, which pipe: does not bring",
+        inputs.iter().filter(is_half).map(|it| &it.name),
+    );
     Ok(inputs)
 }
 

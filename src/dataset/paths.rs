@@ -107,6 +107,11 @@ fn existing(path: &Path, kind: Kind<'_>) -> Result<Option<Vec<PathBuf>>> {
     if token_file_for(path).is_some() {
         return Ok(Some(vec![path.to_owned()]));
     }
+    if let Some(listed) = path.parent().filter(|_| path.ends_with("index.json")).map(kind.listed_in)
+    {
+        return listed
+            .map(|listed| listed.or_else(|| path.exists().then(|| vec![path.to_owned()])));
+    }
     if path.is_dir() {
         return contents(path, kind).map(Some);
     }
@@ -183,6 +188,9 @@ fn missing(path: &Path, given: &str) -> Error {
         let problem = "no such file. If it is a weight, put one before each source, as in \
                        --data-path 0.7 web 0.3 code";
         return Error::new(ErrorKind::Settings, problem).context(path.display());
+    }
+    if token_file_for(&format::with_suffix(path, "_text_document")).is_some() {
+        return Error::file(path, format!("no such file; did you mean {given}_text_document?"));
     }
     Error::file(path, "no such file, folder or Megatron prefix (.bin and .idx); check the path")
 }

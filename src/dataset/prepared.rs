@@ -7,8 +7,9 @@ use super::Shard;
 use super::inputs::{Input, SourceInputs};
 use crate::comm::{self, Comm, Term};
 use crate::deadline::Deadline;
+use crate::error::warn_of;
 use crate::prepare::{self, Record};
-use crate::{Result, Settings};
+use crate::{Error, Result, Settings};
 
 /// Every rank must call this. With a tokenizer, each run of text files in a source becomes one
 /// shard in the cache.
@@ -42,15 +43,25 @@ pub fn tokenize_text(
     Ok(())
 }
 
-/// Refuses shards whose records say that they were prepared in different ways.
-pub fn check_alike(shards: &[Shard], settings: &Settings) -> Result<()> {
-    if shards.len() < 2 || settings.allow_mixed_tokenizers {
-        return Ok(());
-    }
+/// Holds the shards and the settings to what `prepare` recorded.
+pub fn check_records(shards: &[Shard], settings: &Settings) -> Result<()> {
     let paths: Arc<[PathBuf]> = shards.iter().map(|shard| shard.file.path.clone()).collect();
     let read =
         move |nth: usize| Ok(Record::beside(&paths[nth])?.map(|it| (paths[nth].clone(), it)));
     let name = |nth: usize| shards[nth].name.display().to_string();
     let records = Deadline::within(settings.deadline()?).map(shards.len(), name, read)?;
-    Record::refuse_mix(&records.into_iter().flatten().collect::<Vec<_>>())
+    let known =
+        || shards.iter().zip(&records).filter_map(|(shard, it)| Some((shard, &it.as_ref()?.1)));
+    if let Some((shard, _)) = known().find(|(shard, it)| it.has_mask() && shard.mask.is_none()) {
+        let problem = "it was prepared with a loss mask, but has no .ds.loss beside it, so its \
+                       prompts would be trained on; restore the mask, or remove the .prepared file";
+        return Err(Error::file(&shard.name, problem));
+    }
+    let apart = known().filter(|(_, it)| it.has_pairs() && !settings.group_size.is_multiple_of(2));
+    let what = "chosen and rejected stay together only with --packing documents --group-size 2";
+    warn_of(what, apart.map(|(shard, _)| shard.name.display()));
+    match settings.allow_mixed_tokenizers {
+        true => Ok(()),
+        false => Record::refuse_mix(&records.into_iter().flatten().collect::<Vec<_>>()),
+    }
 }

@@ -27,6 +27,8 @@ pub struct Shard {
     pub index_hash: u64,
     /// Whether its index is a listing in the cache.
     pub is_listed: bool,
+    /// The member or column that holds its tokens.
+    pub field: Option<String>,
     /// Records that its manifest says to leave out.
     pub skipped: u64,
     /// In place of an index: each document's first token and then the end, from a scan.
@@ -90,6 +92,7 @@ impl Shard {
             tokens_hash,
             index_hash: footer.digest,
             is_listed: true,
+            field: footer.contents.field,
             skipped: footer.contents.skipped,
             ..shard
         })
@@ -109,6 +112,7 @@ impl Shard {
             tokens_hash: file.sample_hash ^ mask.as_ref().map_or(0, |mask| mix(mask.sample_hash)),
             index_hash: 0,
             is_listed: false,
+            field: None,
             skipped: 0,
             file,
             mask,

@@ -40,6 +40,8 @@ pub struct ShardSummary {
     pub tokens: u64,
     /// How many documents its index lists, if it has one.
     pub documents: Option<u64>,
+    /// The tar member or MDS column that holds them.
+    pub field: Option<String>,
     /// Whether a loss mask lies beside it.
     pub has_mask: bool,
     /// Records that its manifest says to leave out.
@@ -65,6 +67,7 @@ impl DataSummary {
                 dtype: shard.dtype,
                 tokens: shard.tokens,
                 documents: shard.count(Unit::Document),
+                field: shard.field.clone(),
                 has_mask: shard.mask.is_some(),
                 skipped_records: shard.skipped,
             })

@@ -11,7 +11,8 @@ use super::{DataFile, Dtype, Format, Found, Header, Hints, Index, ReadAt, raw, w
 use crate::Result;
 use crate::text::{Lines, bad_line};
 
-pub const FORMAT: Format = Format { token_file_for, ..Format::new(&["ds"], recognise) };
+pub const FORMAT: Format =
+    Format { token_file_for, notes: &[".ds.metadata"], ..Format::new(&["ds"], recognise) };
 
 fn token_file_for(name: &Path) -> Option<PathBuf> {
     let companions = [".ds.index", ".ds.loss", ".ds.metadata"];

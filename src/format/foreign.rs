@@ -9,7 +9,8 @@ pub const FORMAT: Format = Format::new(&[], recognise);
 const TEXT: &str = "text (--tokenizer reads local .jsonl, .json and .txt files)";
 
 /// Only marks that real tokens would not begin with by chance.
-const MAGICS: [(&[u8], &str); 8] = [
+const MAGICS: [(&[u8], &str); 9] = [
+    (b"\x04\x22\x4d\x18", "compressed with LZ4"),
     (b"MMIDIDX\0\0", "a Megatron index"),
     (b"\x1f\x8b\x08\0", "compressed with gzip"),
     (b"\x1f\x8b\x08\x08", "compressed with gzip"),
@@ -30,11 +31,17 @@ const SUFFIXES: [(&[&str], &str); 4] = [
 /// What a file is, judging by its first 512 bytes.
 pub fn by_content(head: &[u8]) -> Option<&'static str> {
     let by_magic = MAGICS.iter().find(|(magic, _)| head.starts_with(magic)).map(|known| known.1);
-    // As a server's page of excuses does. Tokens of any width soon have a byte below a space.
-    let is_markup = matches!(head, [b'{', b'"' | b' ', ..] | [b'<', b'?' | b'!' | b'A'..=b'z', ..])
-        && head.len() >= 16
-        && head.iter().all(|byte| *byte >= b' ' || byte.is_ascii_whitespace());
-    by_magic.or(is_markup.then_some("text (JSON, XML or HTML)"))
+    let is_bzip2 = head.starts_with(b"BZh") && head.get(4..10) == Some(b"1AY&SY");
+    by_magic.or(is_bzip2.then_some("compressed with bzip2")).or(is_text(head).then_some(TEXT))
+}
+
+/// As a server's excuses are. Tokens of any width soon have a byte below a space.
+fn is_text(head: &[u8]) -> bool {
+    let is_markup = matches!(head, [b'{', b'"' | b' ', ..] | [b'<', b'?' | b'!' | b'A'..=b'z', ..]);
+    let is_prose =
+        head.windows(4).any(|it| it[0] == b' ' && it[1..].iter().all(u8::is_ascii_lowercase));
+    let is_printable = |byte: &u8| *byte >= b' ' || byte.is_ascii_whitespace();
+    head.len() >= 16 && head.iter().all(is_printable) && (is_markup || is_prose && head.is_ascii())
 }
 
 fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {

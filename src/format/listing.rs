@@ -35,13 +35,15 @@ pub struct Contents {
     pub format: String,
     pub dtype: Dtype,
     pub layout: Layout,
+    /// The member or column that was read.
+    pub field: Option<String>,
     /// Records that the manifest says to leave out.
     pub skipped: u64,
 }
 
 impl Contents {
     pub fn new(format: &str, dtype: Dtype, layout: Layout) -> Self {
-        Self { format: format.to_owned(), dtype, layout, skipped: 0 }
+        Self { format: format.to_owned(), dtype, layout, field: None, skipped: 0 }
     }
 }
 
@@ -132,7 +134,7 @@ impl<'a> Lister<'a> {
 
 /// The header that the `listing` gives its data file.
 pub fn read(listing: DataFile) -> Result<(Header, Footer)> {
-    const LONGEST_FOOTER: u64 = 4096;
+    const LONGEST_FOOTER: u64 = 1 << 20;
     let damaged =
         || listing.error("this cached index is damaged; delete it, and it will be made again");
     let end = listing.len().saturating_sub(4);

@@ -10,7 +10,7 @@ use super::shard_list::ShardList;
 use super::{DataFile, Dtype, Format, Found, Header, Hints, Index, ReadAt};
 use crate::Result;
 
-pub const FORMAT: Format = Format::new(&[], recognise);
+pub const FORMAT: Format = Format { notes: &["/index.json"], ..Format::new(&[], recognise) };
 
 fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
     let [items, offset] = file.words(0)?.unwrap_or_default();

@@ -12,7 +12,7 @@ use super::{DataFile, Dtype, Format, Found, Hints, ReadAt};
 use crate::error::first_few;
 use crate::{Error, Result};
 
-pub const FORMAT: Format = Format::new(&["mds"], recognise);
+pub const FORMAT: Format = Format { notes: &["/index.json"], ..Format::new(&["mds"], recognise) };
 const LONGEST_SCHEMA: u64 = 1 << 20;
 
 #[derive(Deserialize)]
@@ -85,7 +85,8 @@ fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Conte
         let (_, dtype, bytes) = last.as_ref().expect("set above");
         lister.add((bytes.end - bytes.start) / dtype.width(), start + bytes.start)?;
     }
-    Ok(Contents::new("mds", last.map_or(Dtype::Uint16, |last| last.1), Layout::Apart))
+    let contents = Contents::new("mds", last.map_or(Dtype::Uint16, |last| last.1), Layout::Apart);
+    Ok(Contents { field: Some(name.clone()), ..contents })
 }
 
 impl Schema {

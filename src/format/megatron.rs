@@ -12,7 +12,8 @@ use super::index::{Array, COPY_AGAIN, Sequences};
 use super::{DataFile, Dtype, Format, Found, Header, Hints, Index, ReadAt, with_suffix};
 use crate::Result;
 
-pub const FORMAT: Format = Format { token_file_for, ..Format::new(&["bin", "idx"], recognise) };
+pub const FORMAT: Format =
+    Format { token_file_for, notes: &[".prepared"], ..Format::new(&["bin", "idx"], recognise) };
 const MAGIC: &[u8] = b"MMIDIDX\0\0";
 const HEADER_LEN: u64 = 34;
 const FAIRSEQ_HEADER_LEN: u64 = 26;

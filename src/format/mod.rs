@@ -51,6 +51,8 @@ struct Format {
     recognise: fn(&DataFile, &Hints) -> Result<Option<Found>>,
     /// The suffixes of the files that a folder contributes.
     suffixes: &'static [&'static str],
+    /// The endings of the files that only describe a dataset.
+    notes: &'static [&'static str],
     /// The file of tokens that a name stands for, if it is a prefix or names a companion file.
     token_file_for: fn(&Path) -> Option<PathBuf>,
 }
@@ -60,7 +62,7 @@ impl Format {
         suffixes: &'static [&'static str],
         recognise: fn(&DataFile, &Hints) -> Result<Option<Found>>,
     ) -> Self {
-        Self { recognise, suffixes, token_file_for: |_| None }
+        Self { recognise, suffixes, notes: &[], token_file_for: |_| None }
     }
 }
 
@@ -124,6 +126,6 @@ pub fn token_suffixes() -> impl Iterator<Item = &'static str> {
 
 /// Whether a file only describes a dataset, so that a glob should pass it over.
 pub fn is_note(path: &Path) -> bool {
-    let has_suffix = |suffix| file::without_suffix(path, suffix).is_some();
-    has_suffix(".ds.metadata") || has_suffix(".prepared") || path.ends_with("index.json")
+    let name = format!("/{}", path.file_name().unwrap_or_default().display());
+    FORMATS.iter().flat_map(|format| format.notes).any(|ending| name.ends_with(ending))
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use serde::Deserialize;
 
@@ -44,7 +45,7 @@ struct Chunk {
 impl ShardList {
     /// That of `folder`, if it has one.
     pub fn of(folder: &Path) -> Result<Option<Rc<Self>>> {
-        type Known = (PathBuf, u64, Rc<ShardList>);
+        type Known = (PathBuf, Option<SystemTime>, Rc<ShardList>);
         thread_local! {
             /// Each of its chunks asks for it, on threads that end with the survey.
             static LAST: RefCell<Option<Known>> = const { RefCell::new(None) };
@@ -52,12 +53,13 @@ impl ShardList {
         let Some(file) = DataFile::open_if_there(&folder.join("index.json"))? else {
             return Ok(None);
         };
-        let is_it = |(path, len, _): &Known| (path, *len) == (&file.path, file.len());
+        let modified = file.metadata.modified().ok();
+        let is_it = |(path, date, _): &Known| (path, *date) == (&file.path, modified);
         if let Some((.., list)) = LAST.with_borrow(Clone::clone).filter(is_it) {
             return Ok(Some(list));
         }
         let list = Self::read(&file)?.map(Rc::new);
-        LAST.set(list.clone().map(|list| (file.path.clone(), file.len(), list)));
+        LAST.set(list.clone().map(|list| (file.path.clone(), modified, list)));
         Ok(list)
     }
 
@@ -72,8 +74,15 @@ impl ShardList {
                 Ok(Some(list))
             }
             // Another program's file of the same name.
-            Err(cause) if cause.is_data() => Ok(None),
-            Err(cause) => Err(file.error(format!("{cause}; expected JSON; copy the file again"))),
+            Err(cause)
+                if cause.is_data()
+                    && !["\"raw_data\"", "\"chunks\""].iter().any(|key| text.contains(key)) =>
+            {
+                Ok(None)
+            }
+            Err(cause) => Err(file.error(format!(
+                "{cause}; expected the list that MDS or litdata wrote; copy the file again"
+            ))),
         }
     }
 }

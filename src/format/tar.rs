@@ -3,7 +3,7 @@
 use std::io::Seek;
 use std::ops::Range;
 
-use tar::{Archive, EntryType};
+use tar::{Archive, EntryType, Header};
 
 use super::{DataFile, ReadAt};
 use crate::Result;
@@ -20,7 +20,18 @@ pub fn is_tar(file: &DataFile) -> Result<bool> {
     let head = file.head(BLOCK)?;
     let is_named_so = file.path.extension().is_some_and(|suffix| suffix == "tar");
     Ok(head.get(257..262) == Some(b"ustar")
+        || has_checksum(&head)
         || is_named_so && super::foreign::by_content(&head).is_none())
+}
+
+/// The oldest tars have no magic.
+fn has_checksum(head: &[u8]) -> bool {
+    head.len() == BLOCK as usize && {
+        let mut header = Header::from_byte_slice(head).clone();
+        let stored = header.cksum().ok();
+        header.set_cksum();
+        stored == header.cksum().ok()
+    }
 }
 
 /// Passes `each` the regular files in turn. A tar that ends early is an error, wherever it was cut.
@@ -74,17 +85,20 @@ pub fn walk(file: &DataFile, mut each: impl FnMut(Member) -> Result<()>) -> Resu
     })
 }
 
-/// Whether zeros close the tar at `end`. More members behind them, as `cat` leaves, would be lost.
+/// Whether zeros close the tar at `end`. More members behind them, as `cat` leaves, would be lost;
+/// and more zeros than pad it to a whole record are a download that broke off.
 fn check_ending(file: &DataFile, end: u64) -> Result<bool> {
-    const MOST_LOOKED_AT: u64 = 1 << 20;
-    let mut rest = vec![0; file.len().saturating_sub(end).min(MOST_LOOKED_AT) as usize];
-    file.read_into(end, &mut rest)?;
-    if rest.iter().any(|&byte| byte != 0) || file.len() > end + MOST_LOOKED_AT {
+    const USUAL_RECORD: u64 = 20 * BLOCK;
+    const LARGEST_RECORD: u64 = 4 << 20;
+    let (len, rest) = (file.len(), file.len().saturating_sub(end));
+    let record = (1 << len.trailing_zeros().min(63)).clamp(USUAL_RECORD, LARGEST_RECORD);
+    let mut padding = vec![0; rest.min(record + 2 * BLOCK) as usize];
+    file.read_into(end, &mut padding)?;
+    if rest > padding.len() as u64 || padding.iter().any(|&byte| byte != 0) {
         return Err(file.error(format!(
-            "the tar closes at byte {end}, but has {}; it is damaged, or several joined, so copy \
-             each again",
-            file.len()
+            "the tar's members end at byte {end}, but it has {len}; its tail was never written, or \
+             it is several joined, so copy each again"
         )));
     }
-    Ok(rest.len() as u64 >= BLOCK)
+    Ok(rest >= BLOCK)
 }

@@ -1,7 +1,7 @@
 //! WebDataset: a tar in which adjacent members `KEY.FIELD` make a sample. Tokens in NumPy members
 //! are read in place. JSON lists, as open_lm writes them, are parsed into the listing.
 
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 
 use flate2::read::MultiGzDecoder;
 
@@ -12,6 +12,8 @@ use crate::error::first_few;
 use crate::{Error, Result};
 
 pub const FORMAT: Format = Format::new(&["tar"], recognise);
+/// Only the first can be read, but the others must not be passed over in favour of a mask or tags.
+const ARRAYS: [&str; 7] = ["npy", "npz", "pt", "pth", "ten", "pyd", "safetensors"];
 const LONGEST_LIST: u64 = 1 << 30;
 
 fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
@@ -38,7 +40,7 @@ fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Conte
         added.map_err(|error| error.context(format!("member {}", member.name)))
     })?;
     let layout = if dtype.is_some() { Layout::Apart } else { Layout::Parsed };
-    Ok(Contents::new("webdataset", dtype.unwrap_or(Dtype::Uint32), layout))
+    Ok(Contents { field, ..Contents::new("webdataset", dtype.unwrap_or(Dtype::Uint32), layout) })
 }
 
 /// Passes `each` a key, and its members with their fields.
@@ -80,21 +82,24 @@ fn field_of_tokens(file: &DataFile, hints: &Hints, sample: &[(String, Member)]) 
             Some(given) => {
                 fields().filter(|field| field.starts_with(&format!("{given}."))).collect()
             }
+            None if sample.len() == 1 => fields().collect(),
             None => {
-                let holds_tokens = |(field, member): &&(String, Member)| {
-                    is_npy(field) || parse_list(file, member).is_ok()
+                let may_hold_tokens = |(field, member): &&(String, Member)| {
+                    ARRAYS.iter().any(|kind| field.split('.').any(|part| part == *kind))
+                        || is_list(file, member)
                 };
-                sample.iter().filter(holds_tokens).map(|(field, _)| field).collect()
+                sample.iter().filter(may_hold_tokens).map(|(field, _)| field).collect()
             }
         };
     if let [only] = choices[..] {
         return Ok(only.clone());
     }
     Err(Error::settings(format!(
-        "{}: --field is {}, and the first sample has the fields {}; give the one that holds tokens, \
+        "{}: --field is {}, and the first sample, at {}, has the fields {}; give the one that holds tokens, \
          as NumPy or a JSON list, or give --manifest to get the members as records",
         file.path.display(),
         hints.field.as_deref().unwrap_or("not set"),
+        sample[0].1.name,
         first_few(fields())
     )))
 }
@@ -120,14 +125,28 @@ fn add_array(
         .try_for_each(|row| lister.add(array.row_len, array.offset + row * row_bytes))
 }
 
-fn parse_list(file: &DataFile, member: &Member) -> Result<Vec<u32>> {
+fn text_of<'a>(file: &'a DataFile, member: &Member) -> impl BufRead + use<'a> {
     let stored = file.part(member.bytes.clone());
-    let text: Box<dyn Read> = if member.name.ends_with(".gz") {
-        Box::new(MultiGzDecoder::new(stored))
-    } else {
-        Box::new(stored)
+    let text: Box<dyn Read> = match member.name.ends_with(".gz") {
+        true => Box::new(MultiGzDecoder::new(stored)),
+        false => Box::new(stored),
     };
-    serde_json::from_reader(BufReader::new(text.take(LONGEST_LIST))).map_err(|cause| {
-        file.error(format!("{cause:.200}; expected a JSON list of token ids; check --field"))
+    BufReader::new(text.take(LONGEST_LIST))
+}
+
+/// By how it begins, so that a list with a bad token in it still counts.
+fn is_list(file: &DataFile, member: &Member) -> bool {
+    let mut marks =
+        text_of(file, member).bytes().map_while(Result::ok).filter(|it| !it.is_ascii_whitespace());
+    marks.next() == Some(b'[') && marks.next().is_some_and(|it| b"[]-0123456789".contains(&it))
+}
+
+fn parse_list(file: &DataFile, member: &Member) -> Result<Vec<u32>> {
+    serde_json::from_reader(text_of(file, member)).map_err(|cause| {
+        file.error(format!(
+            "{:.200}; expected an uncompressed .npy, or a JSON list of token ids; check --field, or \
+             give --manifest to get the members as records",
+            cause.to_string()
+        ))
     })
 }

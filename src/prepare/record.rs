@@ -51,6 +51,14 @@ impl Record {
         Ok(None)
     }
 
+    pub fn has_mask(&self) -> bool {
+        self.fields.len() > 1
+    }
+
+    pub fn has_pairs(&self) -> bool {
+        self.has_mask() && self.fields.iter().any(|field| field == "rejected")
+    }
+
     /// Refuses token files whose ids, or whose documents' edges, do not mean the same. Their fields
     /// and their widths may differ.
     pub fn refuse_mix(files: &[(PathBuf, Self)]) -> Result<()> {

@@ -115,8 +115,9 @@ impl LossSum {
                 total.samples
             )
         } else if total.targets == 0 {
-            "there are no validation targets on any rank; check --split or --valid-data-path, and \
-             that the documents are longer than one token"
+            "there are no validation targets on any rank; check --split or --valid-data-path, \
+             that the documents are longer than one token, and that --seq-length reaches past any \
+             masked prompt"
                 .to_owned()
         } else {
             let sources = self.expected.into_iter().map(|(name, _)| name).zip(losses).collect();

@@ -133,6 +133,29 @@ fn a_loss_mask_masks_its_own_tokens_label_and_is_counted_over_ranks() {
 }
 
 #[test]
+fn a_document_that_is_cut_within_its_prompt_is_counted() {
+    let folder = Folder::new();
+    folder.datatrove("a", &documents(&[10]));
+    folder.write("a.ds.loss", [0, 0, 0, 0, 0, 0, 0, 0, 1, 1]);
+    let flags = "--data-path a --packing documents --seq-length 4 --global-batch-size 1 --json";
+    let finished = folder.alone(flags).finish();
+    assert_eq!(finished.json(0)["truncated_tokens"], 5);
+    assert_mentions(finished.stderr, &["cut before its first target"]);
+}
+
+#[test]
+fn a_prepared_file_that_has_lost_its_mask_is_refused() {
+    let folder = Folder::new();
+    folder.raw("a.ds", Dtype::Uint16, vec![1; 87_339]);
+    let record = include_str!("stored/text-v1.prepared");
+    folder.write("a.prepared", record.replace("\"text\"", "\"chosen\", \"rejected\""));
+    let inspect = || folder.alone("inspect --data-path a --dtype uint16").finish();
+    inspect().fails(1, &["a.ds", ".ds.loss"]);
+    folder.write("a.ds.loss", [1; 87_339]);
+    assert_mentions(inspect().stderr, &["warning", "--group-size 2"]);
+}
+
+#[test]
 fn the_field_chooses_among_members_and_is_part_of_the_data() {
     let folder = Folder::new();
     let members = [("0.a.npy", npy_of(&[1; 40])), ("0.b.npy", npy_of(&[2; 40]))];
@@ -176,7 +199,29 @@ fn what_cannot_be_read_in_place_is_refused_by_name() {
     type Write<'a> = &'a dyn Fn(&Folder);
     let all = documents(&[5, 7]);
     let mds_index = br#"{"shards": [{"raw_data": {"basename": "s.mds"}, "compression": "zstd"}]}"#;
-    let cases: [(Write<'_>, &[&str]); 22] = [
+    let cases: [(Write<'_>, &[&str]); 28] = [
+        (
+            &|f| f.tar("d/a.tar", &[("0.mask.json", "[1]"), ("0.tokens.json", "[-1]")]),
+            &["--field is not set"],
+        ),
+        (&|f| f.tar("d/a.tar", &[("0.json", "[1]"), ("0.npz", "PK")]), &["--field is not set"]),
+        (
+            &|f| {
+                ["a", "b"].iter().for_each(|it| {
+                    f.tar(&format!("d/{it}.tar"), &[(format!("0.{it}.json"), "[1]")])
+                })
+            },
+            &["a.json", "b.json", "--field"],
+        ),
+        (
+            &|f| {
+                f.tar("d/a.tar", &[("0.json", "[1]")]);
+                f.resize("d/a.tar", 30_720)
+            },
+            &["never written"],
+        ),
+        (&|f| f.write("d/a.bin", b"BZh51AY&SY"), &["a.bin", "bzip2"]),
+        (&|f| f.write("d/a.bin", "Error: access denied"), &["a.bin", "is text"]),
         (&|f| f.write("d/a.npy", npy(">u2", false, "(2,)", &[0; 4])), &["a.npy", "big-endian"]),
         (&|f| f.write("d/a.npy", npy("<f4", false, "(2,)", &[0; 8])), &["a.npy", "floats"]),
         (&|f| f.write("d/a.npy", npy("<u2", true, "(2, 2)", &[0; 8])), &["Fortran order"]),
@@ -185,7 +230,7 @@ fn what_cannot_be_read_in_place_is_refused_by_name() {
         (&|f| f.write("d/a.npy", npy("<u2", false, "(9999999999, 9999999999)", &[])), &["header"]),
         (&|f| f.write("d/a.npy", b"\x93NUMPY\x02\0\xff\xff\xff\xff{"), &["header"]),
         (&|f| f.write("d/a.tar", gzip("anything")), &["a.tar", "compressed"]),
-        (&|f| f.write("d/a.bin", "<?xml version='1.0'?><Error/>\n"), &["a.bin", "XML"]),
+        (&|f| f.write("d/a.bin", "<?xml version='1.0'?><Error/>\n"), &["a.bin", "is text"]),
         (&|f| f.tar("d/a.tar", &[("0.wav", "RIFF")]), &["a.tar", "wav", "--manifest"]),
         (&|f| f.tar("d/a.tar", &[("0.json", "[1]"), ("1.json", "[-1]")]), &["1.json", "-1"]),
         (&|f| f.tar("d/a.tar", &[("0.json", "[1]"), ("1.txt", "[1]")]), &["no member 1.json"]),

@@ -22,7 +22,7 @@ fn each_file_is_fetched_once_for_each_cache_folder() {
     (0..5).for_each(|nth| {
         folder.raw(&format!("sub/{nth}.bin"), Dtype::Uint16, 50 * nth..50 * (nth + 1))
     });
-    plan(&folder, "echo >> log; cat {0..4}.bin");
+    plan(&folder, "echo >> log; cat {0,{0..4}}.bin");
     folder.on_ranks(3, "--config sub/plan.toml --trace piped").json();
     folder.on_ranks(2, "--config sub/plan.toml").json();
     assert_eq!((count_lines(&folder, "sub/log"), folder.list("sub/cache").len()), (5, 5));
@@ -76,7 +76,8 @@ fn a_signal_ends_a_long_fetch() {
 
 #[test]
 fn the_output_of_a_bad_command_is_never_kept() {
-    let cases: [(&str, &[&str]); 7] = [
+    let cases: [(&str, &[&str]); 8] = [
+        ("head -c 200 a.tar", &["stopped short", "truncated"]),
         (
             "cat a.tar; echo no such key >&2; exit 7",
             &["pipe:cat a.tar", "status: 7", "no such key"],

@@ -1,5 +1,7 @@
 //! `inspect`: what the data holds, from headers alone.
 
+use std::collections::BTreeSet;
+
 use indicatif::{HumanBytes, HumanCount};
 use pretrain_loader::{DataSummary, Result, ShardSummary};
 use serde::Serialize;
@@ -107,6 +109,8 @@ impl std::fmt::Display for Contents<'_> {
             );
         }
         let documents = self.documents.map_or("no index".to_owned(), |it| count(it, "document"));
-        write!(f, "{shards} ({}, {}), {tokens}, {documents}", self.format, self.dtype)
+        let fields: BTreeSet<_> = self.files.iter().filter_map(|it| it.field.as_ref()).collect();
+        let fields: String = fields.into_iter().map(|field| format!(", field {field}")).collect();
+        write!(f, "{shards} ({}, {}{fields}), {tokens}, {documents}", self.format, self.dtype)
     }
 }

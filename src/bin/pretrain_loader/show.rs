@@ -96,7 +96,7 @@ fn describe(shown: &Shown, sources: &[String], ranks: Option<&[Option<usize>]>) 
                 span.file.display().to_string(),
                 or_dash(span.document),
                 format!("{:?}", span.tokens),
-                begins.join(" "),
+                row.record.map_or(begins.join(" "), |it| it.member.escape_debug().to_string()),
             ]
         };
         let details: Vec<_> = spans.iter().map(&mut details).collect();

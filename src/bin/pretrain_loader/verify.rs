@@ -27,14 +27,15 @@ pub fn verify(call: &Invocation, comm: &dyn Comm) -> Result<Outcome> {
     if unlisted > 0 {
         lines.push(format!("... and {unlisted} more; raise --max-problems to list them"));
     }
-    lines.push(format!(
-        "read {} ({}, {}) at {}bytes/s; the greatest token is {}",
-        count(report.shards, "shard"),
-        count(report.tokens, "token"),
-        HumanBytes(report.bytes),
-        si(report.bytes as f64 / report.seconds),
-        report.max_token,
-    ));
+    let (shards, size) = (count(report.shards, "shard"), HumanBytes(report.bytes));
+    let (tokens, rate) = (count(report.tokens, "token"), si(report.bytes as f64 / report.seconds));
+    lines.push(match call.settings.has_records() {
+        true => format!("read {shards} ({size}) at {rate}bytes/s"),
+        false => format!(
+            "read {shards} ({tokens}, {size}) at {rate}bytes/s; the greatest token is {}",
+            report.max_token
+        ),
+    });
     lines.push(match (report.problem_count, &options.write_checksums) {
         (0, None) => "no problems".to_owned(),
         (0, Some(path)) => format!("no problems; checksums written to {}", path.display()),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Result;
-use crate::text::{Lines, bad_line};
+use crate::text::{Lines, bad_line, json_hint};
 
 pub struct Line {
     pub number: u64,
@@ -30,7 +30,9 @@ pub fn read_lines(path: &Path, mut each: impl FnMut(Line) -> Result<()>) -> Resu
     while let Some((number, text)) = lines.next()? {
         let text = text.trim();
         let expected = r#"expected one JSON object a line, such as {"audio_filepath": "a.wav"}"#;
-        let bad = |found: String| bad_line(path, number, format!("{found:.200}; {expected}"));
+        let bad = |found: String| {
+            bad_line(path, number, format!("{found:.200}{}; {expected}", json_hint(text)))
+        };
         if !text.starts_with('{') {
             return Err(bad(format!("found {text:.40}")));
         }

@@ -12,7 +12,7 @@ pub use self::manifest::{Line, read_lines};
 pub use self::shard_ids::{check_same_ids, pair, with_bracket_ranges};
 use super::listing::{Contents, Layout, Lister};
 use super::{DataFile, Dtype, ReadAt, foreign, tar};
-use crate::error::first_few;
+use crate::error::{first_few, warn_of};
 use crate::{Error, ErrorKind, Result};
 
 /// Lists the records of a tar, given its `lines`. The user knows the two as `names`.
@@ -44,6 +44,9 @@ pub fn list(
         let mut kept = lines.iter().filter(|line| !line.is_skipped);
         kept.try_for_each(|line| lister.add_record(member, &line.text))?;
     }
+    let mut seen = HashSet::new();
+    let again = lines.iter().filter(|line| !line.is_skipped && !seen.insert(&line.text));
+    warn_of(&format!("{}: repeated lines, each a record", names[1]), again.map(|line| line.number));
     let skipped = lines.iter().filter(|line| line.is_skipped).count() as u64;
     Ok(Contents { skipped, ..Contents::new("nemo", Dtype::Uint8, Layout::Records) })
 }

@@ -106,7 +106,7 @@ impl Pattern {
         Err(Error::settings(format!(
             "{name} has no shard id: NeMo's pattern is {word}[^/]*_(\\d+)[^/]*\\{suffix}, but {why}; \
              rename or link the files as in {word}_0{suffix}, {word}_1{suffix}, and give \
-             {word}_{{0..1}}{suffix}"
+             {word}_{{0..1}}{suffix}. Folders that each have one combined manifest are a source each"
         )))
     }
 }

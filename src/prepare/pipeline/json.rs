@@ -6,11 +6,12 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use super::shape::{PROMPT, Shape, quoted};
+use crate::text::json_hint;
 
 pub fn keys(line: &str) -> Result<Vec<String>, String> {
     let object: BTreeMap<String, IgnoredAny> = serde_json::from_str(line).map_err(|cause| {
         let expected = "expected a JSON object on each line, or plain text in a file named *.txt";
-        format!("{}; {expected}", describe(&cause))
+        format!("{}; {expected}", describe(&cause, line))
     })?;
     Ok(object.into_keys().collect())
 }
@@ -33,7 +34,7 @@ impl<'a> Values<'a> {
         self.seen = 0;
         let mut input = serde_json::Deserializer::from_str(line);
         input.deserialize_map(&mut *self).and_then(|()| input.end()).map_err(|cause| {
-            format!("{}; correct or remove the line, and run again", describe(&cause))
+            format!("{}; correct or remove the line, and run again", describe(&cause, line))
         })?;
         match self.shape.keys.get(self.seen.trailing_ones() as usize) {
             None => Ok(&self.texts),
@@ -96,8 +97,14 @@ impl Visitor<'_> for Text<'_> {
 }
 
 /// To the parser every line is line 1, and it quotes a stray string whatever its length.
-fn describe(cause: &serde_json::Error) -> String {
+fn describe(cause: &serde_json::Error, line: &str) -> String {
     let whole = cause.to_string();
     let problem = whole.rsplit_once(" at line ").map_or(&*whole, |(problem, _)| problem);
-    format!("{problem:.200} at column {}", cause.column())
+    let hint = match problem {
+        _ if problem.starts_with("invalid type: sequence") => " (apply any chat template first)",
+        _ if problem.contains("hex escape") => " (half of a surrogate pair is not text)",
+        _ if cause.is_syntax() => json_hint(line),
+        _ => "",
+    };
+    format!("{problem:.200} at column {}{hint}", cause.column())
 }

@@ -1,10 +1,11 @@
 //! Which keys of a record hold text, and so what documents it gives.
 
 use std::fmt;
+use std::sync::Once;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::first_few;
+use crate::error::{first_few, warn_of};
 
 pub const PROMPT: &str = "prompt";
 
@@ -30,10 +31,15 @@ impl Shape {
 
     /// The shape of a record that has these keys.
     pub fn among(found: &[String], field: Option<&str>) -> Result<Self, String> {
+        static WARNED: Once = Once::new();
         let given = field.as_slice();
         let candidates = if given.is_empty() { &KNOWN[..] } else { &[given] };
         let is_found = |key: &&str| found.iter().any(|it| it == key);
         if let Some(keys) = candidates.iter().find(|keys| keys.iter().all(is_found)) {
+            let unused = found.iter().filter(|key| keys.len() > 1 && !keys.contains(&key.as_str()));
+            WARNED.call_once(|| {
+                warn_of("keys that are left out; put any that belong in \"prompt\"", unused)
+            });
             return Ok(Self { keys: keys.iter().map(|&key| key.to_owned()).collect() });
         }
         let expected = match field {

@@ -196,7 +196,7 @@ impl<'a> Job<'a> {
         while let Some(batch) = self.waits.next(&mut step)? {
             self.trace.as_mut().map_or(Ok(()), |trace| trace.record(Phase::Train, &batch))?;
             self.tokens += batch.targets();
-            if learns && batch.targets() > 0 {
+            if learns {
                 self.model.learn(&batch);
                 batch.rows().for_each(|row| self.truncated.add(&row));
                 self.records.iter_mut().for_each(|records| records.add(&batch));

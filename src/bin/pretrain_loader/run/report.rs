@@ -1,5 +1,7 @@
 //! What `run` says at its start and its end.
 
+use std::sync::Once;
+
 use indicatif::{HumanBytes, HumanCount};
 use pretrain_loader::{Batch, Loader, Loss, Order, Outline, Row, Settings, ValidationLoss};
 use serde::{Deserialize, Serialize};
@@ -16,6 +18,12 @@ pub struct Truncated {
 
 impl Truncated {
     pub fn add(&mut self, row: &Row<'_>) {
+        static WARNED: Once = Once::new();
+        if row.truncated > 0 && row.targets == 0 {
+            WARNED.call_once(|| {
+                log::warn!("a document was cut before its first target; raise --seq-length")
+            });
+        }
         self.truncated_documents += u64::from(row.truncated > 0);
         self.truncated_tokens += row.truncated;
     }
