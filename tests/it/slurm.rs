@@ -1,4 +1,5 @@
-//! `slurm/job.sh` on a real Slurm, which `tests/local-slurm` starts on loopback.
+//! `slurm/job.sh` and `slurm/bench.sh` on a real Slurm, which `tests/local-slurm` starts on
+//! loopback.
 
 use std::process::Command;
 
@@ -41,10 +42,14 @@ impl Cluster {
         self.folder.alone(arguments).program(program).after(&settings)
     }
 
-    /// Submits job 1.
     fn submit(&self, options: &str, flags: &str) {
+        self.submit_script("job.sh", options, flags);
+    }
+
+    /// Submits job 1.
+    fn submit_script(&self, script: &str, options: &str, flags: &str) {
         let arguments =
-            format!("--output=out --error=log {options} {ROOT}/slurm/job.sh {flags} --json");
+            format!("--output=out --error=log {options} {ROOT}/slurm/{script} {flags} --json");
         let submitted = self.client("sbatch", &arguments).finish();
         assert_eq!(submitted.status, Some(0), "{submitted:?}");
     }
@@ -131,4 +136,18 @@ fn plain_srun_fails_with_the_fix() {
     assert_ne!(finished.status, Some(0));
     assert_mentions(finished.stderr, &["srun --mpi="]);
     assert!(!finished.stdout.contains("took"));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn the_benchmark_job_gives_a_rate_for_every_rank() {
+    for (data, port) in [("", 16960), ("--data-path corpus --seq-length 8", 16965)] {
+        let cluster = Cluster::up(2, port);
+        cluster.submit_script("bench.sh", "", &format!("{data} --seconds 0.2"));
+        let report = cluster.reports("COMPLETED").remove(0);
+        let ranks = report["ranks"].as_array().unwrap();
+        assert_eq!(ranks.len(), 8);
+        assert!(ranks.iter().all(|rank| rank["tokens_per_s"].as_f64().unwrap() > 0.0), "{report}");
+        assert_eq!(cluster.text("log").contains("generated"), data.is_empty());
+    }
 }
