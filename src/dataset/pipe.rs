@@ -216,3 +216,15 @@ fn tail_of(stream: impl Read + Send + 'static) -> (Arc<Mutex<Vec<u8>>>, Receiver
     });
     (tail, closed)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Under another name, all that earlier releases have fetched would be fetched again.
+    #[test]
+    fn a_fetched_file_keeps_its_released_name() {
+        let pipe = Pipe::new("cat $NO_SUCH_VARIABLE/a.tar".into(), Path::new("/data/")).unwrap();
+        assert_eq!(pipe.file_name(), "3cb8bd11072fb7bfbc5b3e4e7f474049.fetched");
+    }
+}

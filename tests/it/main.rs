@@ -24,6 +24,7 @@ mod prepare;
 mod preview;
 mod random_plans;
 mod records;
+mod released;
 mod resume;
 mod support;
 mod verify;

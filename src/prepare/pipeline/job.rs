@@ -156,3 +156,25 @@ fn survey_inputs(
     let shape = shape.clone();
     Ok((inputs, shape))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Under other keys, what a release has prepared, or begun to, would not be recognised.
+    #[test]
+    fn a_job_and_its_streams_keep_their_released_keys() {
+        let job = r#"{
+            "inputs": [{
+                "path": "/data/web.jsonl", "len": 20000, "syntax": "JsonLines",
+                "entries": "Anywhere", "identity": 7, "sample_hash": 8, "modified": [9, 10]
+            }],
+            "shape": {"keys": ["text"]}, "tokenizer": "words.json", "tokenizer_hash": 11,
+            "bos_token": 1, "eod_token": {"Own": "</s>"}
+        }"#;
+        let job: Job = serde_json::from_str(job).unwrap();
+        let streams: Vec<_> = job.streams().iter().map(|stream| stream.key).collect();
+        assert_eq!(job.name(), "web-1118ba639e775171730eaba7ff0b65d2");
+        assert_eq!(streams, [18_393_282_494_625_415_350, 17_494_573_610_729_699_625]);
+    }
+}

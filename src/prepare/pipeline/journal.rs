@@ -208,6 +208,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_released_journal_is_read() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/stored/part-v1.journal");
+        let (mut journal, mut body) =
+            (Journal::new(File::open(path).unwrap(), 0, 0), Body::default());
+        let Label { stream, nth, is_last, input_bytes } =
+            journal.read(&mut body).unwrap().unwrap().label;
+        assert_eq!((stream, nth, is_last, input_bytes), (5, 3, true, 9));
+        assert_eq!(body.sections(), [&[2, 0, 0, 0][..], &[7, 0, 8, 0], &[0, 1]]);
+    }
+
+    #[test]
     fn a_journal_is_read_up_to_wherever_it_was_cut_or_damaged() {
         let file = tempfile::tempfile().unwrap();
         let from_start = || Journal::new(file.try_clone().unwrap(), 0, 0);

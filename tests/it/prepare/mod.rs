@@ -6,6 +6,7 @@ mod in_a_run;
 mod inputs;
 mod interruptions;
 mod outputs;
+mod released;
 mod tokenizers;
 
 use std::io::Write;
