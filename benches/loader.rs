@@ -30,12 +30,11 @@ fn gather(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(ROW as u64));
     for dtype in [Dtype::Uint16, Dtype::Int32] {
         let rows: Vec<_> = stored.chunks_exact(ROW * dtype.width() as usize).collect();
-        let (mut row, mut wide) = (0, vec![0; ROW]);
+        let (mut row, mut wide) = (0, vec![0i64; ROW]);
         group.bench_function(dtype.to_string(), |bencher| {
             bencher.iter(|| {
-                let next = (row + 7919) % rows.len();
-                widen(dtype, rows[row], black_box(&mut wide), rows[next].as_ptr());
-                row = next;
+                widen(dtype, rows[row], black_box(&mut wide));
+                row = (row + 7919) % rows.len();
             });
         });
     }

@@ -67,13 +67,14 @@ pub mod verify;
 pub use crate::checkpoint::Checkpoints;
 pub use crate::dataset::{DataSummary, ShardSummary, StallWatch};
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::format::Dtype;
-pub use crate::loader::{Batch, IGNORE_LABEL, Loader, Record, Row, SampleId, Step, Validation};
+pub use crate::format::{Dtype, IGNORE_LABEL, Token};
+pub use crate::loader::{Batch, Loader, Record, Row, SampleId, Step, Validation};
 pub use crate::order::dispatch;
 pub use crate::outline::{Outline, SourceOutline, StageOutline, Taken};
 pub use crate::preview::{Appearance, Found, Preview, Shown, Span};
 pub use crate::settings::{
-    Balance, DataPath, Io, Order, Packing, Seed, Settings, SourceSettings, Split, Stage, StepSet,
+    Balance, DataPath, Io, Order, OutputDtype, Packing, Seed, Settings, SourceSettings, Split,
+    Stage, StepSet,
 };
 pub use crate::state::State;
 pub use crate::sys::trap_bus_errors;

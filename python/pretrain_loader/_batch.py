@@ -50,16 +50,19 @@ class Record(NamedTuple):
 class Batch(Generic[Array]):
     """Exactly `micro_batch_size` rows, padding included.
 
-    The arrays are the memory that the loader's threads wrote. Keep or change them as you like: it
-    is reused only when nothing refers to it.
+    The arrays are the loader's own memory, uncopied. Keep or change them as you like: it is reused
+    only when nothing refers to it.
     """
 
     __slots__ = ("_native", "cu_seqlens", "labels", "max_seqlen", "position_ids", "tokens")
 
     tokens: Array
-    """The inputs: int64, rows × `seq_length`. Padding is 0."""
+    """The inputs: rows × `seq_length` of `output_dtype`, which is int64 unless set. Padding is 0."""
     labels: Array
-    """The token that follows each input, or `IGNORE_LABEL`. They are already shifted."""
+    """The token that follows each input, or `IGNORE_LABEL`. They are already shifted.
+
+    In an unsigned `output_dtype`, `IGNORE_LABEL` wraps round: it is 65,436 in uint16.
+    """
     position_ids: Array | None
     """Each input's position, under `reset_position_ids` or `eod_mask_loss`."""
     cu_seqlens: Array | None

@@ -80,6 +80,7 @@ class Settings(OrderSettings, total=False):
     eod_token: int | None
     bos_token: int | None
     balance: Literal["tokens", "attention"] | None
+    output_dtype: Dtype | None
     threads: int | None
     prefetch: int | None
     io: Literal["mmap", "read"] | None

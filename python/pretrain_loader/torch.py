@@ -36,10 +36,11 @@ class Batch(_batch.Batch[torch.Tensor]):
         Such a model shifts its `labels` and so loses each row's last target, unless it is also
         given `shift_labels`. Under `reset_position_ids`, documents do not attend to each other.
         """
+        tokens, labels = self._as_int64()
         inputs = {
-            "input_ids": self.tokens,
-            "labels": torch.nn.functional.pad(self.labels[:, :-1], (1, 0), value=IGNORE_LABEL),
-            "shift_labels": self.labels.contiguous(),
+            "input_ids": tokens,
+            "labels": torch.nn.functional.pad(labels[:, :-1], (1, 0), value=IGNORE_LABEL),
+            "shift_labels": labels,
             # With a cache, the model does not look for documents in the positions.
             "use_cache": False,
         }
@@ -61,7 +62,7 @@ class Batch(_batch.Batch[torch.Tensor]):
                 and under `reset_position_ids` other documents.
             packed: Join the rows into one, and add its `cu_seqlens` and `max_seqlen`.
         """
-        tokens, labels = self.tokens.contiguous(), self.labels.contiguous()
+        tokens, labels = self._as_int64()
         (rows, length), device = tokens.shape, tokens.device
         if self.targets == rows * length:
             loss_mask = torch.ones(rows, length, dtype=torch.float32, device=device)
@@ -87,6 +88,15 @@ class Batch(_batch.Batch[torch.Tensor]):
         if attention_mask:
             data["attention_mask"] = _barred(data["position_ids"])
         return data
+
+    def _as_int64(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """`tokens` and `labels` as models take them, whatever `output_dtype` and `views` are."""
+        tokens, labels, dtype = self.tokens, self.labels, self.tokens.dtype
+        if dtype is not torch.int64:
+            tokens, labels = tokens.long(), labels.long()
+            if not dtype.is_signed and self.targets < labels.numel():
+                labels[labels == torch.iinfo(dtype).max + 1 + IGNORE_LABEL] = IGNORE_LABEL
+        return tokens.contiguous(), labels.contiguous()
 
 
 def _barred(positions: torch.Tensor) -> torch.Tensor:
@@ -114,7 +124,7 @@ class Loader(BaseLoader[Batch]):
         Args:
             pin_memory: Copy each batch into page-locked memory, so that its transfer to an
                 accelerator does not block. With no accelerator it only warns.
-            device: Send each batch there. By default it stays where the threads wrote it.
+            device: Send each batch there. By default it stays on the CPU, uncopied.
         """
         super().__init__(rank=rank, world_size=world_size, group=group, views=views, **settings)
         self._device = None if device is None else _usable(device)

@@ -5,6 +5,7 @@
 use numpy::ndarray::{ArrayView, Dimension, ShapeBuilder, StrideShape};
 use numpy::{Element, PyArray};
 use pretrain_loader::internals::{Arrays, Grid};
+use pretrain_loader::with_token_type;
 use pyo3::prelude::*;
 
 use crate::batch::Batch;
@@ -23,14 +24,18 @@ pub type Parts<'py> = (
 pub fn parts(py: Python<'_>, batch: Batch) -> PyResult<Parts<'_>> {
     let owner = Bound::new(py, batch)?;
     let batch = owner.get().core();
-    let Arrays { tokens, labels, position_ids, cu_seqlens } = batch.arrays();
-    let grid = |grid: Grid<'_, i64>| {
-        lend(&owner, (grid.rows, grid.columns).strides((grid.stride, 1)), grid.values)
-    };
-    let (tokens, labels, position_ids) = (grid(tokens), grid(labels), position_ids.map(grid));
-    let cu_seqlens = cu_seqlens.map(|edges| lend(&owner, edges.len().into(), edges));
+    let (tokens, labels, position_ids) = with_token_type!(batch.dtype(), T => {
+        let Arrays { tokens, labels, position_ids } = batch.arrays::<T>().expect("that is its type");
+        let position_ids = position_ids.map(|ids| lend_grid(&owner, ids));
+        (lend_grid(&owner, tokens), lend_grid(&owner, labels), position_ids)
+    });
+    let cu_seqlens = batch.cu_seqlens().map(|edges| lend(&owner, edges.len().into(), edges));
     let max_seqlen = batch.max_seqlen();
     Ok((owner, tokens, labels, position_ids, cu_seqlens, max_seqlen))
+}
+
+fn lend_grid<'py, T: Element>(owner: &Bound<'py, Batch>, grid: Grid<'_, T>) -> Bound<'py, PyAny> {
+    lend(owner, (grid.rows, grid.columns).strides((grid.stride, 1)), grid.values)
 }
 
 /// `values` must be part of `owner`'s batch.

@@ -71,10 +71,13 @@ impl Batch {
                 row.truncated,
             ))
         };
-        self.core().rows().map(sample).collect()
+        self.core().bare_rows().map(sample).collect()
     }
 
     fn records(&self) -> Vec<Option<(&str, &[u8], &str)>> {
-        self.core().rows().map(|row| row.record.map(|it| (it.member, it.bytes, it.entry))).collect()
+        self.core()
+            .bare_rows()
+            .map(|row| row.record.map(|it| (it.member, it.bytes, it.entry)))
+            .collect()
     }
 }

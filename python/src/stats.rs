@@ -40,8 +40,8 @@ impl Stats {
     pub fn count(&mut self, batch: &Batch) {
         self.micro_batches += 1;
         self.steps += u64::from(batch.ends_step());
-        for row in batch.rows() {
-            self.tokens += row.tokens.len() as u64;
+        for row in batch.bare_rows() {
+            self.tokens += batch.seq_length() as u64;
             self.targets += row.targets as u64;
             self.truncated_documents += u64::from(row.truncated > 0);
             self.truncated_tokens += row.truncated;

@@ -63,7 +63,7 @@ impl Validation {
         per_group: bool,
     ) -> PyResult<()> {
         self.cursor.with(py, |walk, _| {
-            let rows: Vec<_> = batch.core().rows().collect();
+            let rows: Vec<_> = batch.core().bare_rows().collect();
             let (size, unit) = if per_group { (self.group_size, "group") } else { (1, "row") };
             if !batch.is_from(&self.sources) {
                 return Err(bad_settings("that batch is not from this validation; add only its own"));

@@ -30,6 +30,18 @@ def test_a_tensor_keeps_its_memory_from_reuse(plan):
     assert [row.tolist() for row in kept] == [it.tokens[1].tolist() for it in Loader(**plan)]
 
 
+@pytest.mark.parametrize("views", [False, True])
+@pytest.mark.parametrize("more", [{}, MASKED])
+@pytest.mark.parametrize(("output_dtype", "dtype"), [("int32", torch.int32), ("stored", torch.uint16)])
+def test_a_narrower_type_gives_models_the_same(plan, output_dtype, dtype, more, views):
+    narrow = Loader(**plan, **more, views=views, output_dtype=output_dtype)
+    for batch, wide in zip(narrow, Loader(**plan, **more), strict=True):
+        assert batch.tokens.dtype == batch.labels.dtype == dtype
+        assert torch.equal(batch.labels, wide.labels.to(dtype))
+        torch.testing.assert_close(batch.megatron(), wide.megatron())
+        torch.testing.assert_close(batch.huggingface(), wide.huggingface())
+
+
 def test_every_tensor_goes_to_the_device(plan):
     loader = Loader(**plan, **MASKED, device="meta")
     for batch in next(iter(loader)), next(iter(loader.validation())), loader.batch_at(3):

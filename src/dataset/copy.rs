@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::reader::{mask_of, tokens_of};
 use super::widen::{first_outside, widen};
-use super::{Piece, Reading, Unit};
-use crate::Result;
+use super::{Ceiling, Piece, Reading, Unit};
 use crate::format::ReadAt;
+use crate::{Result, Token, sys};
 
 /// A record's memory, which is recycled.
 #[derive(Clone, Default)]
@@ -23,27 +23,34 @@ impl StoredRecord {
 }
 
 impl Reading<'_> {
-    /// Copies `piece` into `wide`, and meanwhile warms the processor's cache for the one that will
-    /// be copied `next`.
-    pub fn copy(
+    /// Has the processor look up the pages of `pieces`, all at once. Each lookup is several reads
+    /// from memory, one after another, and a copy would wait for each in turn.
+    pub fn approach(&self, pieces: &[Piece]) {
+        for bytes in pieces.iter().filter_map(|piece| self.addresses_of(piece)) {
+            sys::prefetch(bytes.start);
+            sys::prefetch(bytes.end.wrapping_sub(1));
+        }
+    }
+
+    /// Copies `piece` into `room`, which is as long.
+    pub fn copy<T: Token>(
         &self,
         piece: &Piece,
-        wide: &mut [i64],
-        next: Option<&Piece>,
-        vocab_size: Option<u64>,
+        room: &mut [T],
+        ceiling: Option<Ceiling>,
     ) -> Result<()> {
-        let (shard, next) = (self.shard(piece.shard), next.and_then(|it| self.address_of(it)));
+        let shard = self.shard(piece.shard);
         self.for_each_run(piece, |tokens, bytes| {
-            let wide = &mut wide[(tokens.start - piece.tokens.start) as usize..]
+            let room = &mut room[(tokens.start - piece.tokens.start) as usize..]
                 [..(tokens.end - tokens.start) as usize];
             self.with_bytes(tokens_of(piece.shard), bytes.clone(), |stored| {
-                widen(shard.dtype, stored, wide, next.unwrap_or(stored.as_ptr()))
+                widen(shard.dtype, stored, room)
             })?;
-            let Some(at) = vocab_size.and_then(|size| first_outside(wide, size as i64)) else {
+            let Some(at) = ceiling.and_then(|it| first_outside(room, it.end as i64)) else {
                 return Ok(());
             };
             let place = (tokens.start + at as u64, bytes.start + at as u64 * shard.dtype.width());
-            Err(shard.outside_vocabulary(place, wide[at], vocab_size))
+            Err(shard.outside_vocabulary(place, room[at].into(), ceiling))
         })
     }
 

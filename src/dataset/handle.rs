@@ -27,26 +27,37 @@ pub struct Opened<'a> {
 
 impl Opened<'_> {
     /// Passes `bytes` of the file to `copy`. If it fails, what `copy` saw is not to be used.
-    #[inline]
+    #[inline(always)]
     pub fn with_bytes(&self, bytes: Range<u64>, copy: impl FnOnce(&[u8])) -> Result<()> {
-        thread_local! {
-            static STORED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-        }
         match self.handle {
             Handle::Mapped(mapping) => mapping
                 .read(|file| copy(&file[bytes.start as usize..bytes.end as usize]))
                 .ok_or_else(|| shrank(&self.known.path, self.known.len)),
-            Handle::Plain(file) => STORED.with_borrow_mut(|stored| {
-                stored.resize((bytes.end - bytes.start) as usize, 0);
-                file.read_into(bytes.start, stored)?;
-                // A file that was cut short and has grown again reads as zeros, with no error.
-                if stored.iter().rev().take(8).all(|&byte| byte == 0) {
-                    self.known.check_again(file)?;
-                }
-                copy(stored);
-                Ok(())
-            }),
+            Handle::Plain(file) => self.with_bytes_read(file, bytes, copy),
         }
+    }
+
+    /// Kept apart, so that reading an entry of a mapped index comes down to a few instructions.
+    #[inline(never)]
+    fn with_bytes_read(
+        &self,
+        file: &DataFile,
+        bytes: Range<u64>,
+        copy: impl FnOnce(&[u8]),
+    ) -> Result<()> {
+        thread_local! {
+            static STORED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+        }
+        STORED.with_borrow_mut(|stored| {
+            stored.resize((bytes.end - bytes.start) as usize, 0);
+            file.read_into(bytes.start, stored)?;
+            // A file that was cut short and has grown again reads as zeros, with no error.
+            if stored.iter().rev().take(8).all(|&byte| byte == 0) {
+                self.known.check_again(file)?;
+            }
+            copy(stored);
+            Ok(())
+        })
     }
 
     /// Asks the kernel to start reading `bytes` from disk.
@@ -69,7 +80,7 @@ impl ReadAt for Opened<'_> {
         &self.known.path
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
         self.with_bytes(offset..offset + bytes.len() as u64, |stored| bytes.copy_from_slice(stored))
     }

@@ -9,6 +9,7 @@ mod braces;
 mod budget;
 mod cache;
 mod catalogue;
+mod ceiling;
 mod copy;
 mod documents;
 mod fetch;
@@ -30,6 +31,7 @@ mod survey;
 mod widen;
 
 pub use self::catalogue::Catalogue;
+pub use self::ceiling::Ceiling;
 pub use self::copy::StoredRecord;
 pub use self::known_file::KnownFile;
 #[cfg(feature = "prepare")]

@@ -241,11 +241,12 @@ impl Reading<'_> {
     }
 
     /// Roughly where `piece` lies in memory, if it is mapped.
-    pub(super) fn address_of(&self, piece: &Piece) -> Option<*const u8> {
+    pub(super) fn addresses_of(&self, piece: &Piece) -> Option<Range<*const u8>> {
         let Handle::Mapped(mapping) = self.open.handles[tokens_of(piece.shard)].get()? else {
             return None;
         };
-        Some(mapping.address_of(self.shard(piece.shard).bytes_of(&piece.tokens).start))
+        let bytes = self.shard(piece.shard).bytes_of(&piece.tokens);
+        Some(mapping.address_of(bytes.start)..mapping.address_of(bytes.end))
     }
 
     pub(super) fn with_file<T>(

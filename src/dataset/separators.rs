@@ -81,7 +81,7 @@ fn starts_after(shard: &Shard, tokens: Range<u64>, separators: Separators) -> Re
         wide.resize((shard.tokens - first).min(TOKENS_PER_READ as u64 + 1) as usize, 0);
         stored.resize(wide.len() * shard.dtype.width() as usize, 0);
         file.read_into(shard.bytes_of(&(first..first)).start, &mut stored)?;
-        widen(shard.dtype, &stored, &mut wide, stored.as_ptr());
+        widen::<i64>(shard.dtype, &stored, &mut wide);
         separators.find_starts(&wide, &mut |at| starts.push(first + at as u64));
     }
     Ok(starts)

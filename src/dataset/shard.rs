@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Ceiling;
 use super::KnownFile;
 use crate::comm::Section;
 use crate::format::listing::{self, Layout};
@@ -181,12 +182,12 @@ impl Shard {
         &self,
         (position, byte): (u64, u64),
         value: i64,
-        vocab_size: Option<u64>,
+        ceiling: Option<Ceiling>,
     ) -> Error {
         let value: i128 =
             if self.dtype == Dtype::Uint64 { (value as u64).into() } else { value.into() };
-        let fault = match vocab_size {
-            Some(size) => format!("outside the vocabulary 0..{size}; raise --vocab-size, or"),
+        let fault = match ceiling {
+            Some(ceiling) => format!("{ceiling}, or"),
             None => "in no vocabulary;".to_owned(),
         };
         let problem = format!(

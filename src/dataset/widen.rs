@@ -1,66 +1,44 @@
-//! The inner loops: stored tokens to `i64`, and the vocabulary check. Each is compiled for several
-//! instruction sets and chosen at run time, since login and compute nodes differ. They are plain
-//! `for` loops because a closure made in such a function is not inlined into an iterator's methods.
+//! The inner loops: stored tokens to a [`Token`] type, and the vocabulary check. Each is compiled
+//! for several instruction sets and chosen at run time, since login and compute nodes differ. They
+//! are plain `for` loops because a closure made in such a function is not inlined into an
+//! iterator's methods.
 
 use multiversion::multiversion;
 
-use crate::{Dtype, sys};
+use crate::{Dtype, Token};
 
-/// Two cache lines, since the hardware fetches the second with the first.
-const PREFETCH_STRIDE: usize = 128;
-
-/// Converts the tokens in `stored`, which need not be aligned, into `wide`. Meanwhile it has the
-/// processor fetch as many bytes from `next`: a shuffled row is never where the hardware guesses.
-pub fn widen(dtype: Dtype, stored: &[u8], wide: &mut [i64], next: *const u8) {
+/// Converts the tokens in `stored`, which need not be aligned, into `wide`.
+pub fn widen<T: Token>(dtype: Dtype, stored: &[u8], wide: &mut [T]) {
     debug_assert_eq!(stored.len() as u64, wide.len() as u64 * dtype.width());
     match dtype {
-        Dtype::Uint8 => widen_with(stored, wide, next, |b| u8::from_le_bytes(b).into()),
-        Dtype::Int8 => widen_with(stored, wide, next, |b| i8::from_le_bytes(b).into()),
-        Dtype::Uint16 => widen_with(stored, wide, next, |b| u16::from_le_bytes(b).into()),
-        Dtype::Int16 => widen_with(stored, wide, next, |b| i16::from_le_bytes(b).into()),
-        Dtype::Uint32 => widen_with(stored, wide, next, |b| u32::from_le_bytes(b).into()),
-        Dtype::Int32 => widen_with(stored, wide, next, |b| i32::from_le_bytes(b).into()),
-        Dtype::Uint64 | Dtype::Int64 => widen_with(stored, wide, next, i64::from_le_bytes),
+        Dtype::Uint8 => widen_with(stored, wide, |b| u8::from_le_bytes(b).into()),
+        Dtype::Int8 => widen_with(stored, wide, |b| i8::from_le_bytes(b).into()),
+        Dtype::Uint16 => widen_with(stored, wide, |b| u16::from_le_bytes(b).into()),
+        Dtype::Int16 => widen_with(stored, wide, |b| i16::from_le_bytes(b).into()),
+        Dtype::Uint32 => widen_with(stored, wide, |b| u32::from_le_bytes(b).into()),
+        Dtype::Int32 => widen_with(stored, wide, |b| i32::from_le_bytes(b).into()),
+        Dtype::Uint64 | Dtype::Int64 => widen_with(stored, wide, i64::from_le_bytes),
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn widen_with<const WIDTH: usize, F: Fn([u8; WIDTH]) -> i64>(
+fn widen_with<const WIDTH: usize, T: Token, F: Fn([u8; WIDTH]) -> i64>(
     stored: &[u8],
-    wide: &mut [i64],
-    next: *const u8,
+    wide: &mut [T],
     decode: F,
 ) {
-    const RUN: usize = 64;
-    // A row's extra token usually lies on a page of its own.
-    sys::prefetch(next.wrapping_add(stored.len()).wrapping_sub(1));
-    let (stored_runs, stored_rest) = stored.as_chunks::<WIDTH>().0.as_chunks::<RUN>();
-    let (wide_runs, wide_rest) = wide.as_chunks_mut::<RUN>();
-    for (run, (stored, wide)) in stored_runs.iter().zip(wide_runs).enumerate() {
-        for part in 0..(RUN * WIDTH).div_ceil(PREFETCH_STRIDE) {
-            sys::prefetch(next.wrapping_add(run * RUN * WIDTH + part * PREFETCH_STRIDE));
-        }
-        for (stored, wide) in stored.iter().zip(wide) {
-            *wide = decode(*stored);
-        }
-    }
-    for (stored, wide) in stored_rest.iter().zip(wide_rest) {
-        *wide = decode(*stored);
+    for (stored, wide) in stored.as_chunks().0.iter().zip(wide) {
+        *wide = T::cast(decode(*stored));
     }
 }
 
-/// The place of the first token that is not in `0..vocab_size`, which is at most 2^62.
-#[multiversion(targets("x86_64+avx2"))]
-pub fn first_outside(tokens: &[i64], vocab_size: i64) -> Option<usize> {
-    // A bad token sets the sign bit. With no branch in it, the usual case vectorises.
-    let mut marks = 0;
-    for &token in tokens {
-        marks |= token | (vocab_size - 1).wrapping_sub(token);
-    }
-    if marks >= 0 {
+/// The place of the first token that is not in `0..end`.
+pub fn first_outside<T: Token>(tokens: &[T], end: i64) -> Option<usize> {
+    let (least, greatest) = extremes(T::DTYPE, bytemuck::cast_slice(tokens));
+    if least >= 0 && greatest < end.into() {
         return None;
     }
-    tokens.iter().position(|token| !(0..vocab_size).contains(token))
+    tokens.iter().position(|&token| !(0..end).contains(&token.into()))
 }
 
 /// The least and the greatest of the tokens in `stored`, found without widening each one.
@@ -110,8 +88,8 @@ mod tests {
                     full[..width].copy_from_slice(token);
                     i64::from_le_bytes(full)
                 });
-                let mut wide = vec![-7; len];
-                widen(dtype, stored, &mut wide, std::ptr::null());
+                let mut wide = vec![-7i64; len];
+                widen(dtype, stored, &mut wide);
                 assert_eq!(wide, by_hand.collect::<Vec<_>>(), "{dtype}, {len} tokens");
             }
         }
@@ -119,7 +97,7 @@ mod tests {
 
     #[test]
     fn the_vocabulary_ends_are_exact() {
-        assert_eq!(first_outside(&[0, 99], 100), None);
+        assert_eq!(first_outside(&[0u16, 99], 100), None);
         for bad in [100, -1, i64::MAX, i64::MIN] {
             assert_eq!(first_outside(&[0, 99, bad, bad], 100), Some(2));
         }

@@ -39,6 +39,11 @@ impl Dtype {
         matches!(self, Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64)
     }
 
+    /// Whether every value of `other` is one of its own.
+    pub(crate) fn contains(self, other: Self) -> bool {
+        self == other || self.width() > other.width() && (self.is_signed() || !other.is_signed())
+    }
+
     pub(crate) fn holds(self, token: u32) -> bool {
         u128::from(token) < 1 << (8 * self.width() - u64::from(self.is_signed()))
     }

@@ -20,6 +20,7 @@ mod olmo;
 mod raw;
 mod shard_list;
 pub mod tar;
+mod token;
 mod webdataset;
 
 use std::path::{Path, PathBuf};
@@ -31,6 +32,7 @@ pub use self::file::{DataFile, ReadAt, shrank, with_suffix};
 pub use self::index::Index;
 use self::listing::{Contents, Lister};
 pub use self::shard_list::shards_listed_in;
+pub use self::token::{IGNORE_LABEL, Token};
 use crate::Result;
 
 /// Tried in turn. What none of them claims is raw tokens.

@@ -1,94 +1,104 @@
-//! Micro-batches, and the recycling of their memory.
+//! A micro-batch, as the caller gets it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::OnceLock;
 
-use parking_lot::Mutex;
-
-use super::buffer::{Arrays, Buffer};
-
-/// The label of a position that is not a target. It is PyTorch's default `ignore_index`.
-pub const IGNORE_LABEL: i64 = -100;
+use super::arrays::{Arrays, Sheets};
+use super::draft::{Draft, RowFacts};
+use super::form::RowForm;
+use super::row::{Record, Row};
+use super::spares::Lent;
+use crate::layout::Stop;
+use crate::{Dtype, Token, with_token_type};
 
 /// Exactly `micro_batch_size` rows. Keep it as long as you like: its memory is reused only after
 /// it is dropped.
 pub struct Batch {
-    pub(super) buffer: Buffer,
-    pub(super) step: u64,
-    pub(super) global_targets: u64,
-    pub(super) ends_step: bool,
-    pub(super) spares: Arc<Spares>,
-}
-
-/// One sample, or padding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Row<'a> {
-    /// `seq_length` inputs. Padding is 0.
-    pub tokens: &'a [i64],
-    /// The token that follows each input, or [`IGNORE_LABEL`].
-    pub labels: &'a [i64],
-    /// Each input's position, under `reset_position_ids` or `eod_mask_loss`.
-    pub position_ids: Option<&'a [i64]>,
-    /// How many of the labels count.
-    pub targets: usize,
-    /// How many tokens were cut off the end of its document, under the `documents` packing.
-    pub truncated: u64,
-    /// Which sample it is, or `None` for a padding row.
-    pub sample: Option<SampleId>,
-    /// With a `manifest`, what it holds in place of tokens and labels. It counts as one target.
-    pub record: Option<Record<'a>>,
-}
-
-/// A member of a tar, with a line of its manifest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Record<'a> {
-    /// The member's name.
-    pub member: &'a str,
-    /// Its contents, undecoded.
-    pub bytes: &'a [u8],
-    /// The line, which is a JSON object.
-    pub entry: &'a str,
-}
-
-/// Which sample a row holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct SampleId {
-    /// Its place in the whole step. Sorting by this undoes the deal to the ranks.
-    pub slot: u64,
-    /// Its source's place in [`Loader::sources`](crate::Loader::sources), or in
-    /// [`validation_sources`](crate::Loader::validation_sources).
-    pub source: usize,
-    /// The pass over that source, from 0.
-    pub pass: u64,
-    /// Its number among that source's samples.
-    pub number: u64,
+    form: RowForm,
+    draft: Lent<Draft>,
+    sheets: Lent<Sheets>,
+    /// For [`rows`](Self::rows) under another `output_dtype`.
+    widened: OnceLock<Box<Sheets>>,
+    stop: Stop,
+    global_targets: u64,
 }
 
 impl Batch {
-    /// The rows, padding included. Each run of `group_size` is one group, or all padding.
-    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
-        (0..self.buffer.facts().len()).map(|row| self.buffer.row(row))
+    pub(super) fn finish(
+        draft: Lent<Draft>,
+        form: RowForm,
+        mut sheets: Lent<Sheets>,
+        stop: Stop,
+        global_targets: u64,
+    ) -> Self {
+        with_token_type!(form.output, T => sheets.write::<T>(&draft, form));
+        Self { form, draft, sheets, widened: OnceLock::new(), stop, global_targets }
     }
 
-    /// The same numbers, as whole arrays.
+    /// The rows, padding included. Each run of `group_size` is one group, or all padding.
+    ///
+    /// If the batch's [`dtype`](Self::dtype) is not `int64`, the first call makes a wider copy.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        let widen = || {
+            let mut sheets = Box::<Sheets>::default();
+            sheets.write::<i64>(&self.draft, self.form);
+            sheets
+        };
+        let widened = || self.widened.get_or_init(widen).arrays(&self.draft, self.form);
+        self.rows_of(self.arrays().unwrap_or_else(widened))
+    }
+
+    /// The rows in the type that `output_dtype` chose, or `None` if that is not `T`.
+    ///
+    /// ```
+    /// use pretrain_loader::{Loader, OutputDtype, Settings, comm::Solo};
+    ///
+    /// let mut settings = Settings::default();
+    /// settings.output_dtype = OutputDtype::Int32;
+    /// settings.use_generated_corpus()?;
+    /// let mut loader = Loader::new(&settings, &Solo)?;
+    /// let batch = loader.next_step(&Solo)?.and_then(|mut step| step.next()).expect("a batch")?;
+    /// for row in batch.rows_as::<i32>().expect("that was asked for") {
+    ///     assert_eq!(size_of_val(row.tokens), 4 * 2048);
+    /// }
+    /// # Ok::<(), pretrain_loader::Error>(())
+    /// ```
+    pub fn rows_as<T: Token>(&self) -> Option<impl ExactSizeIterator<Item = Row<'_, T>>> {
+        self.arrays().map(|arrays| self.rows_of(arrays))
+    }
+
+    /// The type of its tokens and labels. It is the same for all of a loader's batches.
+    pub fn dtype(&self) -> Dtype {
+        self.form.output
+    }
+
+    /// The same numbers as [`rows_as`](Self::rows_as), as whole arrays.
     #[doc(hidden)]
-    pub fn arrays(&self) -> Arrays<'_> {
-        self.buffer.arrays()
+    pub fn arrays<T: Token>(&self) -> Option<Arrays<'_, T>> {
+        (T::DTYPE == self.dtype()).then(|| self.sheets.arrays(&self.draft, self.form))
+    }
+
+    /// The rows without their numbers, for a caller that does not know their type.
+    #[doc(hidden)]
+    pub fn bare_rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        (0..self.draft.facts.len()).map(|row| self.bare_row(row))
+    }
+
+    /// The length of each row. It is 0 for records.
+    pub fn seq_length(&self) -> usize {
+        self.form.seq_length
     }
 
     /// The number of targets in this micro-batch. With none, there is no need to run the model.
     pub fn targets(&self) -> u64 {
-        self.buffer.facts().iter().map(|row| row.targets as u64).sum()
+        self.draft.targets()
     }
 
     /// Where each segment begins in the flattened micro-batch, and then where the last one ends, as
     /// variable-length attention kernels take them. A segment is a document, or a row's padding,
     /// under `reset_position_ids`; and a whole row under `eod_mask_loss` alone.
     pub fn cu_seqlens(&self) -> Option<&[i32]> {
-        self.buffer.cu_seqlens()
+        self.form.is_document_aware().then_some(&self.draft.cu_seqlens)
     }
 
     /// The length of the longest segment in [`cu_seqlens`](Self::cu_seqlens).
@@ -98,7 +108,7 @@ impl Batch {
 
     /// The step that it belongs to. Each validation counts its own from 0.
     pub fn step(&self) -> u64 {
-        self.step
+        self.stop.step
     }
 
     /// The number of targets in the whole step, over all replicas.
@@ -108,38 +118,34 @@ impl Batch {
 
     /// Whether this is the last micro-batch of its step.
     pub fn ends_step(&self) -> bool {
-        self.ends_step
+        self.stop.place + 1 == self.stop.micro_batches
+    }
+
+    fn rows_of<'a, T>(
+        &'a self,
+        arrays: Arrays<'a, T>,
+    ) -> impl ExactSizeIterator<Item = Row<'a, T>> {
+        (0..self.draft.facts.len()).map(move |row| Row {
+            tokens: arrays.tokens.row(row),
+            labels: arrays.labels.row(row),
+            position_ids: arrays.position_ids.map(|ids| ids.row(row)),
+            ..self.bare_row(row)
+        })
+    }
+
+    fn bare_row<T>(&self, row: usize) -> Row<'_, T> {
+        let RowFacts { sample, targets, truncated, .. } = self.draft.facts[row];
+        let record = sample.and(self.draft.records.get(row)).map(|stored| {
+            let (member, entry) = stored.member_and_entry();
+            Record { member, bytes: &stored.bytes, entry }
+        });
+        Row { tokens: &[], labels: &[], position_ids: None, targets, truncated, sample, record }
     }
 }
 
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let samples: Vec<_> = self.rows().map(|row| row.sample).collect();
-        f.debug_struct("Batch").field("step", &self.step).field("samples", &samples).finish()
-    }
-}
-
-impl Drop for Batch {
-    fn drop(&mut self) {
-        let mut spares = self.spares.buffers.lock();
-        if spares.len() < self.spares.most {
-            spares.push(std::mem::take(&mut self.buffer));
-        }
-    }
-}
-
-/// Buffers waiting to be used again. The latest goes first, as it is likeliest to be in cache.
-pub struct Spares {
-    buffers: Mutex<Vec<Buffer>>,
-    most: usize,
-}
-
-impl Spares {
-    pub fn new(most: usize) -> Self {
-        Self { buffers: Mutex::default(), most }
-    }
-
-    pub(super) fn take(&self) -> Option<Buffer> {
-        self.buffers.lock().pop()
+        let samples: Vec<_> = self.bare_rows().map(|row| row.sample).collect();
+        f.debug_struct("Batch").field("step", &self.step()).field("samples", &samples).finish()
     }
 }

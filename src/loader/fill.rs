@@ -1,16 +1,25 @@
-//! The whole path from a position to tokens: step → this rank's slots → samples → pieces → rows.
+//! The whole path from a position to tokens:
+//!
+//! ```text
+//! step → this rank's slots → samples → pieces of shards → a draft → a batch
+//! ```
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::batch::{Batch, SampleId, Spares};
-use super::buffer::{Buffer, RowFacts, RowForm, Scratch};
-use super::memory;
-use crate::dataset::{Piece, Reader, Reading};
+use super::arrays::Sheets;
+use super::batch::Batch;
+use super::draft::{Draft, RowFacts};
+use super::form::RowForm;
+use super::memory::{self, Memory};
+use super::row::SampleId;
+use super::spares::{Lent, Spares};
+use crate::dataset::{Ceiling, Piece, Reader, Reading};
 use crate::layout::{Hands, Itinerary, Layout, Stop};
 use crate::order::Separators;
-use crate::plan::{Plan, Sample};
-use crate::{Result, Settings};
+use crate::plan::{Plan, Remainder, Sample};
+use crate::schedule::Schedule;
+use crate::{Result, Token, with_token_type};
 
 /// Makes any of this rank's micro-batches, on any thread.
 pub struct Filler {
@@ -18,92 +27,97 @@ pub struct Filler {
     pub itinerary: Itinerary,
     pub layout: Layout,
     pub reader: Arc<Reader>,
-    pub tokens_per_batch: u64,
+    pub bytes_per_draft: u64,
     hands: Hands,
     form: RowForm,
     separators: Option<Separators>,
-    vocab_size: Option<u64>,
-    spares: Arc<Spares>,
+    ceiling: Option<Ceiling>,
+    drafts: Arc<Spares<Draft>>,
+    sheets: Arc<Spares<Sheets>>,
+    scratch: Arc<Spares<Scratch>>,
+}
+
+/// One thread's room to work in.
+#[derive(Default)]
+struct Scratch {
+    /// Each with where its pieces end.
+    rows: Vec<(RowFacts, usize)>,
+    pieces: Vec<Piece>,
+    starts: Vec<usize>,
+    mask: Vec<u8>,
 }
 
 impl Filler {
     pub fn new(
-        settings: &Settings,
+        schedule: &Schedule,
         plan: &Arc<Plan>,
         itinerary: Itinerary,
         layout: Layout,
-        reader: &Arc<Reader>,
-        spares: &Arc<Spares>,
+        memory: &Memory,
     ) -> Self {
+        let Schedule { settings, reader, .. } = schedule;
+        let form = RowForm::new(settings, reader.shards());
+        let pads = settings.allow_padding || plan.remainder() == Remainder::Pad;
+        let may_ignore_labels = pads || schedule.has_uneven_targets();
         Self {
             plan: Arc::clone(plan),
             itinerary,
             layout,
             reader: Arc::clone(reader),
-            tokens_per_batch: memory::tokens_per_batch(settings, reader),
+            bytes_per_draft: memory::bytes_per_draft(settings, reader.shards()),
             hands: Hands::new(layout, settings.balance),
-            form: RowForm::of(settings),
+            form,
             separators: settings.separators(),
-            vocab_size: settings.vocab_size,
-            spares: Arc::clone(spares),
+            ceiling: Ceiling::new(settings.vocab_size, form.stored, form.output, may_ignore_labels),
+            drafts: Arc::clone(&memory.drafts),
+            sheets: Arc::clone(&memory.sheets),
+            scratch: Spares::new(usize::MAX),
         }
     }
 
-    /// The itinerary's micro-batch `number`. Its `global_targets` are left to the caller.
-    pub fn fill(&self, number: u64) -> Result<Batch> {
+    /// Reads the itinerary's micro-batch `number`.
+    pub fn draft(&self, number: u64) -> Result<Lent<Draft>> {
         let (stop, rows) = (self.itinerary.locate(number), self.layout.micro_batch_size);
-        let mut buffer =
-            self.spares.take().unwrap_or_else(|| Buffer::new(rows as usize, self.form));
-        let mut scratch = std::mem::take(&mut buffer.scratch);
-        buffer.clear();
+        let (mut draft, mut scratch) = (self.drafts.lend(), self.scratch.lend());
         self.reader.read(|reading| {
-            // One row more where that is cheap, so that the next batch finds it in the cache.
-            self.find_pieces(stop, rows + u64::from(self.plan.is_direct()), reading, &mut scratch)?;
-            match self.form.holds_record {
-                true => self.copy_records(reading, &scratch, &mut buffer),
-                false => self.copy_rows(reading, &mut scratch, &mut buffer),
-            }
+            self.find_pieces(stop, reading, &mut scratch)?;
+            with_token_type!(self.form.stored, T => {
+                draft.begin::<T>(rows as usize, self.form);
+                match self.form.holds_record() {
+                    true => self.copy_records(reading, &scratch, &mut draft),
+                    false => self.copy_rows::<T>(reading, &mut scratch, &mut draft),
+                }
+            })
         })?;
-        buffer.scratch = scratch;
-        let ends_step = stop.place + 1 == stop.micro_batches;
-        Ok(Batch {
-            buffer,
-            step: stop.step,
-            global_targets: 0,
-            ends_step,
-            spares: Arc::clone(&self.spares),
-        })
+        Ok(draft)
+    }
+
+    /// Call this on the thread that will use the batch.
+    pub fn finish(&self, draft: Lent<Draft>, stop: Stop, global_targets: u64) -> Batch {
+        Batch::finish(draft, self.form, self.sheets.lend(), stop, global_targets)
     }
 
     /// Has the kernel start reading the rows of these micro-batches from disk.
     pub fn hint(&self, numbers: Range<u64>) {
-        let mut scratch = Scratch::default();
         for number in numbers.start..numbers.end.min(self.itinerary.len()) {
-            // Any error comes again, in its proper place, when the batch is filled.
+            let (stop, mut scratch) = (self.itinerary.locate(number), self.scratch.lend());
+            // Any error comes again, in its proper place, when the batch is read.
             let _ = self.reader.read(|reading| {
-                let stop = self.itinerary.locate(number);
-                self.find_pieces(stop, self.layout.micro_batch_size, reading, &mut scratch)?;
+                self.find_pieces(stop, reading, &mut scratch)?;
                 scratch.pieces.iter().try_for_each(|piece| reading.will_need(piece))
             });
         }
     }
 
-    /// Lists `count` rows from the first at `stop`, each with where its pieces end. Padding rows
-    /// have none, so they touch no file.
-    fn find_pieces(
-        &self,
-        stop: Stop,
-        count: u64,
-        reading: &Reading<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+    /// Padding rows have no pieces, so they touch no file.
+    fn find_pieces(&self, stop: Stop, reading: &Reading<'_>, scratch: &mut Scratch) -> Result<()> {
         let Scratch { rows, pieces, .. } = scratch;
         rows.clear();
         pieces.clear();
         let step = self.plan.step(stop.step);
         let hand = self.hands.of(&self.plan, &step, reading)?;
         let first_row = stop.place * self.layout.micro_batch_size;
-        for row in first_row..first_row + count {
+        for row in first_row..first_row + self.layout.micro_batch_size {
             let mut facts = RowFacts::default();
             if let Some(slot) = self.layout.slot(&hand, row) {
                 let (sample, first_piece) = (step.sample(slot), pieces.len());
@@ -121,10 +135,10 @@ impl Filler {
         &self,
         reading: &Reading<'_>,
         scratch: &Scratch,
-        buffer: &mut Buffer,
+        draft: &mut Draft,
     ) -> Result<()> {
         for &(RowFacts { sample, .. }, _) in &scratch.rows {
-            let room = buffer.add_record(sample);
+            let room = draft.add_record(sample);
             if let Some(SampleId { source, number, .. }) = sample {
                 let (part, nth) = self.plan.samplers[source].source.item(number);
                 reading.copy_record(part.shard, nth, room)?;
@@ -133,41 +147,34 @@ impl Filler {
         Ok(())
     }
 
-    fn copy_rows(
+    fn copy_rows<T: Token>(
         &self,
         reading: &Reading<'_>,
         scratch: &mut Scratch,
-        buffer: &mut Buffer,
+        draft: &mut Draft,
     ) -> Result<()> {
         let Scratch { rows, pieces, starts, mask } = scratch;
+        reading.approach(pieces);
         let mut first = 0;
-        for &(facts, end) in &rows[..self.layout.micro_batch_size as usize] {
-            let (window, mut at) = (&mut buffer.next_window()[..facts.len], 0);
-            for (piece, next) in pieces[first..end].iter().zip(first + 1..) {
-                reading.copy(
-                    piece,
-                    &mut window[at..at + piece.len()],
-                    pieces.get(next),
-                    self.vocab_size,
-                )?;
+        for &(facts, end) in &*rows {
+            let pieces = &pieces[std::mem::replace(&mut first, end)..end];
+            let (window, mut at) = (&mut draft.next_window::<T>()[..facts.len], 0);
+            for piece in pieces {
+                reading.copy(piece, &mut window[at..at + piece.len()], self.ceiling)?;
                 at += piece.len();
             }
             starts.clear();
             match (facts.sample.filter(|_| self.form.is_document_aware()), self.separators) {
                 (None, _) => {}
                 (Some(_), Some(separators)) => {
-                    separators.find_starts(window, &mut |at| starts.push(at))
+                    separators.find_starts(window, &mut |at| starts.push(at));
                 }
-                (Some(sample), None) => self.plan.document_starts(
-                    sample.source,
-                    &pieces[first..end],
-                    reading,
-                    starts,
-                )?,
+                (Some(sample), None) => {
+                    self.plan.document_starts(sample.source, pieces, reading, starts)?;
+                }
             }
-            reading.copy_mask(&pieces[first..end], mask)?;
-            buffer.finish_row(facts, starts, mask);
-            first = end;
+            reading.copy_mask(pieces, mask)?;
+            draft.add_row::<T>(self.form, facts, starts, mask);
         }
         Ok(())
     }

@@ -1,45 +1,68 @@
 //! How many micro-batches a rank holds at once, within a limit on their memory.
 
-use super::buffer::RowForm;
-use crate::dataset::{Reader, Shard};
-use crate::{Error, Result, Settings};
+use std::sync::Arc;
 
-const TOKENS_PREFETCHED_BY_DEFAULT: usize = 1 << 19;
+use super::arrays::Sheets;
+use super::draft::Draft;
+use super::spares::Spares;
+use crate::dataset::Shard;
+use crate::{Dtype, Error, Result, Settings};
+
+const BYTES_PREFETCHED_BY_DEFAULT: u64 = 4 << 20;
+const MOST_PREFETCHED_BY_DEFAULT: u64 = 1024;
 const MOST_BYTES: u64 = 32 << 30;
 
-/// For records, as many as would take the room of a micro-batch of the mean size.
-pub fn tokens_per_batch(settings: &Settings, reader: &Reader) -> u64 {
-    let sum = |of: fn(&Shard) -> u64| reader.shards().iter().map(of).fold(0, u64::saturating_add);
+/// What training and validation recycle.
+pub struct Memory {
+    /// The drafts in a queue.
+    pub depth: usize,
+    pub drafts: Arc<Spares<Draft>>,
+    pub sheets: Arc<Spares<Sheets>>,
+}
+
+impl Memory {
+    /// For one batch.
+    pub fn unrecycled() -> Self {
+        Self { depth: 0, drafts: Spares::new(0), sheets: Spares::new(0) }
+    }
+
+    /// For steps of `per_step` micro-batches. To count targets ahead, a rank holds two steps.
+    pub fn new(
+        settings: &Settings,
+        shards: &[Shard],
+        threads: usize,
+        per_step: u64,
+        counts_ahead: bool,
+    ) -> Result<Self> {
+        let bytes = bytes_per_draft(settings, shards);
+        let fits = (MOST_BYTES / bytes).max(1);
+        let default = (BYTES_PREFETCHED_BY_DEFAULT / bytes).min(MOST_PREFETCHED_BY_DEFAULT);
+        let default = default.max(2 * threads as u64).min(fits);
+        let depth = settings.prefetch.map_or(default, |depth| depth as u64);
+        if depth > fits {
+            return Err(Error::settings(format!(
+                "--prefetch {depth} could hold more than 32 GiB of micro-batches; give at most {fits}"
+            )));
+        } else if counts_ahead && 2 * per_step > fits {
+            return Err(Error::settings(format!(
+                "with masks or whole documents a rank holds two steps, and two of {per_step} \
+                 micro-batches could take more than 32 GiB; lower --global-batch-size, or add ranks"
+            )));
+        }
+        // Validation has a queue of its own, and the caller may keep a whole step.
+        let (depth, kept) = (depth as usize, per_step as usize + 2);
+        Ok(Self { depth, drafts: Spares::new(2 * depth + 3 * kept), sheets: Spares::new(kept) })
+    }
+}
+
+/// For records, that of a micro-batch of the mean size.
+pub fn bytes_per_draft(settings: &Settings, shards: &[Shard]) -> u64 {
+    let sum = |of: fn(&Shard) -> u64| shards.iter().map(of).fold(0, u64::saturating_add);
+    let width = Dtype::holding(shards.iter().map(|shard| shard.dtype)).width();
     let per_row = match settings.has_records() {
-        true => sum(|shard| shard.tokens) / sum(|shard| shard.end().item).max(1) / 8 + 1,
-        false => settings.seq_length as u64,
+        true => sum(|shard| shard.tokens) / sum(|shard| shard.end().item).max(1),
+        false => settings.seq_length as u64 * width,
     };
-    per_row.saturating_mul(settings.micro_batch_size as u64)
-}
-
-pub fn prefetch_depth(settings: &Settings, reader: &Reader, threads: usize) -> Result<usize> {
-    let tokens = tokens_per_batch(settings, reader) as usize;
-    let fits = batches_that_fit(settings) as usize;
-    let default = (TOKENS_PREFETCHED_BY_DEFAULT / tokens).min(1024).max(2 * threads).min(fits);
-    match settings.prefetch {
-        Some(depth) if depth > fits => Err(Error::settings(format!(
-            "--prefetch {depth} could hold more than 32 GiB of micro-batches; give at most {fits}"
-        ))),
-        given => Ok(given.unwrap_or(default)),
-    }
-}
-
-/// To count targets ahead, a rank holds two steps of `micro_batches`.
-pub fn check_two_steps_fit(settings: &Settings, micro_batches: u64) -> Result<()> {
-    if 2 * micro_batches <= batches_that_fit(settings) {
-        return Ok(());
-    }
-    Err(Error::settings(format!(
-        "with masks or whole documents a rank holds two steps, and two of {micro_batches} \
-         micro-batches could take more than 32 GiB; lower --global-batch-size, or add ranks"
-    )))
-}
-
-fn batches_that_fit(settings: &Settings) -> u64 {
-    (MOST_BYTES / (settings.micro_batch_size as u64 * RowForm::of(settings).bytes())).max(1)
+    // A row has notes as well, and begins on a cache line.
+    per_row.saturating_add(128).saturating_mul(settings.micro_batch_size as u64)
 }

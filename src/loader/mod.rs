@@ -1,25 +1,32 @@
 //! The loader: the schedule, the layout and the threads, put together for one rank.
 
+mod arrays;
 mod batch;
-mod buffer;
 mod course;
+mod draft;
 mod fill;
+mod form;
+mod grid;
 mod memory;
 mod pool;
 mod prefetch;
 mod read_ahead;
+mod row;
+mod spares;
 mod steps;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::batch::Spares;
-pub use self::batch::{Batch, IGNORE_LABEL, Record, Row, SampleId};
-pub use self::buffer::{Arrays, Grid};
+pub use self::arrays::Arrays;
+pub use self::batch::Batch;
 pub use self::course::{Course, Extent};
 use self::fill::Filler;
+pub use self::grid::Grid;
+use self::memory::Memory;
 use self::pool::Pool;
-use self::prefetch::Feed;
+use self::prefetch::{Feed, Task};
+pub use self::row::{Record, Row, SampleId};
 pub use self::steps::{Step, Validation};
 use self::steps::{Steps, Targets};
 use crate::comm::{self, Comm};
@@ -41,9 +48,8 @@ pub struct Loader {
     start: u64,
     /// The step before which the ranks last confirmed that they agree.
     agreed_at: Option<u64>,
-    pool: Option<Arc<Pool>>,
-    prefetch: usize,
-    spares: Arc<Spares>,
+    pool: Option<Arc<Pool<Task>>>,
+    memory: Memory,
 }
 
 impl Loader {
@@ -83,7 +89,6 @@ impl Loader {
             if settings.stage.is_empty() {
                 layout.check_fits(settings.global_batch_size, settings)?;
             }
-            let prefetch = memory::prefetch_depth(settings, &schedule.reader, threads)?;
             let largest =
                 schedule.training.periods.all().iter().map(|it| it.global_batch_size).max();
             let per_step =
@@ -93,18 +98,17 @@ impl Loader {
                 true if comm.size() as u64 >= layout.replicas => Targets::Counted,
                 true => Targets::Unknown,
             };
-            let held_to_count = if targets == Targets::Counted { per_step } else { 0 };
-            memory::check_two_steps_fit(settings, held_to_count)?;
+            let (shards, counts_ahead) = (schedule.reader.shards(), targets == Targets::Counted);
+            let memory = Memory::new(settings, shards, threads, per_step, counts_ahead)?;
+            let pool = (threads > 0).then(|| Pool::new(threads, Task::run)).transpose()?;
             Ok(Self {
                 layout,
                 targets,
                 training: None,
                 start: schedule.steps.start,
                 agreed_at: None,
-                pool: (threads > 0).then(|| Pool::new(threads)).transpose()?.map(Arc::new),
-                prefetch,
-                // Validation has a queue of its own, and the caller holds a batch or two.
-                spares: Arc::new(Spares::new(2 * (prefetch + held_to_count as usize) + 2)),
+                pool: pool.map(Arc::new),
+                memory,
                 schedule,
             })
         };
@@ -271,10 +275,9 @@ impl Loader {
     }
 
     fn steps(&self, plan: &Arc<Plan>, steps: Range<u64>, skipped: &StepSet) -> Steps {
-        let Self { schedule: Schedule { settings, reader, .. }, layout, spares, .. } = self;
-        let itinerary = Itinerary::new(plan, steps, skipped, layout);
-        let filler = Filler::new(settings, plan, itinerary, *layout, reader, spares);
-        Steps::new(Feed::new(filler, self.pool.as_ref(), self.prefetch), self.targets)
+        let itinerary = Itinerary::new(plan, steps, skipped, &self.layout);
+        let filler = Filler::new(&self.schedule, plan, itinerary, self.layout, &self.memory);
+        Steps::new(Feed::new(filler, self.pool.as_ref(), self.memory.depth), self.targets)
     }
 
     fn confirm_agreement(&self, step: u64, comm: &dyn Comm) -> Result<()> {
@@ -286,20 +289,13 @@ impl Loader {
 
 /// The whole of `step` as one batch, as a preview shows it.
 pub(crate) fn whole_step(schedule: &Schedule, step: u64) -> Result<Batch> {
-    let (plan, settings) =
-        (&schedule.training, Settings { balance: None, ..schedule.settings.clone() });
-    let layout = Layout::whole_step(&settings, plan.periods.at(step).global_batch_size);
+    let (mut schedule, plan) = (schedule.clone(), &schedule.training);
+    schedule.settings.balance = None;
+    let layout = Layout::whole_step(&schedule.settings, plan.periods.at(step).global_batch_size);
     let itinerary = Itinerary::new(plan, step..step + 1, &StepSet::default(), &layout);
-    let filler = Filler::new(
-        &settings,
-        plan,
-        itinerary,
-        layout,
-        &schedule.reader,
-        &Arc::new(Spares::new(0)),
-    );
+    let filler = Filler::new(&schedule, plan, itinerary, layout, &Memory::unrecycled());
     filler.hint(0..1);
-    let mut batch = filler.fill(0)?;
-    batch.global_targets = batch.targets();
-    Ok(batch)
+    let draft = filler.draft(0)?;
+    let targets = draft.targets();
+    Ok(filler.finish(draft, filler.itinerary.locate(0), targets))
 }

@@ -10,18 +10,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::batch::Batch;
+use super::draft::Draft;
 use super::fill::Filler;
 use super::pool::Pool;
 use super::read_ahead::ReadAhead;
+use super::spares::Lent;
 use crate::deadline::{catch_panic, receive_within};
 use crate::layout::Stop;
 use crate::{Error, Result};
 
-/// Waking a thread takes as long as filling some 10,000 tokens, so a task should be well above it.
-const TOKENS_PER_TASK: u64 = 1 << 17;
+/// Waking a thread costs the caller as much as some 20 kB of drafts, so a task is well above that.
+const BYTES_PER_TASK: u64 = 1 << 20;
 
-/// A filler's micro-batches, in order. After an error it gives only that error.
+/// A filler's drafts, in order. After an error it gives only that error.
 pub struct Feed {
     filler: Arc<Filler>,
     read_ahead: ReadAhead,
@@ -33,11 +34,12 @@ pub struct Feed {
 
 impl Feed {
     /// Nothing is read until the first micro-batch is asked for.
-    pub fn new(filler: Filler, pool: Option<&Arc<Pool>>, depth: usize) -> Self {
+    pub fn new(filler: Filler, pool: Option<&Arc<Pool<Task>>>, depth: usize) -> Self {
+        let filler = Arc::new(filler);
         Self {
             read_ahead: ReadAhead::new(filler.layout.micro_batch_size),
             workers: pool.map(|pool| Workers::new(&filler, pool, depth)),
-            filler: Arc::new(filler),
+            filler,
             delivered: 0,
             failure: None,
         }
@@ -54,61 +56,66 @@ impl Feed {
     }
 
     /// There must be a next micro-batch.
-    pub fn next(&mut self) -> Result<Batch> {
+    pub fn next(&mut self) -> Result<Lent<Draft>> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
         let number = self.delivered;
-        let batch = match &mut self.workers {
+        let draft = match &mut self.workers {
             Some(workers) => {
                 workers.top_up(number, &self.filler, &mut self.read_ahead);
                 workers.receive(number, &self.filler)
             }
             None => {
                 self.filler.hint(self.read_ahead.before(&(number..number + 1)));
-                self.filler.fill(number)
+                self.filler.draft(number)
             }
         };
-        match &batch {
+        match &draft {
             Ok(_) => self.delivered += 1,
             Err(error) => self.failure = Some(error.clone()),
         }
-        batch
+        draft
     }
 }
 
 struct Workers {
-    pool: Arc<Pool>,
+    pool: Arc<Pool<Task>>,
     outbox: Arc<Outbox>,
-    inbox: Receiver<(u64, Result<Batch>)>,
+    inbox: Receiver<(u64, Result<Lent<Draft>>)>,
     /// Micro-batch n waits for its turn at n modulo the length, which is the depth.
-    arrived: Box<[Option<Result<Batch>>]>,
+    arrived: Box<[Option<Result<Lent<Draft>>>]>,
     requested: u64,
     batches_per_task: u64,
 }
 
 struct Outbox {
-    sender: Sender<(u64, Result<Batch>)>,
+    filler: Arc<Filler>,
+    sender: Sender<(u64, Result<Lent<Draft>>)>,
     is_cancelled: AtomicBool,
 }
 
 impl Workers {
-    fn new(filler: &Filler, pool: &Arc<Pool>, depth: usize) -> Self {
+    fn new(filler: &Arc<Filler>, pool: &Arc<Pool<Task>>, depth: usize) -> Self {
         let (sender, inbox) = crossbeam_channel::bounded(depth);
         // Two tasks a thread, so that each has its next one while the consumer drains its last.
         let largest_task = (depth / (2 * pool.size())) as u64;
         Self {
             pool: Arc::clone(pool),
-            outbox: Arc::new(Outbox { sender, is_cancelled: false.into() }),
+            outbox: Arc::new(Outbox {
+                filler: Arc::clone(filler),
+                sender,
+                is_cancelled: false.into(),
+            }),
             inbox,
             arrived: (0..depth).map(|_| None).collect(),
             requested: 0,
-            batches_per_task: (TOKENS_PER_TASK / filler.tokens_per_batch).min(largest_task).max(1),
+            batches_per_task: (BYTES_PER_TASK / filler.bytes_per_draft).min(largest_task).max(1),
         }
     }
 
     /// Hands out as many whole tasks as fit in the window that begins at micro-batch `first`.
-    fn top_up(&mut self, first: u64, filler: &Arc<Filler>, read_ahead: &mut ReadAhead) {
+    fn top_up(&mut self, first: u64, filler: &Filler, read_ahead: &mut ReadAhead) {
         loop {
             let task =
                 self.requested..filler.itinerary.len().min(self.requested + self.batches_per_task);
@@ -117,35 +124,42 @@ impl Workers {
             }
             self.requested = task.end;
             let hints = read_ahead.before(&task);
-            let (filler, outbox) = (Arc::clone(filler), Arc::clone(&self.outbox));
-            self.pool.spawn(move || outbox.fill(&filler, hints, task));
+            self.pool.submit(Task { outbox: Arc::clone(&self.outbox), hints, drafts: task });
         }
     }
 
-    fn receive(&mut self, number: u64, filler: &Filler) -> Result<Batch> {
+    fn receive(&mut self, number: u64, filler: &Filler) -> Result<Lent<Draft>> {
         let depth = self.arrived.len() as u64;
         loop {
-            if let Some(batch) = self.arrived[(number % depth) as usize].take() {
-                return batch;
+            if let Some(draft) = self.arrived[(number % depth) as usize].take() {
+                return draft;
             }
-            let Ok((number, batch)) = receive_within(&self.inbox, filler.reader.deadline.0) else {
+            let Ok((number, draft)) = receive_within(&self.inbox, filler.reader.deadline.0) else {
                 self.pool.abandon();
                 return Err(filler.reader.stalled());
             };
-            self.arrived[(number % depth) as usize] = Some(batch);
+            self.arrived[(number % depth) as usize] = Some(draft);
         }
     }
 }
 
-impl Outbox {
-    fn fill(&self, filler: &Filler, mut hints: Range<u64>, task: Range<u64>) {
-        for number in task.take_while(|_| !self.is_cancelled.load(Relaxed)) {
-            let batch = catch_panic(|| {
-                filler.hint(std::mem::take(&mut hints));
-                filler.fill(number)
+/// Some micro-batches to announce to the kernel, and then some to read.
+pub struct Task {
+    outbox: Arc<Outbox>,
+    hints: Range<u64>,
+    drafts: Range<u64>,
+}
+
+impl Task {
+    pub fn run(mut self) {
+        let Outbox { filler, sender, is_cancelled } = &*self.outbox;
+        for number in self.drafts.take_while(|_| !is_cancelled.load(Relaxed)) {
+            let draft = catch_panic(|| {
+                filler.hint(std::mem::take(&mut self.hints));
+                filler.draft(number)
             });
             // This fails only if the feed is gone.
-            let _ = self.sender.send((number, batch));
+            let _ = sender.send((number, draft));
         }
     }
 }

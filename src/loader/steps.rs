@@ -7,7 +7,9 @@
 use std::collections::VecDeque;
 
 use super::batch::Batch;
+use super::draft::Draft;
 use super::prefetch::Feed;
+use super::spares::Lent;
 use crate::comm::{self, Comm, Pending, Reduce};
 use crate::layout::Stop;
 use crate::{Error, Result};
@@ -36,12 +38,12 @@ struct Current {
     stop: Stop,
     global_targets: u64,
     /// Its micro-batches, if they were taken early.
-    batches: VecDeque<Batch>,
+    drafts: VecDeque<Lent<Draft>>,
 }
 
 struct Counted {
     stop: Stop,
-    batches: Result<VecDeque<Batch>>,
+    drafts: Result<VecDeque<Lent<Draft>>>,
     /// The targets, and the ranks that failed.
     sums: Pending,
 }
@@ -59,7 +61,7 @@ impl Steps {
 
     /// Passes over what is left of the step under way, and gives the number of the next.
     pub fn finish_step(&mut self) -> Result<Option<u64>> {
-        while self.next_batch().is_some() {}
+        while self.next_draft().is_some() {}
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
@@ -85,45 +87,51 @@ impl Steps {
     fn take_planned(&self) -> Current {
         let stop = self.feed.next_stop().expect("there is a next step");
         let global_targets = self.feed.filler().plan.step(stop.step).window_targets();
-        Current { stop, global_targets, batches: VecDeque::new() }
+        Current { stop, global_targets, drafts: VecDeque::new() }
     }
 
     fn take_counted(&mut self, comm: &dyn Comm) -> Result<Current> {
-        let counted = self.counted.take().or_else(|| self.count_next(comm));
-        let Counted { stop, batches, sums } = counted.expect("there is a next step");
+        let counted = self.counted.take().or_else(|| self.count_next(comm, vec![0; 2]));
+        let Counted { stop, drafts, sums } = counted.expect("there is a next step");
         let sums = comm.finish_all_reduce(sums)?;
-        let batches = if sums[1] > 0 { comm::settle(comm, batches) } else { batches }?;
-        self.counted = self.count_next(comm);
-        Ok(Current { stop, global_targets: sums[0] as u64, batches })
+        let drafts = if sums[1] > 0 { comm::settle(comm, drafts) } else { drafts }?;
+        let global_targets = sums[0] as u64;
+        self.counted = self.count_next(comm, sums);
+        Ok(Current { stop, global_targets, drafts })
     }
 
     /// A rank that fails still joins in, so that the collectives stay in order until its step.
-    fn count_next(&mut self, comm: &dyn Comm) -> Option<Counted> {
+    /// The last step's `sums` are written over.
+    fn count_next(&mut self, comm: &dyn Comm, mut sums: Vec<i64>) -> Option<Counted> {
         let stop = self.feed.next_stop()?;
-        let mut batches =
-            self.current.as_mut().map(|it| std::mem::take(&mut it.batches)).unwrap_or_default();
+        let mut drafts =
+            self.current.as_mut().map(|it| std::mem::take(&mut it.drafts)).unwrap_or_default();
         let taken = (0..stop.micro_batches)
-            .try_for_each(|_| self.feed.next().map(|it| batches.push_back(it)));
+            .try_for_each(|_| self.feed.next().map(|it| drafts.push_back(it)));
         let counts = self.feed.filler().layout.speaks_for_replica;
-        let targets = if counts { batches.iter().map(Batch::targets).sum() } else { 0 };
-        let sums = comm.start_all_reduce(vec![targets as i64, taken.is_err().into()], Reduce::Sum);
-        Some(Counted { stop, batches: taken.map(|()| batches), sums })
+        let targets = if counts { drafts.iter().map(|it| it.targets()).sum() } else { 0 };
+        sums.copy_from_slice(&[targets as i64, taken.is_err().into()]);
+        let sums = comm.start_all_reduce(sums, Reduce::Sum);
+        Some(Counted { stop, drafts: taken.map(|()| drafts), sums })
     }
 
     fn next_batch(&mut self) -> Option<Result<Batch>> {
+        let Current { stop, global_targets, .. } = *self.current.as_ref()?;
+        let draft = self.next_draft()?;
+        Some(draft.map(|draft| self.feed.filler().finish(draft, stop, global_targets)))
+    }
+
+    fn next_draft(&mut self) -> Option<Result<Lent<Draft>>> {
         let current = self.current.as_mut().filter(|_| self.failure.is_none())?;
         if current.stop.place == current.stop.micro_batches {
             return None;
         }
-        let mut batch = current.batches.pop_front().map_or_else(|| self.feed.next(), Ok);
-        match &mut batch {
-            Ok(batch) => {
-                batch.global_targets = current.global_targets;
-                current.stop.place += 1;
-            }
+        let draft = current.drafts.pop_front().map_or_else(|| self.feed.next(), Ok);
+        match &draft {
+            Ok(_) => current.stop.place += 1,
             Err(error) => self.failure = Some(error.clone()),
         }
-        Some(batch)
+        Some(draft)
     }
 }
 

@@ -11,24 +11,32 @@ pub struct Separators {
 
 impl Separators {
     /// Passes `each` the places in `tokens`, after the first, at which a document begins.
-    pub fn find_starts(self, tokens: &[i64], each: &mut dyn FnMut(usize)) {
-        let or_no_token = |token: Option<u32>| token.map_or(i64::MIN, i64::from);
-        find_starts(tokens, or_no_token(self.eod), or_no_token(self.bos), each);
+    pub fn find_starts<T>(self, tokens: &[T], each: &mut dyn FnMut(usize))
+    where
+        T: Copy + PartialEq + TryFrom<u32>,
+    {
+        let [eod, bos] = [self.eod, self.bos].map(|token| T::try_from(token?).ok());
+        find_starts(tokens, eod, bos, each);
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn find_starts(tokens: &[i64], eod: i64, bos: i64, each: &mut dyn FnMut(usize)) {
+fn find_starts<T: Copy + PartialEq>(
+    tokens: &[T],
+    eod: Option<T>,
+    bos: Option<T>,
+    each: &mut dyn FnMut(usize),
+) {
     const RUN: usize = 32;
     let later = tokens.get(1..).unwrap_or_default();
     for (run, (earlier, later)) in tokens.chunks(RUN).zip(later.chunks(RUN)).enumerate() {
         // Most runs have none, which a loop with no branch in it finds out in a few instructions.
         let mut has_any = false;
         for (&earlier, &later) in earlier.iter().zip(later) {
-            has_any |= (earlier == eod) | (later == bos);
+            has_any |= (Some(earlier) == eod) | (Some(later) == bos);
         }
         for at in 0..if has_any { later.len() } else { 0 } {
-            if earlier[at] == eod || later[at] == bos {
+            if Some(earlier[at]) == eod || Some(later[at]) == bos {
                 each(run * RUN + at + 1);
             }
         }

@@ -14,11 +14,15 @@
 
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
+
 use super::{Key, last_not_above};
 use crate::{Error, Result};
 
 const DOCUMENTS_PER_BLOCK: u64 = 32;
 const MOST_STRIPES: u64 = 3;
+/// Rounding can add a document to each run.
+const LONGEST_BLOCK: usize = (DOCUMENTS_PER_BLOCK + MOST_STRIPES + 1) as usize;
 
 /// The documents of a source, which has a part of each of its shards.
 pub trait DocumentIndex {
@@ -59,7 +63,7 @@ struct Pair {
     key: Key,
     /// Where it lies in the pass.
     span: Range<u64>,
-    stripes: Vec<Stripe>,
+    stripes: ArrayVec<Stripe, { MOST_STRIPES as usize + 1 }>,
     blocks: u64,
 }
 
@@ -167,7 +171,7 @@ impl<'a, I: DocumentIndex> DocumentShuffle<'a, I> {
         };
         let key = self.key.with(1).with(number);
         let total: u64 = parts().map(|(_, documents)| documents.end - documents.start).sum();
-        let mut stripes = Vec::with_capacity(MOST_STRIPES as usize + 1);
+        let mut stripes = ArrayVec::new();
         for (part, documents) in parts() {
             // A part that outweighs its partner needs stripes of its own to mix with.
             let len = documents.end - documents.start;
@@ -206,7 +210,7 @@ impl<'a, I: DocumentIndex> DocumentShuffle<'a, I> {
         block: u64,
         mut each: impl FnMut(Placed) -> bool,
     ) -> Result<()> {
-        let mut order = Vec::with_capacity((DOCUMENTS_PER_BLOCK + MOST_STRIPES + 1) as usize);
+        let mut order = ArrayVec::<_, LONGEST_BLOCK>::new();
         for (number, stripe) in pair.stripes.iter().enumerate() {
             let run =
                 stripe.run_start(block, pair.blocks)..stripe.run_start(block + 1, pair.blocks);

@@ -114,11 +114,6 @@ impl Plan {
         self.samplers[source].packer.document_starts(pieces, reading, starts)
     }
 
-    /// Whether a sample's pieces follow from arithmetic alone, with no look at an index.
-    pub fn is_direct(&self) -> bool {
-        self.samplers.first().is_some_and(|first| matches!(first.packer, Packer::Windows(_)))
-    }
-
     /// The steps and slots at which one pass over `source` takes any of a document of its `part`.
     pub fn places_of(
         &self,

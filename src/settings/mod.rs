@@ -203,6 +203,10 @@ pub struct Settings {
     #[arg(long, value_name = "N", help_heading = LAYOUT)]
     pub prefetch: Option<usize>,
 
+    /// The type of a batch's tokens and labels
+    #[arg(long, value_enum, value_name = "TYPE", default_value_t = OutputDtype::Int64, help_heading = LAYOUT)]
+    pub output_dtype: OutputDtype,
+
     /// For the Python binding: make a batch's tokens, and its labels, one array each with no gaps.
     #[arg(skip)]
     #[serde(skip)]
@@ -259,6 +263,21 @@ pub enum Balance {
     Tokens,
     /// The sum of the squared lengths of its documents
     Attention,
+}
+
+/// The type of a batch's tokens and labels. A token that it cannot hold is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum OutputDtype {
+    /// What PyTorch's losses take
+    Int64,
+    /// Half the memory
+    Int32,
+    /// The narrowest of uint16, int32, uint32 and int64 that holds the type of every file
+    #[value(alias = "as-stored")]
+    #[serde(alias = "as-stored")]
+    Stored,
 }
 
 /// How token files are read. The batches are the same either way.

@@ -54,6 +54,7 @@ impl Mapping {
     }
 
     /// Passes the file's bytes to `copy`. Gives `None` if what it saw may not have been the file's.
+    #[inline(always)]
     pub fn read<T>(&self, copy: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let (at, expected) = self.sentinel;
         let (copied, found) = self.guarded(|bytes| {
@@ -76,6 +77,7 @@ impl Mapping {
         let _ = self.map.advise_range(Advice::WillNeed, bytes.start as usize, len as usize);
     }
 
+    #[inline(always)]
     fn guarded<T>(&self, touch: impl FnOnce(&[u8]) -> T) -> T {
         /// Leaves no dangling pointer behind, even if `touch` panics.
         struct Restore(*const Mapping);

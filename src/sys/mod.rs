@@ -12,6 +12,9 @@ pub use self::in_flight::InFlight;
 pub use self::mapping::{Mapping, trap_bus_errors};
 pub use self::sealed::{create_sealed, map_sealed};
 
+/// In bytes.
+pub const CACHE_LINE: usize = 64;
+
 /// Asks the processor to start loading the cache line at `address`, which may be anything.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {

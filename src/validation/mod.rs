@@ -68,17 +68,17 @@ impl LossSum {
     /// Adds a row, given the **sum** of the losses of its targets. Add every row that is not
     /// padding. One with no targets weighs nothing, whatever `loss` is, and neither do padding or
     /// the rows of a replica's other ranks.
-    pub fn add(&mut self, row: &Row<'_>, loss: f64) {
+    pub fn add<T>(&mut self, row: &Row<'_, T>, loss: f64) {
         self.add_weighted(std::slice::from_ref(row), loss, row.targets);
     }
 
     /// Instead, for a loss that is taken per group: adds one group's `rows`, given its loss. The
     /// result is then the mean over groups. A group of padding weighs nothing.
-    pub fn add_group(&mut self, rows: &[Row<'_>], loss: f64) {
+    pub fn add_group<T>(&mut self, rows: &[Row<'_, T>], loss: f64) {
         self.add_weighted(rows, loss, 1);
     }
 
-    fn add_weighted(&mut self, rows: &[Row<'_>], loss: f64, weight: usize) {
+    fn add_weighted<T>(&mut self, rows: &[Row<'_, T>], loss: f64, weight: usize) {
         let Some(sample) =
             rows.first().and_then(|row| row.sample).filter(|_| self.speaks_for_replica)
         else {

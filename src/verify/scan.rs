@@ -9,7 +9,7 @@ use twox_hash::XxHash3_128;
 
 use super::checksums::{CHUNK, Checksum};
 use super::runs::{Run, runs_in};
-use crate::dataset::{KnownFile, Shard, extremes, widen};
+use crate::dataset::{Ceiling, KnownFile, Shard, extremes, widen};
 use crate::format::{DataFile, ReadAt};
 use crate::{Error, Result};
 
@@ -156,10 +156,12 @@ impl Scan {
         }
         let width = shard.dtype.width();
         let mut tokens = vec![0; stored.len() / width as usize];
-        widen(shard.dtype, stored, &mut tokens, stored.as_ptr());
+        widen::<i64>(shard.dtype, stored, &mut tokens);
         for (nth, token) in (0..).zip(tokens).filter(|&(_, token)| token as u64 >= limit) {
             let place = (run.first_token + nth, run.bytes.start + nth * width);
-            found.add(|| shard.outside_vocabulary(place, token, self.vocab_size));
+            found.add(|| {
+                shard.outside_vocabulary(place, token, self.vocab_size.map(Ceiling::of_vocabulary))
+            });
         }
     }
 }

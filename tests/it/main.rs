@@ -17,6 +17,7 @@ mod groups;
 mod library;
 mod mixtures;
 mod mutations;
+mod output_dtype;
 mod peer_orders;
 mod pipes;
 #[cfg(feature = "prepare")]

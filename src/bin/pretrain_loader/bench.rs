@@ -1,6 +1,8 @@
 //! `bench`: tokens per second, with a consumer that only sums each batch.
 
 use std::hint::black_box;
+use std::num::Wrapping;
+use std::ops::AddAssign;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
@@ -8,7 +10,7 @@ use multiversion::multiversion;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use pretrain_loader::comm::{self, Comm, Solo, Term};
-use pretrain_loader::{Loader, Order, Result};
+use pretrain_loader::{Loader, Order, Result, with_token_type};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Invocation;
@@ -102,7 +104,11 @@ fn measure(
             continue;
         };
         while let Some(batch) = waits.next(&mut step)? {
-            black_box(batch.rows().fold(0, |total: i64, row| total.wrapping_add(sum(row.tokens))));
+            with_token_type!(batch.dtype(), T => {
+                for row in batch.rows_as::<T>().expect("that is its type") {
+                    black_box(sum(row.tokens));
+                }
+            });
             tokens += batch.targets();
         }
         std::thread::sleep(step_time);
@@ -134,13 +140,17 @@ fn measure(
     })
 }
 
+/// In the tokens' own type, as `benches/gather_limit.c` does it.
 #[multiversion(targets("x86_64+avx2"))]
-fn sum(tokens: &[i64]) -> i64 {
-    let mut total = 0i64;
+fn sum<T: Copy + Default>(tokens: &[T]) -> T
+where
+    Wrapping<T>: AddAssign<T>,
+{
+    let mut total = Wrapping::default();
     for &token in tokens {
-        total = total.wrapping_add(token);
+        total += token;
     }
-    total
+    total.0
 }
 
 impl Figures {

@@ -29,6 +29,7 @@ impl<const WIDTH: usize> Array<WIDTH> {
         from(bytes.start).min(self.len)..from(bytes.end).min(self.len)
     }
 
+    #[inline(always)]
     pub fn get(self, file: &impl ReadAt, entry: u64) -> Result<i64> {
         let mut stored = [0; WIDTH];
         file.read_into(self.offset_of(entry), &mut stored)?;

@@ -107,6 +107,7 @@ impl Sequences {
     }
 
     /// Gives the token at byte `start`.
+    #[inline]
     fn check_start(
         &self,
         file: &impl ReadAt,
@@ -117,13 +118,20 @@ impl Sequences {
         // Widths are powers of two, and a division here would cost more than the read.
         let token = start as u64 >> self.token_width.trailing_zeros();
         let is_token = start as u64 <= self.token_bytes && token * self.token_width == start as u64;
-        let expected = match is_token {
-            true if i128::from(start) == expected => return Ok(token),
-            true => format!("{expected}, where the sequence before it ends"),
-            false => format!("a token's start within the {} bytes of the .bin", self.token_bytes),
+        if is_token && i128::from(start) == expected {
+            return Ok(token);
+        }
+        Err(self.bad_start(file, sequence, start, is_token.then_some(expected)))
+    }
+
+    #[cold]
+    fn bad_start(&self, file: &impl ReadAt, sequence: u64, start: i64, due: Option<i128>) -> Error {
+        let expected = match due {
+            Some(due) => format!("{due}, where the sequence before it ends"),
+            None => format!("a token's start within the {} bytes of the .bin", self.token_bytes),
         };
         let found = format!("sequence {sequence} starts at byte {start}");
-        Err(bad_entry(file, self.starts.offset_of(sequence), &found, &expected))
+        bad_entry(file, self.starts.offset_of(sequence), &found, &expected)
     }
 
     fn check_edge(

@@ -1,0 +1,48 @@
+//! One row of a micro-batch.
+
+/// One sample, or padding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Row<'a, T = i64> {
+    /// `seq_length` inputs. Padding is 0.
+    pub tokens: &'a [T],
+    /// The token that follows each input, or [`IGNORE_LABEL`](crate::IGNORE_LABEL).
+    pub labels: &'a [T],
+    /// Each input's position, under `reset_position_ids` or `eod_mask_loss`.
+    pub position_ids: Option<&'a [i64]>,
+    /// How many of the labels count.
+    pub targets: usize,
+    /// How many tokens were cut off the end of its document, under the `documents` packing.
+    pub truncated: u64,
+    /// Which sample it is, or `None` for a padding row.
+    pub sample: Option<SampleId>,
+    /// With a `manifest`, what it holds in place of tokens and labels. It counts as one target.
+    pub record: Option<Record<'a>>,
+}
+
+/// A member of a tar, with a line of its manifest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record<'a> {
+    /// The member's name.
+    pub member: &'a str,
+    /// Its contents, undecoded.
+    pub bytes: &'a [u8],
+    /// The line, which is a JSON object.
+    pub entry: &'a str,
+}
+
+/// Which sample a row holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct SampleId {
+    /// Its place in the whole step. Sorting by this undoes the deal to the ranks.
+    pub slot: u64,
+    /// Its source's place in [`Loader::sources`](crate::Loader::sources), or in
+    /// [`validation_sources`](crate::Loader::validation_sources).
+    pub source: usize,
+    /// The pass over that source, from 0.
+    pub pass: u64,
+    /// Its number among that source's samples.
+    pub number: u64,
+}
