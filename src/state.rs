@@ -6,9 +6,8 @@ use std::fmt::Display;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::dataset::Identity;
-use crate::error::first_few;
+use crate::message::{first_few, name_of};
 use crate::plan::{MegatronRun, Plan, Remainder};
-use crate::settings::name_of;
 use crate::{Error, Order, Packing, Result, Settings, StepSet, order};
 
 const VERSION: u32 = 1;

@@ -3,7 +3,7 @@
 use crate::Settings;
 use crate::comm::Term;
 use crate::dataset::{Catalogue, Source};
-use crate::settings::name_of;
+use crate::message::name_of;
 
 /// The settings must have been checked.
 pub fn of_settings(settings: &Settings) -> Vec<Term> {

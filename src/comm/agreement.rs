@@ -7,7 +7,7 @@ use std::fmt::Display;
 use twox_hash::XxHash3_64;
 
 use super::{Comm, Reduce, exchange, host};
-use crate::error::first_few;
+use crate::message::first_few;
 use crate::{Error, Result};
 
 /// Something that must be the same on every rank.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Comm, Pending, Reduce};
-use crate::error::first_few;
+use crate::message::first_few;
 use crate::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(60);

@@ -8,7 +8,7 @@ use super::source::Listing;
 use super::{Shard, Source, Survey, prepared, separators};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
-use crate::error;
+use crate::message;
 use crate::settings::{Phase, check_count};
 use crate::{Error, Order, Packing, Result, Settings};
 
@@ -180,7 +180,7 @@ impl Catalogue {
 }
 
 fn warn_of<'a>(what: &str, shards: impl Iterator<Item = &'a Shard>) {
-    error::warn_of(what, shards.map(|shard| shard.name.display()));
+    message::warn_of(what, shards.map(|shard| shard.name.display()));
 }
 
 fn cutting(settings: &Settings, phase: Phase) -> Cutting {

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::pipe::Pipe;
-use super::{braces, paths};
 use crate::deadline::Deadline;
-use crate::error::{first_few, warn_of};
 use crate::format::{Hints, nemo};
+use crate::message::{first_few, warn_of};
+use crate::paths::{self, braces};
 use crate::settings::Phase;
 use crate::{DataPath, Error, Result, Settings, SourceSettings, prepare};
 

@@ -1,11 +1,10 @@
 //! The data on disk: which shards there are, and copying tokens out of them.
 //!
 //! A [`Survey`] fetches and indexes what needs it, and reads the headers, once per job. The
-//! [`Catalogue`] keeps the shards. A [`Source`] strings parts of
-//! them into one stream of tokens. [`Reader`] opens them on first use, and lends each thread a
-//! [`Reading`] that copies pieces out and looks documents up.
+//! [`Catalogue`] keeps the shards. A [`Source`] strings parts of them into one stream of tokens.
+//! [`Reader`] opens them on first use, and lends each thread a [`Reading`] that copies pieces out
+//! and looks documents up.
 
-mod braces;
 mod budget;
 mod cache;
 mod catalogue;
@@ -18,7 +17,6 @@ mod handle;
 mod indexing;
 mod inputs;
 mod known_file;
-mod paths;
 mod pipe;
 mod prepared;
 mod reader;
@@ -34,8 +32,6 @@ pub use self::catalogue::Catalogue;
 pub use self::ceiling::Ceiling;
 pub use self::copy::StoredRecord;
 pub use self::known_file::KnownFile;
-#[cfg(feature = "prepare")]
-pub use self::paths::files;
 pub use self::reader::{Reader, Reading};
 pub use self::shard::{Cutting, Shard, Unit};
 pub use self::source::{Identity, Part, Piece, Source};

@@ -7,7 +7,7 @@ use super::Shard;
 use super::inputs::{Input, SourceInputs};
 use crate::comm::{self, Comm, Term};
 use crate::deadline::Deadline;
-use crate::error::warn_of;
+use crate::message::warn_of;
 use crate::prepare::{self, Record};
 use crate::{Error, Result, Settings};
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::index::{Array, COPY_AGAIN, Numbers};
 use super::listing::{Contents, Layout, Lister};
 use super::{DataFile, Dtype, Format, Found, Hints, ReadAt};
-use crate::error::first_few;
+use crate::message::first_few;
 use crate::{Error, Result};
 
 pub const FORMAT: Format = Format { notes: &["/index.json"], ..Format::new(&["mds"], recognise) };

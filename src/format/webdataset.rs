@@ -8,7 +8,7 @@ use flate2::read::MultiGzDecoder;
 use super::listing::{Contents, Layout, Lister};
 use super::tar::{self, Member};
 use super::{DataFile, Dtype, Format, Found, Hints, ReadAt, npy};
-use crate::error::first_few;
+use crate::message::first_few;
 use crate::{Error, Result};
 
 pub const FORMAT: Format = Format::new(&["tar"], recognise);

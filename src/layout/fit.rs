@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Layout;
-use crate::error::first_few;
+use crate::message::first_few;
 use crate::plan::Plan;
 use crate::{Error, Result, Settings};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Blend, Periods, Plan, Sampler, Timeline};
 use crate::dataset::Source;
-use crate::error::first_few;
+use crate::message::first_few;
 use crate::{Error, Order, Packing, Result, Settings};
 
 impl Plan {

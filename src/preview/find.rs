@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Preview;
 use crate::comm::Solo;
 use crate::dataset::Unit;
-use crate::error::first_few;
+use crate::message::first_few;
 use crate::{Error, Result};
 
 /// Where a document is, and where a run uses it.

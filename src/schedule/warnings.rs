@@ -1,7 +1,7 @@
 //! What a valid schedule does that its user may not expect.
 
 use super::Schedule;
-use crate::error::{first_few, warn_of};
+use crate::message::{first_few, warn_of};
 use crate::plan::Plan;
 
 pub fn log(schedule: &Schedule) {

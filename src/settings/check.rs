@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::sources::check_weight;
-use super::{Named, Order, Packing, Settings, name_of};
-use crate::error::first_few;
+use super::{Named, Order, Packing, Settings};
+use crate::message::{first_few, name_of};
 use crate::{Error, Result};
 
 const MOST_SAMPLES_IN_A_STEP: u64 = 1 << 30;

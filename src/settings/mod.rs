@@ -388,8 +388,3 @@ impl Settings {
         needs.into_iter().find_map(|(is_set, setting)| is_set.then_some(setting))
     }
 }
-
-/// The name by which users give `value`.
-pub(crate) fn name_of(value: &impl ValueEnum) -> String {
-    value.to_possible_value().expect("no value is hidden").get_name().to_owned()
-}

@@ -18,7 +18,7 @@ use mpi::traits::{Communicator, Equivalence};
 use self::roll_call::RollCall;
 use self::watchdog::with_watchdog;
 use super::{Comm, Launcher, Pending, Reduce, gather, host};
-use crate::error::first_few;
+use crate::message::first_few;
 use crate::sys::InFlight;
 use crate::{Error, Result};
 

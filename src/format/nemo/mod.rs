@@ -12,7 +12,7 @@ pub use self::manifest::{Line, read_lines};
 pub use self::shard_ids::{check_same_ids, pair, with_bracket_ranges};
 use super::listing::{Contents, Layout, Lister};
 use super::{DataFile, Dtype, ReadAt, foreign, tar};
-use crate::error::{first_few, warn_of};
+use crate::message::{first_few, warn_of};
 use crate::{Error, ErrorKind, Result};
 
 /// Lists the records of a tar, given its `lines`. The user knows the two as `names`.

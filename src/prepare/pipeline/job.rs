@@ -13,10 +13,10 @@ use super::shape::Shape;
 use super::stream::Stream;
 use crate::comm::Pulse;
 use crate::deadline::thread_pool;
-use crate::error::warn_of;
+use crate::message::warn_of;
 use crate::prepare::syntax::{self, Syntax};
 use crate::prepare::{Inputs, is_input};
-use crate::{Error, Result, Settings, dataset};
+use crate::{Error, Result, Settings, paths};
 
 /// Raise this when the same request would give other bytes, so that caches are not mistaken.
 const REVISION: u32 = 1;
@@ -108,7 +108,7 @@ fn list(inputs: Inputs, pulse: &Pulse) -> Result<Vec<PathBuf>> {
     let files = match inputs {
         Inputs::Listed(files) => files,
         Inputs::Named(names) => {
-            pulse.on("--input".into(), || dataset::files(&names, is_input, syntax::EXPECTED))?
+            pulse.on("--input".into(), || paths::files(&names, is_input, syntax::EXPECTED))?
         }
     };
     if files.is_empty() {

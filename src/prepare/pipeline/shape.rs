@@ -5,7 +5,7 @@ use std::sync::Once;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{first_few, warn_of};
+use crate::message::{first_few, warn_of};
 
 pub const PROMPT: &str = "prompt";
 

@@ -12,7 +12,7 @@ use twox_hash::XxHash3_64;
 
 use super::origin::{self, Origin};
 use crate::comm::Pulse;
-use crate::error::first_few;
+use crate::message::first_few;
 use crate::{Error, Result, Settings};
 
 /// As Megatron's `preprocess_data.py` does it: all of the text, and nothing around it.

@@ -1,14 +1,15 @@
-//! From the names that users give to an ordered list of token files.
+//! From the names that users give to an ordered list of files.
 //!
 //! Arguments and brace choices keep their order. What a folder or a glob finds is sorted naturally,
 //! 2 before 10. Shard order decides sample order, so tests pin all of this.
 
+pub mod braces;
+
 use std::collections::HashSet;
 use std::path::{self, Component, Path, PathBuf};
 
-use super::braces;
-use crate::error::{first_few, warn_of};
 use crate::format::{self, token_file_for};
+use crate::message::{first_few, warn_of};
 use crate::{DataPath, Error, ErrorKind, Result};
 
 /// A shard that is named again, as by both its `.bin` and its `.idx`, is listed once.
