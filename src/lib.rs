@@ -69,7 +69,7 @@ pub mod verify;
 pub use crate::checkpoint::Checkpoints;
 pub use crate::dataset::{DataSummary, ShardSummary, StallWatch};
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::format::{Dtype, IGNORE_LABEL, Token};
+pub use crate::format::{Dtype, Format, IGNORE_LABEL, Token};
 pub use crate::loader::{Batch, Loader, Record, Row, SampleId, Step, Validation};
 pub use crate::order::dispatch;
 pub use crate::outline::{Outline, SourceOutline, StageOutline, Taken};

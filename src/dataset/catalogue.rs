@@ -10,7 +10,7 @@ use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
 use crate::message;
 use crate::settings::{Phase, check_count};
-use crate::{Error, Order, Packing, Result, Settings};
+use crate::{Error, Format, Order, Packing, Result, Settings};
 
 #[derive(Debug)]
 pub struct Catalogue {
@@ -163,7 +163,7 @@ impl Catalogue {
 
         let all = || self.listed.iter().chain(&self.valid_listed).map(shards);
         let with_indexes = all().filter(|shards| shards.iter().any(|shard| shard.index.is_some()));
-        let bare = with_indexes.flatten().filter(|shard| shard.format == "raw");
+        let bare = with_indexes.flatten().filter(|shard| shard.format == Format::Raw);
         warn_of("read as raw tokens, unlike others of their source (is an .idx missing?)", bare);
 
         let mut owners = HashMap::new();

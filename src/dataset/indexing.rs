@@ -14,7 +14,7 @@ use super::{KnownFile, cache};
 use crate::comm::Pulse;
 use crate::format::listing::{self, Contents, Lister};
 use crate::format::nemo::{self, Line};
-use crate::format::{self, DataFile, Found, ReadAt};
+use crate::format::{self, DataFile, ReadAt, Recognised};
 use crate::text::bad_line;
 use crate::{Error, Result};
 
@@ -82,8 +82,10 @@ impl Indexer {
                 })
             }
             None => match format::recognise(&file, &source.hints)? {
-                Found::Unlisted { list, .. } => list(&file, &source.hints, &mut lister),
-                Found::Header(_) => Err(file.error("changed, or differs from rank 0's; run again")),
+                Recognised::Unlisted { list, .. } => list(&file, &source.hints, &mut lister),
+                Recognised::Header(_) => {
+                    Err(file.error("changed, or differs from rank 0's; run again"))
+                }
             },
         };
         lister.finish(contents.map_err(|error| source.shards[nth].blame(error))?)?;

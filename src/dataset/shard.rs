@@ -8,17 +8,17 @@ use serde::{Deserialize, Serialize};
 use super::Ceiling;
 use super::KnownFile;
 use crate::comm::Section;
-use crate::format::listing::{self, Layout};
+use crate::format::listing::{self, Placement};
 use crate::format::{DataFile, Header, Index};
 use crate::order::mix;
-use crate::{Dtype, Error, Packing, Result, Split};
+use crate::{Dtype, Error, Format, Packing, Result, Split};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shard {
     /// As the user knows it. The `file` may be one that was made from it, in the cache.
     pub name: PathBuf,
     pub file: KnownFile,
-    pub format: String,
+    pub format: Format,
     pub dtype: Dtype,
     pub tokens: u64,
     pub index: Option<(KnownFile, Index)>,
@@ -77,17 +77,17 @@ impl Shard {
     ) -> Result<Self> {
         let parsed = listing.reopen()?;
         let (header, footer) = listing::read(listing)?;
-        let layout = footer.contents.layout;
+        let placement = footer.contents.placement;
         let shard = Self::new(
             name,
-            if layout == Layout::Parsed { &parsed } else { file },
+            if placement == Placement::Parsed { &parsed } else { file },
             header,
             cutting,
         )?;
-        let tokens_hash = match layout {
-            Layout::BackToBack => shard.tokens_hash,
-            Layout::Apart | Layout::Records => mix(shard.tokens_hash) ^ footer.digest,
-            Layout::Parsed => footer.digest,
+        let tokens_hash = match placement {
+            Placement::BackToBack => shard.tokens_hash,
+            Placement::Apart | Placement::Records => mix(shard.tokens_hash) ^ footer.digest,
+            Placement::Parsed => footer.digest,
         };
         Ok(Self {
             tokens_hash,

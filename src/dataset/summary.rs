@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::source::Listing;
 use super::{Catalogue, Source, Unit};
 use crate::comm::Solo;
-use crate::{Dtype, Result, Settings};
+use crate::{Dtype, Format, Result, Settings};
 
 /// What the data paths hold, from headers alone.
 #[derive(Clone, Debug)]
@@ -31,9 +31,8 @@ pub struct ShardSummary {
     pub source: String,
     /// The file that holds the tokens, or the `pipe:` command that gives it.
     pub path: PathBuf,
-    /// `megatron`, `fairseq`, `llmc`, `npy`, `olmo`, `datatrove`, `mds`, `litdata`, `webdataset`,
-    /// `raw`, or `nemo`, whose tokens are bytes and whose documents are records.
-    pub format: String,
+    /// Its format.
+    pub format: Format,
     /// How its tokens are stored.
     pub dtype: Dtype,
     /// How many it holds.
@@ -63,7 +62,7 @@ impl DataSummary {
             catalogue.shards[listing.shards.clone()].iter().map(move |shard| ShardSummary {
                 source: source.clone(),
                 path: shard.name.clone(),
-                format: shard.format.clone(),
+                format: shard.format,
                 dtype: shard.dtype,
                 tokens: shard.tokens,
                 documents: shard.count(Unit::Document),

@@ -18,7 +18,7 @@ use super::prepared;
 use super::shard::{Cutting, Shard};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
-use crate::format::{self, DataFile, Found};
+use crate::format::{self, DataFile, Recognised};
 use crate::settings::Phase;
 use crate::{Error, Result, Settings};
 
@@ -137,10 +137,10 @@ fn describe(
     let sidecar = match &source.manifests {
         Some(manifests) => Some(manifests.files[manifests.of_tars[nth].1].path.clone()),
         None => match format::recognise(&file, &source.hints)? {
-            Found::Header(header) => {
+            Recognised::Header(header) => {
                 return Ok((None, Some(Ok(Shard::new(name, &file, *header, cutting)?))));
             }
-            Found::Unlisted { sidecar, .. } => sidecar,
+            Recognised::Unlisted { sidecar, .. } => sidecar,
         },
     };
     let listing = cache.clone()?.join(indexing::file_name(source, nth, &file, sidecar)?);

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use super::file::without_suffix;
 use super::index::{Array, COPY_AGAIN, Ends};
-use super::{DataFile, Dtype, Format, Found, Header, Hints, Index, ReadAt, raw, with_suffix};
+use super::{
+    DataFile, Dtype, Format, Header, Hints, Index, ReadAt, Recognised, Recogniser, raw, with_suffix,
+};
 use crate::Result;
 use crate::text::{Lines, bad_line};
 
-pub const FORMAT: Format =
-    Format { token_file_for, notes: &[".ds.metadata"], ..Format::new(&["ds"], recognise) };
+pub const RECOGNISER: Recogniser =
+    Recogniser { token_file_for, notes: &[".ds.metadata"], ..Recogniser::new(&["ds"], recognise) };
 
 fn token_file_for(name: &Path) -> Option<PathBuf> {
     let companions = [".ds.index", ".ds.loss", ".ds.metadata"];
@@ -21,7 +23,7 @@ fn token_file_for(name: &Path) -> Option<PathBuf> {
     Some(with_suffix(&prefix, ".ds")).filter(|file| file.is_file())
 }
 
-fn recognise(file: &DataFile, hints: &Hints) -> Result<Option<Found>> {
+fn recognise(file: &DataFile, hints: &Hints) -> Result<Option<Recognised>> {
     if without_suffix(&file.path, ".ds").is_none() {
         return Ok(None);
     }
@@ -35,7 +37,7 @@ fn recognise(file: &DataFile, hints: &Hints) -> Result<Option<Found>> {
         _ => raw::header(file, recorded.or(hints.dtype))?.dtype,
     };
 
-    let mut header = Header::bare("datatrove", dtype, file.len() / dtype.width());
+    let mut header = Header::bare(Format::Datatrove, dtype, file.len() / dtype.width());
     if let Some((index, ends)) = index {
         if ends.tokens != header.tokens {
             let described = u128::from(ends.tokens) * u128::from(dtype.width());

@@ -1,10 +1,10 @@
 //! Files that are known not to be bare tokens. Any bytes pass for raw tokens, so without this
 //! list `--dtype` would train on headers, text and archives.
 
-use super::{DataFile, Format, Found, Hints, ReadAt};
+use super::{DataFile, Hints, ReadAt, Recognised, Recogniser};
 use crate::Result;
 
-pub const FORMAT: Format = Format::new(&[], recognise);
+pub const RECOGNISER: Recogniser = Recogniser::new(&[], recognise);
 
 const TEXT: &str = "text (--tokenizer reads local .jsonl, .json and .txt files)";
 
@@ -44,7 +44,7 @@ fn is_text(head: &[u8]) -> bool {
     head.len() >= 16 && head.iter().all(is_printable) && (is_markup || is_prose && head.is_ascii())
 }
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
     let suffix = file.path.extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
     let by_suffix = SUFFIXES.iter().find(|(all, _)| all.contains(&suffix)).map(|known| known.1);
     match by_suffix.or(by_content(&file.head(512)?)) {

@@ -11,14 +11,15 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::index::{Array, Ends};
-use super::{DataFile, Dtype, Header, Index, ReadAt};
+use super::{DataFile, Dtype, Format, Header, Index, ReadAt};
 use crate::{Error, Result};
 
 /// Part of each listing's name, so that after any change here they are made afresh.
 pub const VERSION: u32 = 1;
 
+/// Where the tokens of a listed file lie.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Layout {
+pub enum Placement {
     /// The data file is nothing but tokens.
     BackToBack,
     /// Each document has a place of its own there.
@@ -32,9 +33,10 @@ pub enum Layout {
 /// What a format found, besides the documents.
 #[derive(Serialize, Deserialize)]
 pub struct Contents {
-    pub format: String,
+    pub format: Format,
     pub dtype: Dtype,
-    pub layout: Layout,
+    #[serde(rename = "layout")]
+    pub placement: Placement,
     /// The member or column that was read.
     pub field: Option<String>,
     /// Records that the manifest says to leave out.
@@ -42,8 +44,8 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub fn new(format: &str, dtype: Dtype, layout: Layout) -> Self {
-        Self { format: format.to_owned(), dtype, layout, field: None, skipped: 0 }
+    pub fn new(format: Format, dtype: Dtype, placement: Placement) -> Self {
+        Self { format, dtype, placement, field: None, skipped: 0 }
     }
 }
 
@@ -110,10 +112,10 @@ impl<'a> Lister<'a> {
 
     pub fn finish(self, contents: Contents) -> Result<()> {
         let Self { path, output, ends, places, written, digest, .. } = self;
-        let tables = match contents.layout {
-            Layout::BackToBack | Layout::Parsed => vec![&ends],
-            Layout::Apart => vec![&ends, &places],
-            Layout::Records => vec![&ends, &places, &written],
+        let tables = match contents.placement {
+            Placement::BackToBack | Placement::Parsed => vec![&ends],
+            Placement::Apart => vec![&ends, &places],
+            Placement::Records => vec![&ends, &places, &written],
         };
         let footer = Footer {
             contents,
@@ -143,22 +145,23 @@ pub fn read(listing: DataFile) -> Result<(Header, Footer)> {
     let footer: Footer = serde_json::from_reader(io::BufReader::new(listing.part(end - len..end)))
         .map_err(|_| damaged())?;
     let Footer {
-        contents: Contents { ref format, dtype, layout, .. },
+        contents: Contents { format, dtype, placement, .. },
         documents,
         tokens,
         tables_offset,
         ..
     } = footer;
     if documents.max(tables_offset) > end
-        || layout == Layout::Parsed && tokens.checked_mul(dtype.width()) != Some(tables_offset)
+        || placement == Placement::Parsed
+            && tokens.checked_mul(dtype.width()) != Some(tables_offset)
     {
         return Err(damaged());
     }
     let ends = Array { offset: tables_offset, len: documents };
-    let places = matches!(layout, Layout::Apart | Layout::Records)
+    let places = matches!(placement, Placement::Apart | Placement::Records)
         .then_some(Array { offset: ends.end(), ..ends });
     let notes = places
-        .filter(|_| layout == Layout::Records)
+        .filter(|_| placement == Placement::Records)
         .map(|it| Array { offset: it.end(), len: documents + 1 });
     if notes.or(places).unwrap_or(ends).end() != end - len {
         return Err(damaged());

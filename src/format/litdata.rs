@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use super::index::{Array, COPY_AGAIN, Ends, Numbers};
 use super::shard_list::ShardList;
-use super::{DataFile, Dtype, Format, Found, Header, Hints, Index, ReadAt};
+use super::{DataFile, Dtype, Format, Header, Hints, Index, ReadAt, Recognised, Recogniser};
 use crate::Result;
 
-pub const FORMAT: Format = Format { notes: &["/index.json"], ..Format::new(&[], recognise) };
+pub const RECOGNISER: Recogniser =
+    Recogniser { notes: &["/index.json"], ..Recogniser::new(&[], recognise) };
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
     let [items, offset] = file.words(0)?.unwrap_or_default();
     let end = if offset == 4 * (items + 2) { file.words(offset - 4)? } else { None };
     let is_whole = end == Some([file.len()]);
@@ -42,7 +43,7 @@ fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
     let ends = Numbers::Narrow(Array { offset: 8, len: items });
     let ends =
         Ends { ends, origin: offset, scale: dtype.width(), tokens, places: None, notes: None };
-    let header = Header { offset, ..Header::bare("litdata", dtype, tokens) };
+    let header = Header { offset, ..Header::bare(Format::Litdata, dtype, tokens) };
     header.with_index(file.reopen()?, Index::Ends(ends)).found()
 }
 

@@ -1,13 +1,13 @@
 //! llm.c and modded-nanogpt: a header of 256 `i32` (magic, version, token count), then the tokens.
 
 use super::index::COPY_AGAIN;
-use super::{DataFile, Dtype, Format, Found, Header, Hints, ReadAt};
+use super::{DataFile, Dtype, Format, Header, Hints, ReadAt, Recognised, Recogniser};
 use crate::Result;
 
-pub const FORMAT: Format = Format::new(&[], recognise);
+pub const RECOGNISER: Recogniser = Recogniser::new(&[], recognise);
 const HEADER_LEN: u64 = 1024;
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
     let Some([magic, version, tokens]) = file.words(0)? else { return Ok(None) };
     let (known_version, dtype) = match magic {
         20_240_520 => (1, Dtype::Uint16),
@@ -21,5 +21,5 @@ fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
     } else if described != file.len() {
         return Err(file.wrong_size("its llm.c header", described.into()));
     }
-    Header { offset: HEADER_LEN, ..Header::bare("llmc", dtype, tokens) }.found()
+    Header { offset: HEADER_LEN, ..Header::bare(Format::Llmc, dtype, tokens) }.found()
 }

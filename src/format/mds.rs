@@ -7,12 +7,13 @@ use clap::ValueEnum;
 use serde::Deserialize;
 
 use super::index::{Array, COPY_AGAIN, Numbers};
-use super::listing::{Contents, Layout, Lister};
-use super::{DataFile, Dtype, Format, Found, Hints, ReadAt};
+use super::listing::{Contents, Lister, Placement};
+use super::{DataFile, Dtype, Format, Hints, ReadAt, Recognised, Recogniser};
 use crate::message::first_few;
 use crate::{Error, Result};
 
-pub const FORMAT: Format = Format { notes: &["/index.json"], ..Format::new(&["mds"], recognise) };
+pub const RECOGNISER: Recogniser =
+    Recogniser { notes: &["/index.json"], ..Recogniser::new(&["mds"], recognise) };
 const LONGEST_SCHEMA: u64 = 1 << 20;
 
 #[derive(Deserialize)]
@@ -22,12 +23,12 @@ struct Schema {
     column_sizes: Vec<Option<u32>>,
 }
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
     let is_mds = read_schema(file)?.is_some();
     if !is_mds && file.path.extension().is_some_and(|suffix| suffix == "mds") {
         return Err(file.error(format!("does not begin as an MDS shard does; {COPY_AGAIN}")));
     }
-    Ok(is_mds.then_some(Found::Unlisted { list, sidecar: None }))
+    Ok(is_mds.then_some(Recognised::Unlisted { list, sidecar: None }))
 }
 
 /// Also gives the table of offsets.
@@ -85,7 +86,8 @@ fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Conte
         let (_, dtype, bytes) = last.as_ref().expect("set above");
         lister.add((bytes.end - bytes.start) / dtype.width(), start + bytes.start)?;
     }
-    let contents = Contents::new("mds", last.map_or(Dtype::Uint16, |last| last.1), Layout::Apart);
+    let contents =
+        Contents::new(Format::Mds, last.map_or(Dtype::Uint16, |last| last.1), Placement::Apart);
     Ok(Contents { field: Some(name.clone()), ..contents })
 }
 

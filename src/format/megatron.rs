@@ -9,11 +9,16 @@
 use std::path::{Path, PathBuf};
 
 use super::index::{Array, COPY_AGAIN, Sequences};
-use super::{DataFile, Dtype, Format, Found, Header, Hints, Index, ReadAt, with_suffix};
+use super::{
+    DataFile, Dtype, Format, Header, Hints, Index, ReadAt, Recognised, Recogniser, with_suffix,
+};
 use crate::Result;
 
-pub const FORMAT: Format =
-    Format { token_file_for, notes: &[".prepared"], ..Format::new(&["bin", "idx"], recognise) };
+pub const RECOGNISER: Recogniser = Recogniser {
+    token_file_for,
+    notes: &[".prepared"],
+    ..Recogniser::new(&["bin", "idx"], recognise)
+};
 const MAGIC: &[u8] = b"MMIDIDX\0\0";
 const HEADER_LEN: u64 = 34;
 const FAIRSEQ_HEADER_LEN: u64 = 26;
@@ -27,7 +32,7 @@ fn token_file_for(name: &Path) -> Option<PathBuf> {
     is_index.then(|| name.with_extension("bin"))
 }
 
-fn recognise(bin: &DataFile, _: &Hints) -> Result<Option<Found>> {
+fn recognise(bin: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
     if bin.path.extension().is_none_or(|suffix| suffix != "bin") {
         return Ok(None);
     }
@@ -35,8 +40,11 @@ fn recognise(bin: &DataFile, _: &Hints) -> Result<Option<Found>> {
         return Ok(None);
     };
     let (dtype, sequences, edges) = read_header(&file)?;
-    let (format, offset) =
-        if edges.is_some() { ("megatron", HEADER_LEN) } else { ("fairseq", FAIRSEQ_HEADER_LEN) };
+    let (format, offset) = if edges.is_some() {
+        (Format::Megatron, HEADER_LEN)
+    } else {
+        (Format::Fairseq, FAIRSEQ_HEADER_LEN)
+    };
     let lengths = Array { offset, len: sequences };
     let starts = Array { offset: lengths.end(), len: sequences };
     let document_edges = edges.map(|len| Array { offset: starts.end(), len });

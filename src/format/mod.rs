@@ -1,14 +1,15 @@
 //! File formats: from a file's header to where its tokens and documents lie.
 //!
-//! A format is one module with a [`Format`], listed in [`FORMATS`]. Recognising costs a few small
-//! reads, whatever the size of the file. A format with no index to use in place says how to go
-//! through a file once, and the result is kept as a [`listing`].
+//! A [`Format`] is one module with a [`Recogniser`], listed in [`RECOGNISERS`]. Recognising costs a
+//! few small reads, whatever the size of the file. A format with no index to use in place says how
+//! to go through a file once, and the result is kept as a [`listing`].
 
 mod datatrove;
 mod dtype;
 mod file;
 mod foreign;
 mod index;
+mod kind;
 pub mod listing;
 mod litdata;
 mod llmc;
@@ -30,27 +31,28 @@ use serde::{Deserialize, Serialize};
 pub use self::dtype::Dtype;
 pub use self::file::{DataFile, ReadAt, shrank, with_suffix};
 pub use self::index::Index;
+pub use self::kind::Format;
 use self::listing::{Contents, Lister};
 pub use self::shard_list::shards_listed_in;
 pub use self::token::{IGNORE_LABEL, Token};
 use crate::Result;
 
 /// Tried in turn. What none of them claims is raw tokens.
-const FORMATS: [Format; 9] = [
-    megatron::FORMAT,
-    datatrove::FORMAT,
-    npy::FORMAT,
-    llmc::FORMAT,
-    webdataset::FORMAT,
-    mds::FORMAT,
-    litdata::FORMAT,
-    olmo::FORMAT,
-    foreign::FORMAT,
+const RECOGNISERS: [Recogniser; 9] = [
+    megatron::RECOGNISER,
+    datatrove::RECOGNISER,
+    npy::RECOGNISER,
+    llmc::RECOGNISER,
+    webdataset::RECOGNISER,
+    mds::RECOGNISER,
+    litdata::RECOGNISER,
+    olmo::RECOGNISER,
+    foreign::RECOGNISER,
 ];
 
-struct Format {
+struct Recogniser {
     /// Gives `None` for a file in another format, and an error for a damaged one.
-    recognise: fn(&DataFile, &Hints) -> Result<Option<Found>>,
+    recognise: fn(&DataFile, &Hints) -> Result<Option<Recognised>>,
     /// The suffixes of the files that a folder contributes.
     suffixes: &'static [&'static str],
     /// The endings of the files that only describe a dataset.
@@ -59,10 +61,10 @@ struct Format {
     token_file_for: fn(&Path) -> Option<PathBuf>,
 }
 
-impl Format {
+impl Recogniser {
     const fn new(
         suffixes: &'static [&'static str],
-        recognise: fn(&DataFile, &Hints) -> Result<Option<Found>>,
+        recognise: fn(&DataFile, &Hints) -> Result<Option<Recognised>>,
     ) -> Self {
         Self { recognise, suffixes, notes: &[], token_file_for: |_| None }
     }
@@ -75,7 +77,7 @@ pub struct Hints {
     pub field: Option<String>,
 }
 
-pub enum Found {
+pub enum Recognised {
     Header(Box<Header>),
     /// It has to be gone through, along with any `sidecar`.
     Unlisted {
@@ -86,7 +88,7 @@ pub enum Found {
 
 /// Where a file's tokens lie: back to back from `offset`, unless the index gives their places.
 pub struct Header {
-    pub format: String,
+    pub format: Format,
     pub dtype: Dtype,
     pub offset: u64,
     pub tokens: u64,
@@ -96,38 +98,38 @@ pub struct Header {
 }
 
 impl Header {
-    fn bare(format: &str, dtype: Dtype, tokens: u64) -> Self {
-        Self { format: format.to_owned(), dtype, offset: 0, tokens, index: None, mask: None }
+    fn bare(format: Format, dtype: Dtype, tokens: u64) -> Self {
+        Self { format, dtype, offset: 0, tokens, index: None, mask: None }
     }
 
     fn with_index(self, file: DataFile, index: Index) -> Self {
         Self { index: Some((file, index)), ..self }
     }
 
-    fn found(self) -> Result<Option<Found>> {
-        Ok(Some(Found::Header(self.into())))
+    fn found(self) -> Result<Option<Recognised>> {
+        Ok(Some(Recognised::Header(self.into())))
     }
 }
 
-pub fn recognise(file: &DataFile, hints: &Hints) -> Result<Found> {
-    for format in FORMATS {
-        if let Some(found) = (format.recognise)(file, hints)? {
+pub fn recognise(file: &DataFile, hints: &Hints) -> Result<Recognised> {
+    for recogniser in RECOGNISERS {
+        if let Some(found) = (recogniser.recognise)(file, hints)? {
             return Ok(found);
         }
     }
-    Ok(Found::Header(raw::header(file, hints.dtype)?.into()))
+    Ok(Recognised::Header(raw::header(file, hints.dtype)?.into()))
 }
 
 pub fn token_file_for(name: &Path) -> Option<PathBuf> {
-    FORMATS.iter().find_map(|format| (format.token_file_for)(name))
+    RECOGNISERS.iter().find_map(|it| (it.token_file_for)(name))
 }
 
 pub fn token_suffixes() -> impl Iterator<Item = &'static str> {
-    FORMATS.iter().flat_map(|format| format.suffixes).chain(raw::SUFFIXES).copied()
+    RECOGNISERS.iter().flat_map(|it| it.suffixes).chain(raw::SUFFIXES).copied()
 }
 
 /// Whether a file only describes a dataset, so that a glob should pass it over.
 pub fn is_note(path: &Path) -> bool {
     let name = format!("/{}", path.file_name().unwrap_or_default().display());
-    FORMATS.iter().flat_map(|format| format.notes).any(|ending| name.ends_with(ending))
+    RECOGNISERS.iter().flat_map(|it| it.notes).any(|ending| name.ends_with(ending))
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
-use super::{DataFile, Dtype, Format, Found, Header, Hints, Index, ReadAt};
+use super::{DataFile, Dtype, Format, Header, Hints, Index, ReadAt, Recognised, Recogniser};
 use crate::Result;
 
-pub const FORMAT: Format = Format::new(&["npy"], recognise);
+pub const RECOGNISER: Recogniser = Recogniser::new(&["npy"], recognise);
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// Ample for an array of integers. NumPy itself refuses more than 10,000.
 const LONGEST_HEADER: u64 = 4096;
@@ -21,12 +21,12 @@ pub struct Array {
     pub row_len: u64,
 }
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
     if file.head(6)? != MAGIC {
         return Ok(None);
     }
     let Array { dtype, offset, rows, row_len } = read_array(file, 0..file.len())?;
-    let header = Header { offset, ..Header::bare("npy", dtype, rows.unwrap_or(1) * row_len) };
+    let header = Header { offset, ..Header::bare(Format::Npy, dtype, rows.unwrap_or(1) * row_len) };
     match rows {
         Some(count) => header.with_index(file.reopen()?, Index::Rows { count, len: row_len }),
         None => header,

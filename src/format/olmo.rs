@@ -4,11 +4,11 @@
 use std::path::{Path, PathBuf};
 
 use super::file::without_suffix;
-use super::listing::{Contents, Layout, Lister};
-use super::{DataFile, Format, Found, Hints, raw, with_suffix};
+use super::listing::{Contents, Lister, Placement};
+use super::{DataFile, Format, Hints, Recognised, Recogniser, raw, with_suffix};
 use crate::{Error, Result, text};
 
-pub const FORMAT: Format = Format { token_file_for, ..Format::new(&[], recognise) };
+pub const RECOGNISER: Recogniser = Recogniser { token_file_for, ..Recogniser::new(&[], recognise) };
 
 fn token_file_for(name: &Path) -> Option<PathBuf> {
     Some(with_suffix(&without_suffix(name, ".csv.gz")?, ".npy")).filter(|file| file.is_file())
@@ -18,9 +18,9 @@ fn sidecar_of(file: &DataFile) -> Option<PathBuf> {
     Some(with_suffix(&without_suffix(&file.path, ".npy")?, ".csv.gz"))
 }
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
     let sidecar = sidecar_of(file).filter(|path| path.symlink_metadata().is_ok());
-    Ok(sidecar.is_some().then_some(Found::Unlisted { list, sidecar }))
+    Ok(sidecar.is_some().then_some(Recognised::Unlisted { list, sidecar }))
 }
 
 fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Contents> {
@@ -44,5 +44,5 @@ fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Conte
         tokens = end;
     }
     let dtype = raw::dtype_by_count(file, tokens, &path, hints.dtype)?;
-    Ok(Contents::new("olmo", dtype, Layout::BackToBack))
+    Ok(Contents::new(Format::Olmo, dtype, Placement::BackToBack))
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{DataFile, Dtype, Header, ReadAt};
+use super::{DataFile, Dtype, Format, Header, ReadAt};
 use crate::{Error, Result};
 
 pub const SUFFIXES: &[&str] = &["raw", "tokens", "u16", "u32"];
@@ -27,7 +27,7 @@ pub fn header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {
             dtype.width(),
         )));
     }
-    Ok(Header::bare("raw", dtype, file.len() / dtype.width()))
+    Ok(Header::bare(Format::Raw, dtype, file.len() / dtype.width()))
 }
 
 /// The unsigned type in which as many `tokens` as the `index` has fill the file. A file cut in half

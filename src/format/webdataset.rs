@@ -5,19 +5,19 @@ use std::io::{BufRead, BufReader, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::listing::{Contents, Layout, Lister};
+use super::listing::{Contents, Lister, Placement};
 use super::tar::{self, Member};
-use super::{DataFile, Dtype, Format, Found, Hints, ReadAt, npy};
+use super::{DataFile, Dtype, Format, Hints, ReadAt, Recognised, Recogniser, npy};
 use crate::message::first_few;
 use crate::{Error, Result};
 
-pub const FORMAT: Format = Format::new(&["tar"], recognise);
+pub const RECOGNISER: Recogniser = Recogniser::new(&["tar"], recognise);
 /// Only the first can be read, but the others must not be passed over in favour of a mask or tags.
 const ARRAYS: [&str; 7] = ["npy", "npz", "pt", "pth", "ten", "pyd", "safetensors"];
 const LONGEST_LIST: u64 = 1 << 30;
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Found>> {
-    Ok(tar::is_tar(file)?.then_some(Found::Unlisted { list, sidecar: None }))
+fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
+    Ok(tar::is_tar(file)?.then_some(Recognised::Unlisted { list, sidecar: None }))
 }
 
 fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Contents> {
@@ -39,8 +39,11 @@ fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Conte
         };
         added.map_err(|error| error.context(format!("member {}", member.name)))
     })?;
-    let layout = if dtype.is_some() { Layout::Apart } else { Layout::Parsed };
-    Ok(Contents { field, ..Contents::new("webdataset", dtype.unwrap_or(Dtype::Uint32), layout) })
+    let placement = if dtype.is_some() { Placement::Apart } else { Placement::Parsed };
+    Ok(Contents {
+        field,
+        ..Contents::new(Format::Webdataset, dtype.unwrap_or(Dtype::Uint32), placement)
+    })
 }
 
 /// Passes `each` a key, and its members with their fields.

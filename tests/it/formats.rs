@@ -72,7 +72,10 @@ fn every_format_gives_megatrons_rows_under_every_packing() {
             assert!(found == expected && found.len() >= 8, "{format}, {packing:?}, {order:?}");
         }
         let mut settings = folder.validating(&["d/*"]);
-        assert_eq!(DataSummary::read(&settings).unwrap().valid_shards[0].format, format);
+        assert_eq!(
+            DataSummary::read(&settings).unwrap().valid_shards[0].format.to_string(),
+            format
+        );
         settings.vocab_size = Some(70_370);
         let report = verify(&settings, &Options::default(), &Solo, |_, _| ()).unwrap();
         assert_eq!((report.problem_count, report.max_token), (8, 70_377), "{format}");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use indicatif::{HumanBytes, HumanCount};
-use pretrain_loader::{DataSummary, Result, ShardSummary};
+use pretrain_loader::{DataSummary, Format, Result, ShardSummary};
 use serde::Serialize;
 
 use crate::bad_settings;
@@ -57,13 +57,17 @@ pub fn inspect(call: &Invocation) -> Result<()> {
 }
 
 pub fn describe_split(data: &DataSummary) -> String {
-    let has_records = data.shards.iter().chain(&data.valid_shards).any(|it| it.format == "nemo");
+    let has_records = data.shards.iter().chain(&data.valid_shards).any(holds_records);
     format!(
         "{} for training, {} for validation, {} held out",
         count(data.training_tokens, if has_records { "byte" } else { "token" }),
         HumanCount(data.validation_tokens),
         HumanCount(data.held_out_tokens())
     )
+}
+
+fn holds_records(shard: &ShardSummary) -> bool {
+    shard.format == Format::Nemo
 }
 
 impl<'a> Contents<'a> {
@@ -73,7 +77,7 @@ impl<'a> Contents<'a> {
             if files.iter().all(|file| of(file) == first) { first } else { "mixed".to_owned() }
         };
         Self {
-            format: common(|file| file.format.clone()),
+            format: common(|file| file.format.to_string()),
             dtype: common(|file| file.dtype.to_string()),
             shards: files.len(),
             tokens: files.iter().map(|file| file.tokens).sum(),
@@ -87,7 +91,7 @@ impl<'a> Contents<'a> {
             [
                 file.source.clone(),
                 file.path.display().to_string(),
-                file.format.clone(),
+                file.format.to_string(),
                 file.dtype.to_string(),
                 HumanCount(file.tokens).to_string(),
                 file.documents.map_or("-".to_owned(), |number| HumanCount(number).to_string()),
@@ -100,10 +104,12 @@ impl<'a> Contents<'a> {
 impl std::fmt::Display for Contents<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (shards, tokens) = (count(self.shards, "shard"), count(self.tokens, "token"));
-        if let Some(records) = self.documents.filter(|_| self.format == "nemo") {
+        let are_records = !self.files.is_empty() && self.files.iter().all(holds_records);
+        if let Some(records) = self.documents.filter(|_| are_records) {
             return write!(
                 f,
-                "{shards} (nemo), {}, of {}",
+                "{shards} ({}), {}, of {}",
+                self.format,
                 count(records, "record"),
                 HumanBytes(self.tokens)
             );

@@ -10,8 +10,8 @@ use std::collections::{HashMap, HashSet};
 
 pub use self::manifest::{Line, read_lines};
 pub use self::shard_ids::{check_same_ids, pair, with_bracket_ranges};
-use super::listing::{Contents, Layout, Lister};
-use super::{DataFile, Dtype, ReadAt, foreign, tar};
+use super::listing::{Contents, Lister, Placement};
+use super::{DataFile, Dtype, Format, ReadAt, foreign, tar};
 use crate::message::{first_few, warn_of};
 use crate::{Error, ErrorKind, Result};
 
@@ -48,7 +48,7 @@ pub fn list(
     let again = lines.iter().filter(|line| !line.is_skipped && !seen.insert(&line.text));
     warn_of(&format!("{}: repeated lines, each a record", names[1]), again.map(|line| line.number));
     let skipped = lines.iter().filter(|line| line.is_skipped).count() as u64;
-    Ok(Contents { skipped, ..Contents::new("nemo", Dtype::Uint8, Layout::Records) })
+    Ok(Contents { skipped, ..Contents::new(Format::Nemo, Dtype::Uint8, Placement::Records) })
 }
 
 fn members_of(file: &DataFile, lister: &Lister<'_>) -> Result<Vec<tar::Member>> {

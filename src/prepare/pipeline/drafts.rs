@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::Launch;
 use super::journal::{Body, Counts, Stored};
-use super::output::Format;
+use super::output::OutputFormat;
 use crate::comm::Pulse;
 use crate::prepare::record::{self, Record};
 use crate::{Dtype, Error, Result};
@@ -50,12 +50,12 @@ impl Drafts {
         let whole = |suffix, text: String| (suffix, text.len() as u64, text.into_bytes());
         let mut files = vec![whole(record::SUFFIX, json.expect("plain data") + "\n")];
         match launch.output.format {
-            Format::Megatron => {
+            OutputFormat::Megatron => {
                 let len = MEGATRON_HEADER_LEN + 12 * sequences + 8 * (documents + 1);
                 files.push((".idx", len, megatron_header(record.dtype, self.all)));
                 files.push((".bin", tokens * width, Vec::new()));
             }
-            Format::Datatrove => files.extend([
+            OutputFormat::Datatrove => files.extend([
                 whole(".ds.metadata", datatrove_metadata(&record)),
                 (".ds.index", 8 * documents, Vec::new()),
                 (".ds.loss", tokens, Vec::new()),
@@ -100,8 +100,10 @@ impl Drafts {
         for (part, before) in run {
             workshop.read(part, body)?;
             let written = match output.format {
-                Format::Megatron => write_megatron(body, encoder.dtype, *before, self.all, write),
-                Format::Datatrove => write_datatrove(body, encoder.dtype, *before, write),
+                OutputFormat::Megatron => {
+                    write_megatron(body, encoder.dtype, *before, self.all, write)
+                }
+                OutputFormat::Datatrove => write_datatrove(body, encoder.dtype, *before, write),
             };
             written.map_err(failed)?;
             pulse.beat(body.tokens.len() as u64)?;

@@ -13,12 +13,12 @@ use crate::prepare::record::{self, Record};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum OutputFormat {
     Megatron,
     Datatrove,
 }
 
-impl Format {
+impl OutputFormat {
     /// The tokens come last: they are given their name last, as they alone could pass for a whole.
     pub fn suffixes(self) -> &'static [&'static str] {
         match self {
@@ -30,13 +30,14 @@ impl Format {
 
 pub struct Output {
     pub stem: PathBuf,
-    pub format: Format,
+    pub format: OutputFormat,
     pub key: String,
 }
 
 impl Output {
     pub fn new(stem: PathBuf, job: &Job) -> Self {
-        let format = if job.shape.is_masked() { Format::Datatrove } else { Format::Megatron };
+        let format =
+            if job.shape.is_masked() { OutputFormat::Datatrove } else { OutputFormat::Megatron };
         Self { stem, format, key: job.key() }
     }
 
@@ -53,7 +54,8 @@ impl Output {
         // Opening a folder makes an NFS client forget that a name in it was missing.
         let _ = File::open(self.folder());
         // The record is the first to appear, so it is the last to be looked for.
-        let mut taken = [Format::Megatron, Format::Datatrove].map(Format::suffixes).concat();
+        let mut taken =
+            [OutputFormat::Megatron, OutputFormat::Datatrove].map(OutputFormat::suffixes).concat();
         taken.retain(|suffix| self.file(suffix).symlink_metadata().is_ok());
         let record = Record::read(&self.file(record::SUFFIX))?;
         match (record.filter(|record| record.made_from == self.key), taken.last()) {
