@@ -17,6 +17,7 @@ use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
 use crate::format::{DataFile, ReadAt};
 use crate::state::known_version;
+use crate::text::without_bom;
 use crate::{Error, Loader, Result, Settings, State};
 
 const VERSION: u32 = 1;
@@ -145,7 +146,7 @@ fn render(state: &State, extra: &impl Serialize) -> Result<String, String> {
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<(State, T), String> {
-    let all: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(damaged)?;
+    let all: Value = serde_json::from_str(without_bom(text)).map_err(damaged)?;
     // Versions come before the checksum: a newer format may compute that in another way.
     for versioned in [&all, &all["state"]] {
         if versioned["version"].is_null() {

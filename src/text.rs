@@ -83,7 +83,12 @@ impl Lines {
 
 /// Without its ending, or the byte-order mark that files joined with `cat` have on later lines too.
 pub fn bare(line: &str) -> &str {
-    line.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r'])
+    without_bom(line).trim_end_matches(['\n', '\r'])
+}
+
+/// Without the byte-order mark that some editors put in front.
+pub fn without_bom(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
 }
 
 /// What may be wrong with a `line` that is not JSON, where the parser's own words would mislead.

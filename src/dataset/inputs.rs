@@ -79,7 +79,7 @@ pub fn of(settings: &Settings, deadline: Deadline) -> Result<Vec<SourceInputs>> 
                     .map_err(|it| it.context(format!("source {name}")))?,
             };
             let dtype = source.dtype.or(settings.dtype);
-            let hints = Hints { dtype, field: source.field.clone().or(settings.field.clone()) };
+            let hints = Hints::new(dtype, source.field.clone().or(settings.field.clone()));
             Ok(SourceInputs {
                 name: name.clone(),
                 weight: source.weight,

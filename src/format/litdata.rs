@@ -6,19 +6,18 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::index::{Array, COPY_AGAIN, Ends, Numbers};
-use super::shard_list::ShardList;
 use super::{DataFile, Dtype, Format, Header, Hints, Index, ReadAt, Recognised, Recogniser};
 use crate::Result;
 
 pub const RECOGNISER: Recogniser =
     Recogniser { notes: &["/index.json"], ..Recogniser::new(&[], recognise) };
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
+fn recognise(file: &DataFile, hints: &Hints) -> Result<Option<Recognised>> {
     let [items, offset] = file.words(0)?.unwrap_or_default();
     let end = if offset == 4 * (items + 2) { file.words(offset - 4)? } else { None };
     let is_whole = end == Some([file.len()]);
 
-    let list = ShardList::of(file.path.parent().unwrap_or(Path::new("")))?;
+    let list = hints.shard_lists.of(file.path.parent().unwrap_or(Path::new("")))?;
     let name = Path::new(file.path.file_name().unwrap_or_default());
     let entry =
         list.as_ref().and_then(|it| Some((it.config.as_ref()?, it.chunk_tokens.get(name)?)));

@@ -33,6 +33,7 @@ pub use self::file::{DataFile, ReadAt, shrank, with_suffix};
 pub use self::index::Index;
 pub use self::kind::Format;
 use self::listing::{Contents, Lister};
+use self::shard_list::ShardLists;
 pub use self::shard_list::shards_listed_in;
 pub use self::token::{IGNORE_LABEL, Token};
 use crate::Result;
@@ -70,11 +71,20 @@ impl Recogniser {
     }
 }
 
-/// What the user says of a file: `--dtype` and `--field`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// What is known of a source's files besides their own bytes.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Hints {
     pub dtype: Option<Dtype>,
     pub field: Option<String>,
+    #[serde(skip)]
+    shard_lists: ShardLists,
+}
+
+impl Hints {
+    /// From `--dtype` and `--field`.
+    pub fn new(dtype: Option<Dtype>, field: Option<String>) -> Self {
+        Self { dtype, field, shard_lists: ShardLists::default() }
+    }
 }
 
 pub enum Recognised {

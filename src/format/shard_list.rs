@@ -1,15 +1,15 @@
 //! The `index.json` in which MDS and litdata list a folder's shards, in their order.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
-use std::rc::Rc;
-use std::time::SystemTime;
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::{DataFile, ReadAt};
-use crate::Result;
+use crate::text::without_bom;
+use crate::{Error, Result};
 
 const MOST_BYTES: u64 = 1 << 30;
 
@@ -42,31 +42,28 @@ struct Chunk {
     dim: Option<u64>,
 }
 
+type ReadOnce = Arc<OnceLock<Result<Option<Arc<ShardList>>>>>;
+
+/// The lists that have been read, by folder, since each of a folder's shards asks for the same one.
+#[derive(Clone, Default)]
+pub struct ShardLists(Arc<Mutex<HashMap<PathBuf, ReadOnce>>>);
+
+impl ShardLists {
+    pub(super) fn of(&self, folder: &Path) -> Result<Option<Arc<ShardList>>> {
+        let list = Arc::clone(self.0.lock().entry(folder.to_owned()).or_default());
+        list.get_or_init(|| Ok(ShardList::of(folder)?.map(Arc::new))).clone()
+    }
+}
+
 impl ShardList {
     /// That of `folder`, if it has one.
-    pub fn of(folder: &Path) -> Result<Option<Rc<Self>>> {
-        type Known = (PathBuf, Option<SystemTime>, Rc<ShardList>);
-        thread_local! {
-            /// Each of its chunks asks for it, on threads that end with the survey.
-            static LAST: RefCell<Option<Known>> = const { RefCell::new(None) };
-        }
+    fn of(folder: &Path) -> Result<Option<Self>> {
         let Some(file) = DataFile::open_if_there(&folder.join("index.json"))? else {
             return Ok(None);
         };
-        let modified = file.metadata.modified().ok();
-        let is_it = |(path, date, _): &Known| (path, *date) == (&file.path, modified);
-        if let Some((.., list)) = LAST.with_borrow(Clone::clone).filter(is_it) {
-            return Ok(Some(list));
-        }
-        let list = Self::read(&file)?.map(Rc::new);
-        LAST.set(list.clone().map(|list| (file.path.clone(), modified, list)));
-        Ok(list)
-    }
-
-    fn read(file: &DataFile) -> Result<Option<Self>> {
         let bytes = file.head(MOST_BYTES)?;
         let text = String::from_utf8_lossy(&bytes);
-        match serde_json::from_str::<Self>(text.trim_start_matches('\u{feff}')) {
+        match serde_json::from_str::<Self>(without_bom(&text)) {
             Ok(list) if list.shards.is_empty() && list.chunks.is_empty() => Ok(None),
             Ok(mut list) => {
                 list.chunk_tokens =
@@ -105,7 +102,7 @@ pub fn shards_listed_in(folder: &Path) -> Result<Option<Vec<PathBuf>>> {
             ),
             _ => return Ok(folder.join(name)),
         };
-        Err(crate::Error::file(&folder.join("index.json"), format!("{} {problem}", name.display())))
+        Err(Error::file(&folder.join("index.json"), format!("{} {problem}", name.display())))
     };
     all.map(path_of).collect::<Result<_>>().map(Some)
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::without_bom;
 use crate::{Dtype, Error, Result};
 
 pub const SUFFIX: &str = ".prepared";
@@ -109,7 +110,7 @@ impl Record {
             Err(cause) if cause.kind() == NotFound => return Ok(None),
             text => text.map_err(|cause| Error::io("read", path, &cause))?,
         };
-        let json = text.trim_start_matches('\u{feff}');
+        let json = without_bom(&text);
         let damaged = |cause| {
             let expected = "expected the JSON that `prepare` wrote; restore it, or remove it";
             Error::file(path, format!("{cause}; {expected}"))

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::comm::{Comm, Reduce};
 use crate::format::DataFile;
 use crate::state::known_version;
+use crate::text::without_bom;
 use crate::{Error, Result};
 
 pub const CHUNK: u64 = 4 << 20;
@@ -79,7 +80,7 @@ impl ChecksumFile {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let parse = |text: String| serde_json::from_str(text.trim_start_matches('\u{feff}'));
+        let parse = |text: String| serde_json::from_str(without_bom(&text));
         let problem = match DataFile::open(path)?.len() {
             len if len > MOST_BYTES => format!("it has {len} bytes, far too many"),
             _ => match fs::read_to_string(path).map(parse) {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::hub::{MOST_BYTES, fetch};
 use crate::comm::Pulse;
+use crate::text::without_bom;
 use crate::{Error, Result, Settings};
 
 const EXPECTED: &str = "a tokenizer.json, a folder with one, or a name on the Hugging Face hub \
@@ -90,5 +91,5 @@ fn read(path: &Path, pulse: &Pulse) -> Result<String> {
     pulse.on(path.display().to_string(), read).map_err(|cause| {
         Error::file(path, format!("{cause}; expected a Hugging Face tokenizer's JSON, in UTF-8"))
     })?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(without_bom(&text).to_owned())
 }
