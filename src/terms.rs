@@ -1,5 +1,7 @@
 //! What the ranks must have in common. Threads, prefetch, `--io` and paths may differ.
 
+use std::sync::Arc;
+
 use crate::Settings;
 use crate::comm::Term;
 use crate::dataset::{Catalogue, Source};
@@ -49,13 +51,16 @@ pub fn of_settings(settings: &Settings) -> Vec<Term> {
 }
 
 pub fn of_data(catalogue: &Catalogue) -> [Term; 3] {
-    let identities = |sources: Vec<Source>| {
-        sources.into_iter().map(|it| format!("source {} of {}", it.name, it.identity))
+    let identities = |sources: &[Arc<Source>]| {
+        sources
+            .iter()
+            .map(|it| format!("source {} of {}", it.name, it.identity))
+            .collect::<Vec<_>>()
     };
     let indexes = catalogue.shards.iter().map(|shard| format!("{:016x}", shard.index_hash));
     [
-        Term::list("the data (--data-path, --dtype)", identities(catalogue.training())),
-        Term::list("the validation data (--valid-data-path)", identities(catalogue.validation())),
+        Term::list("the data (--data-path, --dtype)", identities(&catalogue.training)),
+        Term::list("the validation data (--valid-data-path)", identities(&catalogue.validation)),
         Term::list("the hashes of the shards' indexes", indexes),
     ]
 }

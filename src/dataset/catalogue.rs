@@ -1,10 +1,12 @@
 //! The list of a job's shards and sources, read from their headers.
 
 use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
 
 use super::inputs::SourceInputs;
 use super::shard::{Cut, Cutting};
-use super::source::Listing;
+use super::source::NamedSource;
 use super::{Shard, Source, Survey, prepared, separators};
 use crate::comm::{self, Comm};
 use crate::deadline::Deadline;
@@ -16,10 +18,11 @@ use crate::{Error, Format, Order, Packing, Result, Settings};
 pub struct Catalogue {
     /// Source by source, with those of `--valid-data-path` last.
     pub shards: Vec<Shard>,
-    pub(super) listed: Vec<Listing>,
-    pub(super) valid_listed: Vec<Listing>,
-    /// Whether training and validation samples are made of whole items.
-    of_items: [bool; 2],
+    pub(super) named_sources: Vec<NamedSource>,
+    pub(super) named_valid_sources: Vec<NamedSource>,
+    /// What training and validation take from the shards.
+    pub training: Vec<Arc<Source>>,
+    pub validation: Vec<Arc<Source>>,
     /// Whether this rank read the headers, rather than being sent them.
     pub read_here: bool,
 }
@@ -29,30 +32,28 @@ impl Catalogue {
     pub fn share(settings: &Settings, comm: &dyn Comm) -> Result<Self> {
         let Survey { sources, shards, read_here } =
             Survey::take(settings, |phase| cutting(settings, phase), comm)?;
-        let (mut listed, mut end) = ([Vec::new(), Vec::new()], 0);
+        let (mut named_sources, mut end) = ([Vec::new(), Vec::new()], 0);
         for SourceInputs { name, weight, phase, shards, .. } in &*sources {
             let start = end;
             end += shards.len();
-            listed[*phase as usize].push(Listing {
+            named_sources[*phase as usize].push(NamedSource {
                 name: name.clone(),
                 weight: *weight,
                 shards: start..end,
             });
         }
-        let [listed, valid_listed] = listed;
+        let [named_sources, named_valid_sources] = named_sources;
         let assemble = || {
-            let catalogue = Self {
+            let mut catalogue = Self {
                 shards: shards.into_iter().collect::<Result<_>>()?,
-                listed: if settings.order == Order::Megatron {
-                    as_megatron_datasets(listed)?
+                named_sources: if settings.order == Order::Megatron {
+                    as_megatron_datasets(named_sources)?
                 } else {
-                    listed
+                    named_sources
                 },
-                valid_listed,
-                of_items: [
-                    settings.packing != Packing::Windows || settings.order == Order::Megatron,
-                    settings.packing == Packing::Documents,
-                ],
+                named_valid_sources,
+                training: Vec::new(),
+                validation: Vec::new(),
                 read_here,
             };
             if read_here {
@@ -61,6 +62,7 @@ impl Catalogue {
                 prepared::check_records(&catalogue.shards, settings)?;
                 catalogue.warn_of_likely_slips();
             }
+            catalogue.cut_sources(settings);
             Ok(catalogue)
         };
         comm::settle(comm, assemble())
@@ -74,7 +76,7 @@ impl Catalogue {
         needed_by: impl Fn(Phase) -> Option<&'static str>,
         comm: &dyn Comm,
     ) -> Result<()> {
-        let first_valid = self.valid_listed.first().map_or(usize::MAX, |it| it.shards.start);
+        let first_valid = self.named_valid_sources.first().map_or(usize::MAX, |it| it.shards.start);
         let phase = |shard| if shard < first_valid { Phase::Training } else { Phase::Validation };
         let needs = [Phase::Training, Phase::Validation].map(needed_by);
         let lacking: Vec<_> = (self.shards.iter_mut().enumerate())
@@ -102,20 +104,23 @@ impl Catalogue {
         all.try_for_each(|((shard, phase, _), starts)| {
             shard.set_scanned(starts, cutting(settings, phase))
         })
-        .map_err(Error::on_every_rank)
+        .map_err(Error::on_every_rank)?;
+        self.cut_sources(settings);
+        Ok(())
     }
 
-    pub fn training(&self) -> Vec<Source> {
-        let part = |shard: &Shard| Cut::default()..shard.cuts[0];
-        self.listed.iter().map(|it| Source::new(it, &self.shards, self.of_items[0], part)).collect()
-    }
-
-    pub fn validation(&self) -> Vec<Source> {
-        let (listed, part): (_, fn(&Shard) -> _) = match self.valid_listed.is_empty() {
-            true => (&self.listed, |shard| shard.cuts[0]..shard.cuts[1]),
-            false => (&self.valid_listed, |shard| Cut::default()..shard.end()),
+    /// Makes the sources from the shards' cuts, which a scan for documents can move.
+    fn cut_sources(&mut self, settings: &Settings) {
+        let sources = |named: &[NamedSource], of_items, part: fn(&Shard) -> Range<Cut>| {
+            named.iter().map(|it| Arc::new(Source::new(it, &self.shards, of_items, part))).collect()
         };
-        listed.iter().map(|it| Source::new(it, &self.shards, self.of_items[1], part)).collect()
+        let of_items = settings.packing != Packing::Windows || settings.order == Order::Megatron;
+        self.training = sources(&self.named_sources, of_items, |it| Cut::default()..it.cuts[0]);
+        let of_items = settings.packing == Packing::Documents;
+        self.validation = match self.named_valid_sources.is_empty() {
+            true => sources(&self.named_sources, of_items, |it| it.cuts[0]..it.cuts[1]),
+            false => sources(&self.named_valid_sources, of_items, |it| Cut::default()..it.end()),
+        };
     }
 
     /// A separator that cannot occur would switch masks and resets off without a word.
@@ -137,8 +142,8 @@ impl Catalogue {
 
     /// With no `--field`, each file's is chosen by itself.
     fn check_fields_alike(&self) -> Result<()> {
-        for listing in self.listed.iter().chain(&self.valid_listed) {
-            let shards = self.shards[listing.shards.clone()].iter();
+        for named in self.named_sources.iter().chain(&self.named_valid_sources) {
+            let shards = self.shards[named.shards.clone()].iter();
             let mut fields = shards.filter_map(|it| Some((it.name.display(), it.field.as_ref()?)));
             let Some((first, field)) = fields.next() else { continue };
             let stem = |field: &str| field.split('.').next().map(str::to_owned);
@@ -153,7 +158,7 @@ impl Catalogue {
     }
 
     fn warn_of_likely_slips(&self) {
-        let shards = |listing: &Listing| &self.shards[listing.shards.clone()];
+        let shards = |named: &NamedSource| &self.shards[named.shards.clone()];
         warn_of("shards with no tokens", self.shards.iter().filter(|shard| shard.tokens == 0));
 
         let skipped: u64 = self.shards.iter().map(|shard| shard.skipped).sum();
@@ -161,19 +166,21 @@ impl Catalogue {
             log::info!("leaving out {skipped} manifest line(s) that say _skipme");
         }
 
-        let all = || self.listed.iter().chain(&self.valid_listed).map(shards);
+        let all = || self.named_sources.iter().chain(&self.named_valid_sources).map(shards);
         let with_indexes = all().filter(|shards| shards.iter().any(|shard| shard.index.is_some()));
         let bare = with_indexes.flatten().filter(|shard| shard.format == Format::Raw);
         warn_of("read as raw tokens, unlike others of their source (is an .idx missing?)", bare);
 
         let mut owners = HashMap::new();
-        let training =
-            self.listed.iter().flat_map(|it| shards(it).iter().map(|shard| (shard, &it.name)));
+        let training = self
+            .named_sources
+            .iter()
+            .flat_map(|it| shards(it).iter().map(|shard| (shard, &it.name)));
         let again = training.filter(|&(shard, name)| {
             owners.insert(shard.file.device_and_inode(), name) == Some(name)
         });
         warn_of("read again under another name in the same source", again.map(|(shard, _)| shard));
-        let valid = self.valid_listed.iter().flat_map(shards);
+        let valid = self.named_valid_sources.iter().flat_map(shards);
         let leaked = valid.filter(|shard| owners.contains_key(&shard.file.device_and_inode()));
         warn_of("validation data that is also training data", leaked);
     }
@@ -189,19 +196,19 @@ fn cutting(settings: &Settings, phase: Phase) -> Cutting {
 }
 
 /// To Megatron each prefix is a dataset of its own.
-fn as_megatron_datasets(listed: Vec<Listing>) -> Result<Vec<Listing>> {
-    match (&listed[..], listed.iter().find(|listing| listing.shards.len() > 1)) {
-        (_, None) => Ok(listed),
-        ([Listing { weight: None, shards, .. }], _) => {
+fn as_megatron_datasets(named_sources: Vec<NamedSource>) -> Result<Vec<NamedSource>> {
+    match (&named_sources[..], named_sources.iter().find(|named| named.shards.len() > 1)) {
+        (_, None) => Ok(named_sources),
+        ([NamedSource { weight: None, shards, .. }], _) => {
             check_count(shards.len())?;
-            let alone = |shard: usize| Listing {
+            let alone = |shard: usize| NamedSource {
                 name: shard.to_string(),
                 weight: None,
                 shards: shard..shard + 1,
             };
             Ok(shards.clone().map(alone).collect())
         }
-        (_, Some(Listing { name, shards, .. })) => Err(Error::settings(format!(
+        (_, Some(NamedSource { name, shards, .. })) => Err(Error::settings(format!(
             "under --order megatron a weight belongs to one prefix, but source {name} has {}; give \
              each its own weight, or give no weights to blend them by size",
             shards.len()

@@ -50,22 +50,22 @@ pub struct Identity {
 
 /// A source as the settings name it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Listing {
+pub struct NamedSource {
     pub name: String,
     pub weight: Option<f64>,
     pub shards: Range<usize>,
 }
 
 impl Source {
-    /// What `part` picks from each listed shard. If samples are made `of_items`, then where those
+    /// What `part` picks from each of its shards. If samples are made `of_items`, then where those
     /// begin is part of the source's identity.
     pub fn new(
-        listing: &Listing,
+        named: &NamedSource,
         all: &[Shard],
         of_items: bool,
         part: impl Fn(&Shard) -> Range<Cut>,
     ) -> Self {
-        let Listing { name, weight, shards } = listing.clone();
+        let NamedSource { name, weight, shards } = named.clone();
         let (mut parts, mut facts, mut total) = (Vec::new(), Vec::new(), Cut::default());
         for (number, shard) in shards.clone().zip(&all[shards.clone()]) {
             let Range { start, end } = part(shard);

@@ -1,10 +1,11 @@
 //! The catalogue, as users see it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::source::Listing;
+use super::source::NamedSource;
 use super::{Catalogue, Source, Unit};
 use crate::comm::Solo;
 use crate::{Dtype, Format, Result, Settings};
@@ -57,9 +58,9 @@ impl DataSummary {
     }
 
     pub(crate) fn of(catalogue: &Catalogue) -> Self {
-        let shards_of = |listing: &Listing| {
-            let source = listing.name.clone();
-            catalogue.shards[listing.shards.clone()].iter().map(move |shard| ShardSummary {
+        let shards_of = |named: &NamedSource| {
+            let source = named.name.clone();
+            catalogue.shards[named.shards.clone()].iter().map(move |shard| ShardSummary {
                 source: source.clone(),
                 path: shard.name.clone(),
                 format: shard.format,
@@ -71,13 +72,14 @@ impl DataSummary {
                 skipped_records: shard.skipped,
             })
         };
-        let tokens =
-            |sources: Vec<Source>| sources.iter().map(Source::tokens).fold(0, u64::saturating_add);
+        let tokens = |sources: &[Arc<Source>]| {
+            sources.iter().map(|it| it.tokens()).fold(0, u64::saturating_add)
+        };
         Self {
-            shards: catalogue.listed.iter().flat_map(shards_of).collect(),
-            valid_shards: catalogue.valid_listed.iter().flat_map(shards_of).collect(),
-            training_tokens: tokens(catalogue.training()),
-            validation_tokens: tokens(catalogue.validation()),
+            shards: catalogue.named_sources.iter().flat_map(shards_of).collect(),
+            valid_shards: catalogue.named_valid_sources.iter().flat_map(shards_of).collect(),
+            training_tokens: tokens(&catalogue.training),
+            validation_tokens: tokens(&catalogue.validation),
         }
     }
 

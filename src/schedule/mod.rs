@@ -22,8 +22,6 @@ pub struct Schedule {
     pub skip_steps: StepSet,
     /// The steps of this launch, skipped ones included.
     pub steps: Range<u64>,
-    training_sources: Vec<Arc<Source>>,
-    validation_sources: Vec<Arc<Source>>,
 }
 
 impl Schedule {
@@ -39,25 +37,21 @@ impl Schedule {
         let mut catalogue = Catalogue::share(settings, comm)?;
         comm::agree(comm, &terms::of_data(&catalogue))?;
         catalogue.find_documents(settings, needs_index, comm)?;
-        let shared = |sources: Vec<Source>| sources.into_iter().map(Arc::new).collect::<Vec<_>>();
-        let (training_sources, validation_sources) =
-            (shared(catalogue.training()), shared(catalogue.validation()));
         let reader = Reader::open(catalogue, settings, threads, comm)?;
 
         let assemble = || {
-            let training = Arc::new(Plan::training(settings, seed, &training_sources, None)?);
+            let training =
+                Arc::new(Plan::training(settings, seed, &reader.catalogue.training, None)?);
             let start = settings.consumed_samples.map_or(settings.start_step, |it| {
                 training.step_after_consuming(it).unwrap_or(u64::MAX)
             });
             Ok(Self {
                 settings: settings.clone(),
-                reader,
-                validation: validation_plan(settings, seed, &validation_sources)?,
+                validation: validation_plan(settings, seed, &reader.catalogue.validation)?,
                 skip_steps: settings.skip_steps.clone(),
                 steps: training.steps_from(start, settings),
                 training,
-                training_sources,
-                validation_sources,
+                reader,
             })
         };
         let schedule = comm::settle(comm, assemble())?;
@@ -69,18 +63,18 @@ impl Schedule {
 
     /// The schedule that carries on from `state`, if it has the same past.
     pub fn resumed(&self, state: &State) -> Result<Self> {
-        let settings = &self.settings;
+        let (settings, catalogue) = (&self.settings, &self.reader.catalogue);
         let seed = if settings.seed == Seed::Random { state.seed() } else { self.training.seed };
         let shift = state.megatron.filter(|_| state.step() > 0).map(|run| run.shift);
         let ours = self.training.megatron.map(|run| run.shift);
         let training = match seed == self.training.seed && shift.or(ours) == ours {
             // It may have tables by now.
             true => Arc::clone(&self.training),
-            false => Arc::new(Plan::training(settings, seed, &self.training_sources, shift)?),
+            false => Arc::new(Plan::training(settings, seed, &catalogue.training, shift)?),
         };
         state.check_same_past(settings, &training)?;
         let resumed = Self {
-            validation: validation_plan(settings, seed, &self.validation_sources)?,
+            validation: validation_plan(settings, seed, &catalogue.validation)?,
             skip_steps: settings.skip_steps.union(&state.skip_steps),
             steps: training.steps_from(state.step(), settings),
             training,
