@@ -37,6 +37,7 @@
 //! A function that every rank must call says so, and takes a [`Comm`](comm::Comm). The `mpi`
 //! feature, on by default, adds `comm::Mpi`; nothing else needs MPI.
 
+mod batch_sampler;
 mod checkpoint;
 pub mod comm;
 mod cores;
@@ -54,7 +55,6 @@ mod paths;
 mod plan;
 pub mod prepare;
 mod preview;
-mod sampler;
 mod schedule;
 mod settings;
 mod state;
@@ -86,11 +86,11 @@ pub use crate::validation::{Loss, LossSum, ValidationLoss};
 /// may change.
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::batch_sampler::{BatchSampler, IndexBatch, IndexBatches};
     pub use crate::dataset::widen;
     pub use crate::interrupt::interruptible;
     pub use crate::layout::Seat;
     pub use crate::loader::{Arrays, Course, Extent, Grid};
     pub use crate::order::peers::{numpy_shuffle, torch_randperm};
     pub use crate::order::{Key, Permutation, Purpose};
-    pub use crate::sampler::{IndexBatch, IndexBatches, IndexSampler};
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::comm::Comm;
 use crate::layout::rank_counts_that_fit;
-use crate::plan::Plan;
+use crate::plan::{Plan, SourceSampler};
 use crate::schedule::Schedule;
 use crate::{Result, StepSet};
 
@@ -152,7 +152,7 @@ fn taken(plan: &Plan, steps: Range<u64>) -> Vec<Taken> {
         .collect();
     let total = samples.iter().sum::<u128>().max(1) as f64;
     let narrow = |count: u128| count.try_into().unwrap_or(u64::MAX);
-    let taken = |(samples, sampler): (u128, &crate::plan::Sampler)| Taken {
+    let taken = |(samples, sampler): (u128, &SourceSampler)| Taken {
         samples: narrow(samples),
         tokens: narrow(samples * plan.seq_length as u128),
         share: samples as f64 / total,

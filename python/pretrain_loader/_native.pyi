@@ -11,7 +11,7 @@ __all__ = [
     "Batch",
     "IndexBatches",
     "Loader",
-    "Sampler",
+    "BatchSampler",
     "Step",
     "Validation",
     "__version__",
@@ -106,7 +106,7 @@ class IndexBatches:
     def __next__(self) -> tuple[list[int], list[bool], int, bool, int]: ...
 
 @final
-class Sampler:
+class BatchSampler:
     def __new__(cls, request: str, settings: str, seat: str, group: Group | None) -> Self: ...
     def indices(self, epoch: int | None) -> IndexBatches: ...
     def state(self, step: int) -> str: ...

@@ -67,7 +67,7 @@ class BatchSampler:
             "foreign": sorted(settings.keys() - OrderSettings.__annotations__.keys()),
         }
         with Ranks(rank, world_size, group, settings) as ranks:
-            self._native = _native.Sampler(
+            self._native = _native.BatchSampler(
                 encode(request), encode(settings), ranks.seat, ranks.group
             )
         self._epoch: int | None = None

@@ -29,7 +29,7 @@ mod _native {
         cursor::Step,
         loader::Loader,
         prepare::prepare,
-        sampler::{IndexBatches, Sampler},
+        sampler::{BatchSampler, IndexBatches},
         validation::Validation,
     };
     use crate::{calls, logging};

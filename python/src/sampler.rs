@@ -1,7 +1,7 @@
 //! The sampler of datasets that the loader does not read.
 
 use pretrain_loader::comm::settle;
-use pretrain_loader::internals::{self, IndexBatch, IndexSampler};
+use pretrain_loader::internals::{self, IndexBatch};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
@@ -9,7 +9,7 @@ use crate::calls::{bad_settings, detached, exception};
 use crate::{group, input};
 
 #[pyclass(module = "pretrain_loader._native")]
-pub struct Sampler(IndexSampler);
+pub struct BatchSampler(internals::BatchSampler);
 
 #[derive(Deserialize)]
 struct Request {
@@ -20,7 +20,7 @@ struct Request {
 }
 
 #[pymethods]
-impl Sampler {
+impl BatchSampler {
     #[new]
     fn new(
         py: Python<'_>,
@@ -39,7 +39,7 @@ impl Sampler {
         };
         detached(py, || {
             let (Request { dataset, validation, .. }, settings, seat) = settle(&*comm, read())?;
-            IndexSampler::new(dataset, validation, &settings, seat, &*comm).map(Self)
+            internals::BatchSampler::new(dataset, validation, &settings, seat, &*comm).map(Self)
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Blend, Periods, Plan, Sampler, Timeline};
+use super::{Blend, Periods, Plan, SourceSampler, Timeline};
 use crate::dataset::Source;
 use crate::message::first_few;
 use crate::{Error, Order, Packing, Result, Settings};
@@ -28,7 +28,7 @@ impl Plan {
             group_size: settings.group_size,
             samplers: sources
                 .iter()
-                .map(|source| Sampler::training(settings, seed, source))
+                .map(|source| SourceSampler::training(settings, seed, source))
                 .collect(),
             megatron: None,
             ready: 0..u64::MAX,
@@ -55,13 +55,13 @@ impl Plan {
     /// One pass over each source in turn.
     pub fn validation(settings: &Settings, seed: u64, sources: &[Arc<Source>]) -> Result<Self> {
         let samplers: Vec<_> =
-            sources.iter().map(|it| Sampler::validation(settings, seed, it)).collect();
+            sources.iter().map(|it| SourceSampler::validation(settings, seed, it)).collect();
         let pass_len = samplers.iter().map(|it| it.pass_len).fold(0, u64::saturating_add);
         if pass_len == 0 || sources.iter().all(|source| source.tokens() < 2) {
             return Err(nothing_to_validate(settings, sources));
         }
         let blend = Blend::in_turn(samplers.iter().map(|it| it.pass_len));
-        let short_draw = |(source, sampler): (usize, &Sampler)| {
+        let short_draw = |(source, sampler): (usize, &SourceSampler)| {
             let draw = blend.draw_of(source, sampler.position_of_short()?.into())?;
             Some((draw, settings.seq_length as u64 - sampler.tail()))
         };
@@ -120,12 +120,12 @@ impl Plan {
     }
 }
 
-pub(super) fn no_samples_in(settings: &Settings, empty: &Sampler) -> Error {
+pub(super) fn no_samples_in(settings: &Settings, empty: &SourceSampler) -> Error {
     no_samples(settings, std::slice::from_ref(empty))
         .context(format!("source {}", empty.source.name))
 }
 
-fn no_samples(settings: &Settings, samplers: &[Sampler]) -> Error {
+fn no_samples(settings: &Settings, samplers: &[SourceSampler]) -> Error {
     let tokens = first_few(samplers.iter().map(|sampler| sampler.source.tokens()));
     Error::settings(match settings.packing {
         Packing::Documents => {

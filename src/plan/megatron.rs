@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::build::no_samples_in;
-use super::{Blend, Plan, Sampler, Timeline};
+use super::{Blend, Plan, SourceSampler, Timeline};
 use crate::order::peers::{self, Gpt, normalised};
 use crate::{Error, Result, Settings};
 
@@ -94,7 +94,7 @@ impl Plan {
     fn ask_for(&mut self, requests: impl Iterator<Item = Option<u64>>) -> Vec<u64> {
         for (sampler, asked) in self.samplers.iter_mut().zip(requests) {
             let source = &sampler.source;
-            *sampler = Sampler::megatron(
+            *sampler = SourceSampler::megatron(
                 source,
                 Gpt::new(source.tokens(), source.items(), self.seq_length as u64, asked),
             );

@@ -10,7 +10,7 @@ mod build;
 mod megatron;
 mod packer;
 mod pass_order;
-mod sampler;
+mod source_sampler;
 mod stages;
 mod tables;
 mod timeline;
@@ -19,7 +19,7 @@ use std::ops::Range;
 
 pub use self::megatron::MegatronRun;
 use self::packer::{Packed, Packer};
-pub use self::sampler::Sampler;
+pub use self::source_sampler::SourceSampler;
 pub use self::stages::Periods;
 pub use self::timeline::Remainder;
 use self::{blend::Blend, timeline::Timeline};
@@ -35,7 +35,7 @@ pub struct Plan {
     pub group_size: u64,
     pub periods: Periods,
     /// By source.
-    pub samplers: Vec<Sampler>,
+    pub samplers: Vec<SourceSampler>,
     pub megatron: Option<MegatronRun>,
     /// The steps that can be given with the tables at hand. Our own orders need none.
     pub ready: Range<u64>,
@@ -122,7 +122,7 @@ impl Plan {
         (part, document): (usize, u64),
         reading: &Reading<'_>,
     ) -> Result<Vec<(u64, u64)>> {
-        let (Sampler { packer, order, groups, pass_len, .. }, size) =
+        let (SourceSampler { packer, order, groups, pass_len, .. }, size) =
             (&self.samplers[source], self.group_size);
         let mut samples =
             packer.samples_holding(self.packed(source, pass, reading), part, document)?;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::comm::{self, Built, Comm, NodeTable, Term};
-use crate::dataset::{Catalogue, Reader, Source};
+use crate::dataset::{Catalogue, Part, Reader, Source};
 use crate::layout::Layout;
 use crate::plan::Plan;
 use crate::settings::Phase;
@@ -114,11 +114,7 @@ impl Schedule {
         if self.training.ready.contains(&step) || step >= self.training.steps {
             return Ok(());
         }
-        let tables = self.training.tables_from(step);
-        let build = || {
-            Built::new(tables.bytes(), |bytes| tables.fill(bytes, |part| self.reader.lengths(part)))
-        };
-        self.training = Arc::new(tables.attach(NodeTable::share(comm, build)?.sections()));
+        self.training = with_tables(&self.training, step, |part| self.reader.lengths(part), comm)?;
         Ok(())
     }
 
@@ -136,6 +132,19 @@ impl Schedule {
             Term::new("the skipped steps", &self.skip_steps),
         ]
     }
+}
+
+/// Every rank must call this. Gives `plan` the tables of its peer's order from `step` on, built
+/// once on each host. `lengths` gives those of a part's sequences.
+pub fn with_tables(
+    plan: &Plan,
+    step: u64,
+    lengths: impl Fn(&Part) -> Result<Vec<u32>>,
+    comm: &dyn Comm,
+) -> Result<Arc<Plan>> {
+    let tables = plan.tables_from(step);
+    let build = || Built::new(tables.bytes(), |bytes| tables.fill(bytes, &lengths));
+    Ok(Arc::new(tables.attach(NodeTable::share(comm, build)?.sections())))
 }
 
 fn validation_plan(

@@ -1,18 +1,23 @@
 //! The loader's order for a dataset that it does not read: the same plan and layout, over a source
 //! whose documents are the dataset's items.
 
+mod batches;
+mod check;
+
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::comm::{self, Built, Comm, NodeTable, Solo, Term};
+pub use self::batches::{IndexBatch, IndexBatches};
+use self::check::check;
+use crate::comm::{self, Comm, Term};
 use crate::dataset::{Identity, Part, Source};
 use crate::layout::{Itinerary, Layout, Seat};
 use crate::plan::Plan;
-use crate::{Error, Order, Packing, Result, Seed, Settings, State, StepSet, terms};
+use crate::{Error, Packing, Result, Seed, Settings, State, StepSet, terms};
 
 /// Gives one rank the indices of its micro-batches.
 #[derive(Clone)]
-pub struct IndexSampler {
+pub struct BatchSampler {
     settings: Settings,
     source: Arc<Source>,
     is_validation: bool,
@@ -22,19 +27,7 @@ pub struct IndexSampler {
     start: u64,
 }
 
-/// One micro-batch.
-pub struct IndexBatch {
-    /// Each row's item, or `None` for padding.
-    pub items: Vec<Option<u64>>,
-    /// The step that it belongs to.
-    pub step: u64,
-    /// Whether it is the last of that step.
-    pub ends_step: bool,
-    /// The items of the whole step.
-    pub global_samples: u64,
-}
-
-impl IndexSampler {
+impl BatchSampler {
     /// Every rank must call this, with settings that name no data. A validation takes each of the
     /// `len` items once.
     pub fn new(
@@ -97,9 +90,7 @@ impl IndexSampler {
             None => 0..u64::MAX,
         };
         let steps = all.start.max(within.start)..all.end.min(within.end);
-        let itinerary = Itinerary::new(plan, steps, skip_steps, layout);
-        let left = 0..itinerary.len();
-        Ok(IndexBatches { plan: Arc::clone(plan), layout: *layout, itinerary, left })
+        Ok(IndexBatches::new(plan, *layout, Itinerary::new(plan, steps, skip_steps, layout)))
     }
 
     /// The first step.
@@ -174,75 +165,4 @@ fn plan(
         true => Plan::validation(settings, seed, sources)?,
         false => Plan::training(settings, seed, sources, None)?,
     }))
-}
-
-/// The plan would refuse some of these too, but in terms of tokens and files.
-fn check(len: u64, is_validation: bool, settings: &Settings) -> Result<()> {
-    let Settings { group_size, global_batch_size, start_step, stop_step, .. } = *settings;
-    if settings.order == Order::Megatron {
-        return Err(Error::settings("--order megatron cuts tokens; use --order shuffle or torch"));
-    }
-    settings.check()?;
-    let drops = !(is_validation || settings.is_stream() || settings.no_drop_last);
-    let has_course = settings.is_stream()
-        || settings.epochs.is_some()
-        || settings.skip_steps != StepSet::default()
-        || (start_step, stop_step) != (0, None);
-    Err(Error::settings(if len == 0 || !len.is_multiple_of(group_size) {
-        format!(
-            "the dataset has {len} items; it needs a multiple of --group-size {group_size}, above 0"
-        )
-    } else if drops && len < global_batch_size {
-        format!(
-            "the dataset has {len} items, and a step takes {global_batch_size}; lower \
-             --global-batch-size, or pad the step with --no-drop-last"
-        )
-    } else if is_validation && has_course {
-        "a validation is one whole pass; drop --epochs, --train-iters, --start-step, --stop-step \
-         and --skip-steps"
-            .to_owned()
-    } else {
-        return Ok(());
-    }))
-}
-
-/// An iterator over micro-batches. Under torch's order it builds each epoch's table as it gets there.
-pub struct IndexBatches {
-    plan: Arc<Plan>,
-    layout: Layout,
-    itinerary: Itinerary,
-    left: Range<u64>,
-}
-
-impl IndexBatches {
-    /// How many there were at first.
-    pub fn total(&self) -> u64 {
-        self.itinerary.len()
-    }
-
-    fn batch(&mut self, number: u64) -> Result<IndexBatch> {
-        let (stop, rows) = (self.itinerary.locate(number), self.layout.micro_batch_size);
-        if !self.plan.ready.contains(&stop.step) {
-            let tables = self.plan.tables_from(stop.step);
-            let build = || Built::new(tables.bytes(), |it| tables.fill(it, |_| Ok(Vec::new())));
-            self.plan = Arc::new(tables.attach(NodeTable::share(&Solo, build)?.sections()));
-        }
-        let step = self.plan.step(stop.step);
-        let hand = self.layout.hand(step.len);
-        let item = |row| self.layout.slot(&hand, row).map(|slot| step.sample(slot).number);
-        Ok(IndexBatch {
-            items: (stop.place * rows..(stop.place + 1) * rows).map(item).collect(),
-            step: stop.step,
-            ends_step: stop.place + 1 == stop.micro_batches,
-            global_samples: step.len,
-        })
-    }
-}
-
-impl Iterator for IndexBatches {
-    type Item = Result<IndexBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.left.next().map(|number| self.batch(number))
-    }
 }

@@ -10,7 +10,7 @@ use crate::order::{Key, Purpose, Windows};
 use crate::{Order, Packing, Settings};
 
 #[derive(Clone, Debug)]
-pub struct Sampler {
+pub struct SourceSampler {
     pub source: Arc<Source>,
     pub packer: Packer,
     pub order: PassOrder,
@@ -20,7 +20,7 @@ pub struct Sampler {
     pub pass_len: u64,
 }
 
-impl Sampler {
+impl SourceSampler {
     pub fn training(settings: &Settings, seed: u64, source: &Arc<Source>) -> Self {
         let windows = Windows::new(source.tokens(), settings.seq_length);
         let key = |purpose| Key::new(seed, purpose, &source.name);

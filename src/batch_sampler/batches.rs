@@ -1,0 +1,65 @@
+//! Going through one rank's micro-batches of indices.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::comm::Solo;
+use crate::layout::{Itinerary, Layout};
+use crate::plan::Plan;
+use crate::schedule::with_tables;
+
+/// One micro-batch.
+pub struct IndexBatch {
+    /// Each row's item, or `None` for padding.
+    pub items: Vec<Option<u64>>,
+    /// The step that it belongs to.
+    pub step: u64,
+    /// Whether it is the last of that step.
+    pub ends_step: bool,
+    /// The items of the whole step.
+    pub global_samples: u64,
+}
+
+/// Under torch's order it builds each epoch's table as it gets there.
+pub struct IndexBatches {
+    plan: Arc<Plan>,
+    layout: Layout,
+    itinerary: Itinerary,
+    left: Range<u64>,
+}
+
+impl IndexBatches {
+    pub(super) fn new(plan: &Arc<Plan>, layout: Layout, itinerary: Itinerary) -> Self {
+        Self { plan: Arc::clone(plan), layout, left: 0..itinerary.len(), itinerary }
+    }
+
+    /// How many there were at first.
+    pub fn total(&self) -> u64 {
+        self.itinerary.len()
+    }
+
+    fn batch(&mut self, number: u64) -> Result<IndexBatch> {
+        let (stop, rows) = (self.itinerary.locate(number), self.layout.micro_batch_size);
+        if !self.plan.ready.contains(&stop.step) {
+            self.plan = with_tables(&self.plan, stop.step, |_| Ok(Vec::new()), &Solo)?;
+        }
+        let step = self.plan.step(stop.step);
+        let hand = self.layout.hand(step.len);
+        let item = |row| self.layout.slot(&hand, row).map(|slot| step.sample(slot).number);
+        Ok(IndexBatch {
+            items: (stop.place * rows..(stop.place + 1) * rows).map(item).collect(),
+            step: stop.step,
+            ends_step: stop.place + 1 == stop.micro_batches,
+            global_samples: step.len,
+        })
+    }
+}
+
+impl Iterator for IndexBatches {
+    type Item = Result<IndexBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left.next().map(|number| self.batch(number))
+    }
+}
