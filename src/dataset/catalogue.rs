@@ -59,7 +59,7 @@ impl Catalogue {
             if read_here {
                 catalogue.check_separators_fit(settings)?;
                 catalogue.check_fields_alike()?;
-                prepared::check_records(&catalogue.shards, settings)?;
+                prepared::check_provenance(&catalogue.shards, settings)?;
                 catalogue.warn_of_likely_slips();
             }
             catalogue.cut_sources(settings);

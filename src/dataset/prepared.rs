@@ -1,4 +1,4 @@
-//! Text among the data, which is replaced by its prepared copy; and the records of prepared files.
+//! Text among the data, which is replaced by its prepared copy; and how prepared files were made.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use super::inputs::{Input, SourceInputs};
 use crate::comm::{self, Comm, Term};
 use crate::deadline::Deadline;
 use crate::message::warn_of;
-use crate::prepare::{self, Record};
+use crate::prepare::{self, Provenance};
 use crate::{Error, Result, Settings};
 
 /// Every rank must call this. With a tokenizer, each run of text files in a source becomes one
@@ -44,14 +44,14 @@ pub fn tokenize_text(
 }
 
 /// Holds the shards and the settings to what `prepare` recorded.
-pub fn check_records(shards: &[Shard], settings: &Settings) -> Result<()> {
+pub fn check_provenance(shards: &[Shard], settings: &Settings) -> Result<()> {
     let paths: Arc<[PathBuf]> = shards.iter().map(|shard| shard.file.path.clone()).collect();
     let read =
-        move |nth: usize| Ok(Record::beside(&paths[nth])?.map(|it| (paths[nth].clone(), it)));
+        move |nth: usize| Ok(Provenance::beside(&paths[nth])?.map(|it| (paths[nth].clone(), it)));
     let name = |nth: usize| shards[nth].name.display().to_string();
-    let records = Deadline::within(settings.deadline()?).map(shards.len(), name, read)?;
+    let provenances = Deadline::within(settings.deadline()?).map(shards.len(), name, read)?;
     let known =
-        || shards.iter().zip(&records).filter_map(|(shard, it)| Some((shard, &it.as_ref()?.1)));
+        || shards.iter().zip(&provenances).filter_map(|(shard, it)| Some((shard, &it.as_ref()?.1)));
     if let Some((shard, _)) = known().find(|(shard, it)| it.has_mask() && shard.mask.is_none()) {
         let problem = "it was prepared with a loss mask, but has no .ds.loss beside it, so its \
                        prompts would be trained on; restore the mask, or remove the .prepared file";
@@ -62,6 +62,6 @@ pub fn check_records(shards: &[Shard], settings: &Settings) -> Result<()> {
     warn_of(what, apart.map(|(shard, _)| shard.name.display()));
     match settings.allow_mixed_tokenizers {
         true => Ok(()),
-        false => Record::refuse_mix(&records.into_iter().flatten().collect::<Vec<_>>()),
+        false => Provenance::refuse_mix(&provenances.into_iter().flatten().collect::<Vec<_>>()),
     }
 }

@@ -10,7 +10,7 @@
 
 #[cfg_attr(not(feature = "prepare"), path = "absent.rs")]
 mod pipeline;
-mod record;
+mod provenance;
 mod syntax;
 #[cfg(all(test, feature = "prepare"))]
 mod tests;
@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 pub use self::pipeline::Tokenizer;
-pub(crate) use self::record::Record;
+pub(crate) use self::provenance::Provenance;
 use self::syntax::Syntax;
 use crate::comm::Comm;
 use crate::format::with_suffix;

@@ -11,7 +11,7 @@ use super::Launch;
 use super::journal::{Body, Counts, Stored};
 use super::output::OutputFormat;
 use crate::comm::Pulse;
-use crate::prepare::record::{self, Record};
+use crate::prepare::provenance::{self, Provenance};
 use crate::{Dtype, Error, Result};
 
 /// A thread syncs after this many, so that no sync takes long and the disk works all along.
@@ -45,18 +45,18 @@ impl Drafts {
             let problem = "no text in the input gives a token; check the path and --field";
             return Err(Error::file(&launch.job.inputs[0].path, problem));
         }
-        let record = self.record(launch);
-        let (width, json) = (record.dtype.width(), serde_json::to_string_pretty(&record));
+        let provenance = self.provenance(launch);
+        let (width, json) = (provenance.dtype.width(), serde_json::to_string_pretty(&provenance));
         let whole = |suffix, text: String| (suffix, text.len() as u64, text.into_bytes());
-        let mut files = vec![whole(record::SUFFIX, json.expect("plain data") + "\n")];
+        let mut files = vec![whole(provenance::SUFFIX, json.expect("plain data") + "\n")];
         match launch.output.format {
             OutputFormat::Megatron => {
                 let len = MEGATRON_HEADER_LEN + 12 * sequences + 8 * (documents + 1);
-                files.push((".idx", len, megatron_header(record.dtype, self.all)));
+                files.push((".idx", len, megatron_header(provenance.dtype, self.all)));
                 files.push((".bin", tokens * width, Vec::new()));
             }
             OutputFormat::Datatrove => files.extend([
-                whole(".ds.metadata", datatrove_metadata(&record)),
+                whole(".ds.metadata", datatrove_metadata(&provenance)),
                 (".ds.index", 8 * documents, Vec::new()),
                 (".ds.loss", tokens, Vec::new()),
                 (".ds", tokens * width, Vec::new()),
@@ -111,9 +111,9 @@ impl Drafts {
         files.iter().try_for_each(File::sync_data).map_err(failed)
     }
 
-    fn record(&self, Launch { job, encoder, output, .. }: &Launch) -> Record {
-        Record {
-            version: record::VERSION,
+    fn provenance(&self, Launch { job, encoder, output, .. }: &Launch) -> Provenance {
+        Provenance {
+            version: provenance::VERSION,
             tokenizer: job.tokenizer.clone(),
             tokenizer_fingerprint: format!("{:016x}", encoder.tokenizer.fingerprint),
             vocab_size: encoder.tokenizer.vocab_size,
@@ -170,7 +170,7 @@ fn write_datatrove(body: &Body, dtype: Dtype, before: Counts, write: Write<'_>) 
 }
 
 /// Its last line is for people, in datatrove's style: `10.6 kT`.
-fn datatrove_metadata(Record { tokenizer, dtype, tokens, .. }: &Record) -> String {
+fn datatrove_metadata(Provenance { tokenizer, dtype, tokens, .. }: &Provenance) -> String {
     let thousands = (tokens.ilog10() / 3).min(4);
     let scaled = *tokens as f64 / 1000_f64.powi(thousands as i32);
     let decimals = 2_usize.saturating_sub(scaled.log10() as usize);

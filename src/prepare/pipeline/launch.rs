@@ -58,7 +58,7 @@ impl Launch {
     pub fn build(self: &Arc<Self>, comm: &dyn Comm, progress: Progress<'_>) -> Result<u64> {
         let mut parts = Parts::default();
         self.leader(comm, |it, _| {
-            it.output.remove_stray_record().and(it.workshop.open(it.deadline))
+            it.output.remove_stray_provenance().and(it.workshop.open(it.deadline))
         })?;
         let found = self.each(comm, drop, |Self { job, workshop, crew, pool, .. }, pulse| {
             pulse.on(workshop.name(), || workshop.salvage(&job.streams(), *crew, pool, pulse))

@@ -57,7 +57,7 @@ pub(super) fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) ->
     let output = Arc::new(Output::new(comm::settle(comm, stem)?, &job));
 
     let (mut lacked, mut built) = (i64::MAX, Ok(job.input_bytes()));
-    let record = loop {
+    let provenance = loop {
         let sought = Arc::clone(&output);
         let found = deadline.run(output.token_file().display(), move || sought.find());
         let found = comm::settle(comm, found)?;
@@ -75,12 +75,12 @@ pub(super) fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) ->
     };
     Ok(Report {
         path: output.token_file(),
-        dtype: record.dtype,
-        tokens: record.tokens,
-        documents: record.documents,
-        empty_documents: record.empty_documents,
-        vocab_size: record.vocab_size,
-        eod_token: record.eod_token,
+        dtype: provenance.dtype,
+        tokens: provenance.tokens,
+        documents: provenance.documents,
+        empty_documents: provenance.empty_documents,
+        vocab_size: provenance.vocab_size,
+        eod_token: provenance.eod_token,
         input_bytes: job.input_bytes(),
         reused_bytes: built.unwrap_or(0),
         seconds: started.elapsed().as_secs_f64(),

@@ -9,7 +9,7 @@ use tempfile::TempPath;
 use super::job::Job;
 use super::workshop::Workshop;
 use crate::format::with_suffix;
-use crate::prepare::record::{self, Record};
+use crate::prepare::provenance::{self, Provenance};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -49,20 +49,22 @@ impl Output {
         self.file(self.format.suffixes().last().expect("never empty"))
     }
 
-    /// Its record, if it is finished. Anything else under its names is an error.
-    pub fn find(&self) -> Result<Option<Record>> {
+    /// Its provenance, if it is finished. Anything else under its names is an error.
+    pub fn find(&self) -> Result<Option<Provenance>> {
         // Opening a folder makes an NFS client forget that a name in it was missing.
         let _ = File::open(self.folder());
-        // The record is the first to appear, so it is the last to be looked for.
+        // The provenance is the first to appear, so it is the last to be looked for.
         let mut taken =
             [OutputFormat::Megatron, OutputFormat::Datatrove].map(OutputFormat::suffixes).concat();
         taken.retain(|suffix| self.file(suffix).symlink_metadata().is_ok());
-        let record = Record::read(&self.file(record::SUFFIX))?;
-        match (record.filter(|record| record.made_from == self.key), taken.last()) {
+        let provenance = Provenance::read(&self.file(provenance::SUFFIX))?;
+        match (provenance.filter(|provenance| provenance.made_from == self.key), taken.last()) {
             (None, None) => Ok(None),
             (None, Some(suffix)) => Err(self.in_the_way(suffix)),
             (Some(_), _) if !self.format.suffixes().iter().all(|it| taken.contains(it)) => Ok(None),
-            (Some(record), _) if record.describes(&self.token_file())? => Ok(Some(record)),
+            (Some(provenance), _) if provenance.describes(&self.token_file())? => {
+                Ok(Some(provenance))
+            }
             (Some(_), _) => Err(Error::file(
                 &self.token_file(),
                 "its size has changed since it was prepared; remove it, and run again",
@@ -71,9 +73,9 @@ impl Output {
     }
 
     /// One whose files have been removed, as `find` has seen, is of no use.
-    pub fn remove_stray_record(&self) -> Result<()> {
-        let path = self.file(record::SUFFIX);
-        if Record::read(&path)?.is_none_or(|record| record.made_from == self.key) {
+    pub fn remove_stray_provenance(&self) -> Result<()> {
+        let path = self.file(provenance::SUFFIX);
+        if Provenance::read(&path)?.is_none_or(|provenance| provenance.made_from == self.key) {
             return Ok(());
         }
         match fs::remove_file(&path) {
@@ -82,8 +84,8 @@ impl Output {
         }
     }
 
-    /// Gives the drafts their names. The record claims the stem: once it is this job's, any file
-    /// that is already there holds these same bytes, and is left to whoever may be reading it.
+    /// Gives the drafts their names. The provenance claims the stem: once it is this job's, any
+    /// file that is already there holds these same bytes, and is left to whoever may be reading it.
     pub fn publish(&self, workshop: &Workshop) -> Result<()> {
         let rename = |suffix: &&str| {
             let draft = TempPath::try_from_path(workshop.draft(suffix));
@@ -94,9 +96,11 @@ impl Output {
             failure.map_or(Ok(()), |cause| Err(Error::io("create", &self.file(suffix), &cause)))
         };
         self.find()?;
-        rename(&record::SUFFIX)?;
-        if Record::read(&self.file(record::SUFFIX))?.is_none_or(|it| it.made_from != self.key) {
-            return Err(self.in_the_way(record::SUFFIX));
+        rename(&provenance::SUFFIX)?;
+        if Provenance::read(&self.file(provenance::SUFFIX))?
+            .is_none_or(|it| it.made_from != self.key)
+        {
+            return Err(self.in_the_way(provenance::SUFFIX));
         }
         self.format.suffixes().iter().try_for_each(rename)
     }

@@ -14,7 +14,7 @@ pub const VERSION: u64 = 1;
 
 /// It names no other file, so that the files can be moved and renamed together.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct Provenance {
     pub(super) version: u64,
     /// As the user gave it. Only for messages.
     pub(super) tokenizer: String,
@@ -33,16 +33,16 @@ pub struct Record {
     pub(super) made_from: String,
 }
 
-impl Record {
-    /// The record of `token_file`, if it has one.
+impl Provenance {
+    /// The provenance of `token_file`, if it has one.
     pub fn beside(token_file: &Path) -> Result<Option<Self>> {
         if token_file.extension().is_none_or(|suffix| suffix != "bin" && suffix != "ds") {
             return Ok(None);
         }
         let path = token_file.with_extension(&SUFFIX[1..]);
-        let Some(record) = Self::read(&path)? else { return Ok(None) };
-        if record.describes(token_file)? {
-            return Ok(Some(record));
+        let Some(provenance) = Self::read(&path)? else { return Ok(None) };
+        if provenance.describes(token_file)? {
+            return Ok(Some(provenance));
         }
         log::warn!(
             "{} is not of the size that {} records, so its tokenizer is not known",
@@ -124,7 +124,7 @@ impl Record {
         }
     }
 
-    /// Another program may have written over the tokens and left the record.
+    /// Another program may have written over the tokens and left the provenance.
     pub(super) fn describes(&self, token_file: &Path) -> Result<bool> {
         let found = token_file.metadata().map_err(|cause| Error::io("open", token_file, &cause))?;
         Ok(self.tokens.checked_mul(self.dtype.width()) == Some(found.len()))
@@ -137,36 +137,36 @@ mod tests {
 
     const RELEASED: &str = include_str!("../../tests/it/stored/text-v1.prepared");
 
-    fn beside(record: &str, token_bytes: usize) -> Result<Option<Record>> {
+    fn beside(provenance: &str, token_bytes: usize) -> Result<Option<Provenance>> {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("a.v2.prepared"), record).unwrap();
+        fs::write(folder.path().join("a.v2.prepared"), provenance).unwrap();
         fs::write(folder.path().join("a.v2.bin"), vec![0; token_bytes]).unwrap();
-        assert_eq!(Record::beside(&folder.path().join("b.bin")), Ok(None));
-        Record::beside(&folder.path().join("a.v2.bin"))
+        assert_eq!(Provenance::beside(&folder.path().join("b.bin")), Ok(None));
+        Provenance::beside(&folder.path().join("a.v2.bin"))
     }
 
     #[test]
-    fn a_released_record_is_read_unless_the_tokens_were_replaced() {
-        let record = beside(RELEASED, 2 * 87_339).unwrap().unwrap();
-        assert_eq!((record.vocab_size, record.eod_token), (50_257, Some(50_256)));
+    fn a_released_provenance_is_read_unless_the_tokens_were_replaced() {
+        let provenance = beside(RELEASED, 2 * 87_339).unwrap().unwrap();
+        assert_eq!((provenance.vocab_size, provenance.eod_token), (50_257, Some(50_256)));
         assert_eq!(beside(RELEASED, 10), Ok(None));
     }
 
     #[test]
-    fn a_newer_or_damaged_record_is_named() {
-        let error = |record| beside(record, 0).unwrap_err().to_string();
+    fn a_newer_or_damaged_provenance_is_named() {
+        let error = |provenance| beside(provenance, 0).unwrap_err().to_string();
         assert!(error(r#"{"version": 2}"#).contains("a.v2.prepared: is version 2; expected 1"));
         assert!(error(&RELEASED[..40]).contains("a.v2.prepared: EOF"));
     }
 
     #[test]
     fn a_mix_is_refused_by_what_differs() {
-        let first: Record = serde_json::from_str(RELEASED).unwrap();
-        let mixed = |change: fn(&mut Record)| {
+        let first: Provenance = serde_json::from_str(RELEASED).unwrap();
+        let mixed = |change: fn(&mut Provenance)| {
             let mut other = first.clone();
             change(&mut other);
             let files = [("a".into(), first.clone()), ("b".into(), first.clone())];
-            Record::refuse_mix(&[&files[..], &[("c".into(), other)]].concat())
+            Provenance::refuse_mix(&[&files[..], &[("c".into(), other)]].concat())
         };
         assert_eq!(mixed(|it| (it.tokenizer, it.fields) = ("copy".into(), Vec::new())), Ok(()));
         assert_eq!(
