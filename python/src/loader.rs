@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use pretrain_loader::comm::{Ballots, Comm, settle};
+use pretrain_loader::comm::{Comm, StopVote, settle};
 use pretrain_loader::internals::Course;
 use pretrain_loader::{self as core, Preview, Result, Settings};
 use pyo3::prelude::*;
@@ -25,7 +25,7 @@ pub struct Loader {
 
 struct Training {
     loader: core::Loader,
-    ballots: Ballots,
+    vote: StopVote,
     /// Kept for the sake of any tables that it has built.
     preview: Option<Preview>,
 }
@@ -69,7 +69,7 @@ impl Loader {
         let (course, position, stats) =
             (loader.course(), loader.position(), Stats::new(sources.len()));
         let progress = Mutex::new(Progress { course, position, has_ended: false, stats });
-        let training = Training { loader, ballots: Ballots::default(), preview: None };
+        let training = Training { loader, vote: StopVote::new(), preview: None };
         Ok(Self { cursor: Cursor::new(training, comm), sources, progress })
     }
 
@@ -134,7 +134,7 @@ impl Loader {
         if self.cursor.comm.size() == 1 && self.progress().course.ranks() > 1 {
             return Err(needs_group("should_stop"));
         }
-        self.cursor.with(py, |walk, comm| walk.stream.ballots.cast(wish, comm))
+        self.cursor.with(py, |walk, comm| walk.stream.vote.should_stop(wish, comm))
     }
 
     fn check_data(&self, py: Python<'_>) -> PyResult<()> {

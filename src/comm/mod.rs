@@ -24,8 +24,6 @@ pub(crate) use self::long_work::{Pulse, long_work};
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
 pub(crate) use self::node_table::{Built, NodeTable, Section, Sections};
-#[doc(hidden)]
-pub use self::stop::Ballots;
 pub use self::stop::StopVote;
 use crate::Result;
 

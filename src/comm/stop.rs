@@ -8,51 +8,38 @@ use crate::Result;
 ///
 /// ```
 /// # use pretrain_loader::comm::{Solo, StopVote};
-/// let mut vote = StopVote::new(&Solo);
-/// assert!(!vote.should_stop(true)?);
-/// assert!(vote.should_stop(false)?);
-/// vote.finish()?;
+/// let mut vote = StopVote::new();
+/// assert!(!vote.should_stop(true, &Solo)?);
+/// assert!(vote.should_stop(false, &Solo)?);
+/// vote.finish(&Solo)?;
 /// # Ok::<(), pretrain_loader::Error>(())
 /// ```
+#[derive(Debug, Default)]
 #[must_use = "the last vote must be finished"]
-pub struct StopVote<'a> {
-    comm: &'a dyn Comm,
-    ballots: Ballots,
-}
-
-impl<'a> StopVote<'a> {
-    /// A vote among the ranks of `comm`.
-    pub fn new(comm: &'a dyn Comm) -> Self {
-        Self { comm, ballots: Ballots::default() }
-    }
-
-    /// Every rank must call this, once a step. It turns true in the same call on all of them, and
-    /// stays so.
-    pub fn should_stop(&mut self, wish: bool) -> Result<bool> {
-        self.ballots.cast(wish, self.comm)
-    }
-
-    /// Every rank must call this, before MPI ends. Waits for the last vote, and says whether any
-    /// rank wished to stop.
-    pub fn finish(mut self) -> Result<bool> {
-        self.ballots.count(self.comm)
-    }
-}
-
-/// A [`StopVote`] that borrows nothing, for the Python binding.
-#[derive(Default)]
-pub struct Ballots {
+pub struct StopVote {
     pending: Option<Pending>,
     stopped: bool,
 }
 
-impl Ballots {
-    /// Every rank must call this, as [`StopVote::should_stop`].
-    pub fn cast(&mut self, wish: bool, comm: &dyn Comm) -> Result<bool> {
+impl StopVote {
+    /// One in which no rank has wished to stop.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Every rank must call this, once a step and always with the same `comm`. It turns true in the
+    /// same call on all of them, and stays so.
+    pub fn should_stop(&mut self, wish: bool, comm: &dyn Comm) -> Result<bool> {
         if !self.count(comm)? {
             self.pending = Some(comm.start_all_reduce(vec![wish.into()], Reduce::Max));
         }
         Ok(self.stopped)
+    }
+
+    /// Every rank must call this, before MPI ends. Waits for the last vote, and says whether any
+    /// rank wished to stop.
+    pub fn finish(mut self, comm: &dyn Comm) -> Result<bool> {
+        self.count(comm)
     }
 
     fn count(&mut self, comm: &dyn Comm) -> Result<bool> {

@@ -175,9 +175,10 @@ fn the_ranks_agree_again_at_the_end_of_an_epoch() {
 #[test]
 fn one_ranks_wish_stops_all_at_the_same_step() {
     let stops = InProcess::run(5, |comm| {
-        let mut vote = StopVote::new(comm);
-        let stop = (0..).find(|&step| vote.should_stop(comm.rank() == 3 && step == 6).unwrap());
-        (stop, vote.finish())
+        let mut vote = StopVote::new();
+        let stop =
+            (0..).find(|&step| vote.should_stop(comm.rank() == 3 && step == 6, comm).unwrap());
+        (stop, vote.finish(comm))
     });
     assert_eq!(stops, vec![(Some(7), Ok(true)); 5]);
 }

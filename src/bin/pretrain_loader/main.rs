@@ -25,7 +25,6 @@ use pretrain_loader::comm::{self, Comm, Launcher, Solo, Term};
 use pretrain_loader::{Error, ErrorKind, Result, Settings};
 
 use self::cli::{Command, Invocation, Parsed};
-use self::signals::StopSignal;
 
 /// How a command ended, if not with an error.
 #[derive(Clone, Copy)]
@@ -44,12 +43,12 @@ fn main() -> ExitCode {
 
     let result = match cli::parse(std::env::args_os()) {
         Ok(Parsed::Help(text)) => on_first_process(launcher, || output::print(text)),
-        Ok(Parsed::Work(call)) if !call.command.starts_mpi() => on_first_process(launcher, || {
-            dispatch(Ok(*call), &StopSignal::default(), &Solo).map(drop)
-        }),
+        Ok(Parsed::Work(call)) if !call.command.starts_mpi() => {
+            on_first_process(launcher, || dispatch(Ok(*call), &Solo).map(drop))
+        }
         // Starting MPI takes as long as tokenizing 50 MB.
         Ok(Parsed::Work(call)) if call.command == Command::Prepare && !world::is_launched() => {
-            dispatch(Ok(*call), &StopSignal::default(), &Solo)
+            dispatch(Ok(*call), &Solo)
         }
         Err(error) if launcher.is_none() => Err(error),
         // The other ranks may have been given flags that are fine, and be waiting for this one.
@@ -72,23 +71,24 @@ fn on_first_process(
 
 fn in_world(call: Result<Invocation>) -> Result<Outcome> {
     // Before MPI, since a scheduler's warning can arrive while that is still starting.
-    let is_run = call.as_ref().is_ok_and(|call| call.command == Command::Run);
-    let stop = if is_run { StopSignal::install()? } else { StopSignal::default() };
+    if call.as_ref().is_ok_and(|call| call.command == Command::Run) {
+        signals::install()?;
+    }
     let timeout = call.as_ref().ok().and_then(|call| call.settings.deadline().ok());
     let timeout = timeout.map_or_else(|| Settings::default().deadline(), Ok)?;
     world::with_ranks(timeout, |comm| {
         logging::set_rank(comm.rank());
-        dispatch(call, &stop, comm)
+        dispatch(call, comm)
     })
 }
 
-fn dispatch(call: Result<Invocation>, stop: &StopSignal, comm: &dyn Comm) -> Result<Outcome> {
+fn dispatch(call: Result<Invocation>, comm: &dyn Comm) -> Result<Outcome> {
     let started = Instant::now();
     pretrain_loader::trap_bus_errors();
     let call = comm::settle(comm, call)?;
     comm::agree(comm, &[Term::new("the command", call.command.name())])?;
     match call.command {
-        Command::Run => run::run(call, stop, started, comm),
+        Command::Run => run::run(call, started, comm),
         Command::Bench => bench::bench(call, started, comm),
         Command::Verify => verify::verify(&call, comm),
         Command::Prepare => prepare::prepare(&call, comm).map(|()| Outcome::Done),

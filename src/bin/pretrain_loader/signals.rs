@@ -13,32 +13,27 @@ const GRACE: Duration = Duration::from_secs(5);
 
 static ARRIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
+/// Starts listening. A second Ctrl-C ends the process at once, while launchers repeat the other two
+/// signals by themselves.
+pub fn install() -> Result<()> {
+    let interrupted = Arc::default();
+    let register = || {
+        flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
+        flag::register(SIGINT, interrupted)?;
+        for number in [SIGUSR1, SIGTERM, SIGINT] {
+            flag::register(number, Arc::clone(&ARRIVED))?;
+        }
+        std::io::Result::Ok(())
+    };
+    register().map_err(|cause| Error::new(ErrorKind::Job, cause).context("cannot handle signals"))
+}
+
+pub fn has_arrived() -> bool {
+    ARRIVED.load(Relaxed)
+}
+
 /// Whether a signal has been waiting for so long that fetching or tokenizing should give way.
 pub fn is_overdue() -> bool {
     static FIRST_SEEN: OnceLock<Instant> = OnceLock::new();
-    ARRIVED.load(Relaxed) && FIRST_SEEN.get_or_init(Instant::now).elapsed() > GRACE
-}
-
-#[derive(Default)]
-pub struct StopSignal(Arc<AtomicBool>);
-
-impl StopSignal {
-    /// A second Ctrl-C ends the process at once. Launchers repeat the other two by themselves.
-    pub fn install() -> Result<Self> {
-        let (signal, interrupted) = (Self(Arc::clone(&ARRIVED)), Arc::default());
-        let register = || {
-            flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
-            flag::register(SIGINT, interrupted)?;
-            for number in [SIGUSR1, SIGTERM, SIGINT] {
-                flag::register(number, Arc::clone(&signal.0))?;
-            }
-            std::io::Result::Ok(())
-        };
-        register().map_err(|e| Error::new(ErrorKind::Job, e).context("cannot handle signals"))?;
-        Ok(signal)
-    }
-
-    pub fn has_arrived(&self) -> bool {
-        self.0.load(Relaxed)
-    }
+    has_arrived() && FIRST_SEEN.get_or_init(Instant::now).elapsed() > GRACE
 }

@@ -14,20 +14,13 @@ use self::unigram::Unigram;
 use crate::cli::{Invocation, Options};
 use crate::launch::{Waits, open_loader};
 use crate::progress::Progress;
-use crate::signals::{self, StopSignal};
+use crate::signals;
 use crate::trace::{Phase, Trace};
 use crate::{Outcome, bad_settings, output};
 use pretrain_loader::internals::interruptible;
 
-pub fn run(
-    mut call: Invocation,
-    stop: &StopSignal,
-    mpi_up: Instant,
-    comm: &dyn Comm,
-) -> Result<Outcome> {
-    let mut job = match interruptible(signals::is_overdue, || {
-        Job::start(&mut call, stop, mpi_up, comm)
-    }) {
+pub fn run(mut call: Invocation, mpi_up: Instant, comm: &dyn Comm) -> Result<Outcome> {
+    let mut job = match interruptible(signals::is_overdue, || Job::start(&mut call, mpi_up, comm)) {
         Err(error)
             if error.is_on_every_rank()
                 && comm::gather(comm, &signals::is_overdue())?.contains(&true) =>
@@ -56,8 +49,7 @@ struct Job<'a> {
     model: Unigram,
     checkpoints: Option<Checkpoints>,
     trace: Option<Trace>,
-    signal: &'a StopSignal,
-    vote: StopVote<'a>,
+    vote: StopVote,
     eval_interval: Option<u64>,
     save_interval: Option<u64>,
     step_time: Duration,
@@ -78,12 +70,7 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn start(
-        call: &mut Invocation,
-        signal: &'a StopSignal,
-        mpi_up: Instant,
-        comm: &'a dyn Comm,
-    ) -> Result<Self> {
+    fn start(call: &mut Invocation, mpi_up: Instant, comm: &'a dyn Comm) -> Result<Self> {
         let Invocation { settings, options, .. } = call;
         // These decide when the ranks meet, so a difference would set them waiting for each other.
         let terms = [
@@ -128,8 +115,7 @@ impl<'a> Job<'a> {
             model,
             checkpoints,
             trace,
-            signal,
-            vote: StopVote::new(comm),
+            vote: StopVote::new(),
             eval_interval: options.eval_interval,
             save_interval: options.save_interval,
             step_time,
@@ -166,7 +152,7 @@ impl<'a> Job<'a> {
         loop {
             let (began, before) = (Instant::now(), self.loader.position());
             if self.loader.position() < self.end
-                && self.vote.should_stop(self.signal.has_arrived())?
+                && self.vote.should_stop(signals::has_arrived(), self.comm)?
             {
                 return Ok(Outcome::Stopped);
             }
@@ -225,7 +211,7 @@ impl<'a> Job<'a> {
                     sum.add(&row, if self.records.is_some() { f64::NAN } else { row_loss(&row) });
                 }
             }
-            if self.vote.should_stop(self.signal.has_arrived())? {
+            if self.vote.should_stop(signals::has_arrived(), self.comm)? {
                 log::info!("step {position}: validation was cut short by a signal");
                 return Ok(Outcome::Stopped);
             }
@@ -280,7 +266,7 @@ impl<'a> Job<'a> {
             wait_s: waits.total.as_secs_f64(),
             first_batch_s: waits.first_batch.map(|time| time.as_secs_f64()),
         };
-        let ranks = self.vote.finish().and_then(|_| comm::gather(comm, &mine));
+        let ranks = self.vote.finish(comm).and_then(|_| comm::gather(comm, &mine));
         let ranks = ranks.map_err(|error| error.context(format!("at step {position}")))?;
         let report =
             Report::new(position, &self.outline, self.validated.map(|(_, loss)| loss), ranks);
