@@ -1,36 +1,36 @@
 //! `run`, the main job: agree, load every step, validate, checkpoint, report.
 
 mod report;
+mod start;
+mod tally;
 mod unigram;
 
 use std::time::{Duration, Instant};
 
-use pretrain_loader::comm::{self, Comm, StopVote, Term};
-use pretrain_loader::{Checkpoints, Error, Loader, Outline, Result, ValidationLoss};
+use pretrain_loader::comm::{self, Comm, StopVote};
+use pretrain_loader::internals::interruptible;
+use pretrain_loader::{Checkpoints, Loader, Outline, Result, ValidationLoss};
 use serde::{Deserialize, Serialize};
 
-use self::report::{RankReport, Records, Report, Truncated};
+use self::report::{RankReport, Report};
+use self::tally::Tally;
 use self::unigram::Unigram;
-use crate::cli::{Invocation, Options};
-use crate::launch::{Waits, open_loader};
+use crate::cli::Invocation;
+use crate::launch::Waits;
 use crate::progress::Progress;
-use crate::signals;
 use crate::trace::{Phase, Trace};
-use crate::{Outcome, bad_settings, output};
-use pretrain_loader::internals::interruptible;
+use crate::{Outcome, output, signals};
 
 pub fn run(mut call: Invocation, mpi_up: Instant, comm: &dyn Comm) -> Result<Outcome> {
-    let mut job = match interruptible(signals::is_overdue, || Job::start(&mut call, mpi_up, comm)) {
-        Err(error)
-            if error.is_on_every_rank()
-                && comm::gather(comm, &signals::is_overdue())?.contains(&true) =>
-        {
-            log::info!("stopped by a signal before the first step; what is in the cache is kept");
-            return Ok(Outcome::Stopped);
-        }
-        started => started?,
-    };
-    let outcome = job.work().map_err(|error| job.locate(error))?;
+    let started = interruptible(signals::is_overdue, || Job::start(&mut call, mpi_up, comm));
+    let all_failed = started.as_ref().is_err_and(|error| error.is_on_every_rank());
+    if all_failed && comm::gather(comm, &signals::is_overdue())?.contains(&true) {
+        log::info!("stopped by a signal before the first step; what is in the cache is kept");
+        return Ok(Outcome::Stopped);
+    }
+    let mut job = started?;
+    let outcome =
+        job.work().map_err(|error| error.context(format!("at step {}", job.loader.position())))?;
     job.finish(outcome, call.options.json)
 }
 
@@ -45,7 +45,8 @@ struct Saved<M> {
 struct Job<'a> {
     comm: &'a dyn Comm,
     loader: Loader,
-    outline: Outline,
+    /// On rank 0.
+    outline: Option<Outline>,
     model: Unigram,
     checkpoints: Option<Checkpoints>,
     trace: Option<Trace>,
@@ -60,77 +61,11 @@ struct Job<'a> {
     /// The last loss, and the step before which it was taken.
     validated: Option<(u64, ValidationLoss)>,
     owes_validation: bool,
-    steps: u64,
-    tokens: u64,
-    truncated: Truncated,
-    /// With a manifest, what stands in for the tokens and the loss.
-    records: Option<Records>,
-    training_time: Duration,
+    tally: Tally,
     waits: Waits,
 }
 
-impl<'a> Job<'a> {
-    fn start(call: &mut Invocation, mpi_up: Instant, comm: &'a dyn Comm) -> Result<Self> {
-        let Invocation { settings, options, .. } = call;
-        // These decide when the ranks meet, so a difference would set them waiting for each other.
-        let terms = [
-            Term::optional("--eval-interval", options.eval_interval),
-            Term::optional("--save-interval", options.save_interval),
-            Term::optional("--checkpoint", options.checkpoint.as_ref().map(|_| "a folder")),
-        ];
-        comm::agree(comm, &terms)?;
-        let step_time = comm::settle(comm, options.step_time())?;
-        let mut loader = open_loader(settings, comm)?;
-        comm::settle(comm, check(options, settings.has_validation()))?;
-
-        let open = |folder| Checkpoints::open(folder, settings, comm);
-        let checkpoints = options.checkpoint.as_deref().map(open).transpose()?;
-        let saved: Option<Saved<Unigram>> =
-            checkpoints.as_ref().map_or(Ok(None), |it| it.resume(&mut loader, comm))?;
-        let saved_at = saved.is_some().then(|| loader.position());
-        let owes_validation = saved.as_ref().is_some_and(|saved| saved.owes_validation);
-        let model = comm::settle(
-            comm,
-            Unigram::new(saved.map(|saved| saved.model), settings.vocab_size, &loader.data()),
-        )?;
-        loader.set_vocab_size(model.vocab_size)?;
-        loader.start(comm)?;
-        let outline = loader.outline(comm)?;
-        let trace = options.trace.as_deref().map(|folder| Trace::create(folder, &loader, comm));
-        let trace = comm::settle(comm, trace.transpose())?;
-
-        report::log_plan(&outline, &loader, settings, comm.size());
-        if let Some(folder) = &options.checkpoint {
-            let verb = if saved_at.is_some() { "resuming from" } else { "no checkpoint yet in" };
-            log::info!("{verb} {}: beginning at step {}", folder.display(), loader.position());
-        }
-        Ok(Self {
-            end: settings
-                .stop_step
-                .unwrap_or(u64::MAX)
-                .clamp(loader.position(), loader.total_steps()),
-            comm,
-            loader,
-            outline,
-            model,
-            checkpoints,
-            trace,
-            vote: StopVote::new(),
-            eval_interval: options.eval_interval,
-            save_interval: options.save_interval,
-            step_time,
-            saved_at,
-            validated: None,
-            owes_validation,
-            steps: 0,
-            tokens: 0,
-            truncated: Truncated::default(),
-            records: settings.has_records().then(Records::default),
-            training_time: Duration::ZERO,
-            waits: Waits::new(mpi_up),
-        })
-    }
-
+impl Job<'_> {
     fn work(&mut self) -> Result<Outcome> {
         let outcome = self.train()?;
         self.save()?;
@@ -143,7 +78,7 @@ impl<'a> Job<'a> {
     }
 
     fn train(&mut self) -> Result<Outcome> {
-        let unit = if self.records.is_some() { "records" } else { "tokens" };
+        let unit = if self.tally.has_records() { "records" } else { "tokens" };
         let mut progress = Progress::new("step", unit, self.loader.position(), self.end, self.comm);
         let mut global_tokens = 0;
         if self.owes_validation {
@@ -157,7 +92,7 @@ impl<'a> Job<'a> {
                 return Ok(Outcome::Stopped);
             }
             let Some(targets) = self.take_step()? else { return Ok(Outcome::Done) };
-            self.training_time += began.elapsed();
+            self.tally.time += began.elapsed();
             global_tokens += targets;
             let done = self.loader.position();
             progress.update(done, global_tokens);
@@ -181,15 +116,13 @@ impl<'a> Job<'a> {
         };
         while let Some(batch) = self.waits.next(&mut step)? {
             self.trace.as_mut().map_or(Ok(()), |trace| trace.record(Phase::Train, &batch))?;
-            self.tokens += batch.targets();
+            self.tally.add(&batch, learns);
             if learns {
                 self.model.learn(&batch);
-                batch.rows().for_each(|row| self.truncated.add(&row));
-                self.records.iter_mut().for_each(|records| records.add(&batch));
             }
         }
         std::thread::sleep(self.step_time);
-        self.steps += 1;
+        self.tally.steps += 1;
         Ok(Some(step.global_targets()))
     }
 
@@ -208,7 +141,7 @@ impl<'a> Job<'a> {
                 self.trace.as_mut().map_or(Ok(()), |trace| trace.record(Phase::Valid, &batch))?;
                 for row in batch.rows() {
                     // Records have no loss, and NaN says so.
-                    sum.add(&row, if self.records.is_some() { f64::NAN } else { row_loss(&row) });
+                    sum.add(&row, if self.tally.has_records() { f64::NAN } else { row_loss(&row) });
                 }
             }
             if self.vote.should_stop(signals::has_arrived(), self.comm)? {
@@ -219,7 +152,7 @@ impl<'a> Job<'a> {
         let loss = sum.reduce(self.comm)?;
         log::info!(
             "step {position}: {}",
-            report::describe_loss(&loss.total, self.records.is_some())
+            report::describe_loss(&loss.total, self.tally.has_records())
         );
         (self.validated, self.owes_validation) = (Some((position, loss)), false);
         Ok(Outcome::Done)
@@ -238,12 +171,8 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    fn locate(&self, error: Error) -> Error {
-        error.context(format!("at step {}", self.loader.position()))
-    }
-
     fn finish(self, outcome: Outcome, json: bool) -> Result<Outcome> {
-        let Self { comm, loader, waits, .. } = self;
+        let Self { comm, loader, tally, waits, .. } = self;
         let position = loader.position();
         let why = if let Outcome::Stopped = outcome { "stopped by a signal" } else { "finished" };
         match (self.saved_at, outcome) {
@@ -255,37 +184,24 @@ impl<'a> Job<'a> {
             (None, _) => {}
         }
 
-        let seconds = self.training_time.as_secs_f64();
         let mine = RankReport {
             rank: comm.rank(),
             host: comm::host(),
-            steps: self.steps,
-            tokens_per_s: if self.steps > 0 { self.tokens as f64 / seconds } else { 0.0 },
-            truncated: self.truncated,
-            records: self.records,
+            steps: tally.steps,
+            tokens_per_s: tally.tokens_per_s(),
+            truncated: tally.truncated,
+            records: tally.records,
             wait_s: waits.total.as_secs_f64(),
             first_batch_s: waits.first_batch.map(|time| time.as_secs_f64()),
         };
         let ranks = self.vote.finish(comm).and_then(|_| comm::gather(comm, &mine));
         let ranks = ranks.map_err(|error| error.context(format!("at step {position}")))?;
-        let report =
-            Report::new(position, &self.outline, self.validated.map(|(_, loss)| loss), ranks);
-        comm::from_rank_0(comm, || output::result(&report.text(), &report, json))?;
+        comm::from_rank_0(comm, || {
+            let outline = self.outline.expect("rank 0 has it");
+            let report =
+                Report::new(position, &outline, self.validated.map(|(_, loss)| loss), ranks);
+            output::result(&report.text(), &report, json)
+        })?;
         Ok(outcome)
     }
-}
-
-fn check(options: &Options, has_validation: bool) -> Result<()> {
-    let problem = match (options.eval_interval, options.save_interval) {
-        (Some(0), _) => "--eval-interval is 0; it must be at least 1",
-        (_, Some(0)) => "--save-interval is 0; it must be at least 1",
-        (Some(_), _) if !has_validation => {
-            "--eval-interval needs validation data; add --split or --valid-data-path"
-        }
-        (_, Some(_)) if options.checkpoint.is_none() => {
-            "--save-interval needs a folder to save in; add --checkpoint"
-        }
-        _ => return Ok(()),
-    };
-    Err(bad_settings(problem))
 }

@@ -1,55 +1,11 @@
-//! What `run` says at its start and its end.
-
-use std::sync::Once;
+//! What `run` says at its end.
 
 use indicatif::{HumanBytes, HumanCount};
-use pretrain_loader::{Batch, Loader, Loss, Order, Outline, Row, Settings, ValidationLoss};
+use pretrain_loader::{Loss, Outline, ValidationLoss};
 use serde::{Deserialize, Serialize};
 
+use super::tally::{Records, Truncated};
 use crate::output::{self, count, si};
-use crate::plan::{describe_leftovers, describe_length};
-
-/// What the `documents` packing cut off the rows that were trained on.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Truncated {
-    truncated_documents: u64,
-    truncated_tokens: u64,
-}
-
-impl Truncated {
-    pub fn add(&mut self, row: &Row<'_>) {
-        static WARNED: Once = Once::new();
-        if row.truncated > 0 && row.targets == 0 {
-            WARNED.call_once(|| {
-                log::warn!("a document was cut before its first target; raise --seq-length")
-            });
-        }
-        self.truncated_documents += u64::from(row.truncated > 0);
-        self.truncated_tokens += row.truncated;
-    }
-}
-
-/// The records that were trained on.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Records {
-    records: u64,
-    record_bytes: u64,
-}
-
-impl Records {
-    pub fn add(&mut self, batch: &Batch) {
-        for record in batch.rows().filter_map(|row| row.record) {
-            *self = self.plus(Self { records: 1, record_bytes: record.bytes.len() as u64 });
-        }
-    }
-
-    fn plus(self, more: Self) -> Self {
-        Self {
-            records: self.records + more.records,
-            record_bytes: self.record_bytes + more.record_bytes,
-        }
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct RankReport {
@@ -100,10 +56,10 @@ impl Report {
             skipped_steps: outline.total_steps - outline.steps,
             leftover_samples: outline.leftover_samples,
             leftover_tokens: outline.leftover_tokens,
-            truncated: Truncated {
-                truncated_documents: ranks.iter().map(|it| it.truncated.truncated_documents).sum(),
-                truncated_tokens: ranks.iter().map(|it| it.truncated.truncated_tokens).sum(),
-            },
+            truncated: ranks
+                .iter()
+                .map(|it| it.truncated)
+                .fold(Truncated::default(), Truncated::plus),
             records: ranks.iter().filter_map(|rank| rank.records).reduce(Records::plus),
             first_batch_s: ranks.iter().filter_map(|rank| rank.first_batch_s).reduce(f64::max),
             validation,
@@ -177,37 +133,4 @@ pub fn describe_loss(loss: &Loss, is_of_records: bool) -> String {
         some => format!(", {} of them truncated", HumanCount(some)),
     };
     format!("validation loss {} over {targets} in {samples}{truncated}", loss.loss)
-}
-
-pub fn log_plan(outline: &Outline, loader: &Loader, settings: &Settings, ranks: usize) {
-    log::info!("plan: {}", describe_length(outline, settings));
-    log::info!("{}", describe_leftovers(outline));
-    log::info!(
-        "layout: {}, micro-batches of {}, {} on this rank",
-        count(ranks, "rank"),
-        settings.micro_batch_size,
-        count(loader.threads(), "loader thread"),
-    );
-    let mut sources = outline.sources.values();
-    if outline.steps_per_epoch.is_none()
-        && sources.all(|source| source.first_repeat_step == Some(0))
-        && outline.samples > 0
-        && settings.order != Order::Megatron
-    {
-        log::info!("the data is smaller than one step, so every step repeats samples");
-    } else if outline.sources.len() > 1 {
-        log_repeats(outline);
-    }
-}
-
-fn log_repeats(outline: &Outline) {
-    let repeating = || outline.sources.iter().filter(|(_, it)| it.first_repeat_step.is_some());
-    let most = repeating().max_by(|a, b| a.1.taken.passes.total_cmp(&b.1.taken.passes));
-    if let Some((name, source)) = most {
-        log::info!(
-            "repeats: {}, most of all {name}, with {:.3} passes; `plan` lists them",
-            count(repeating().count(), "source"),
-            source.taken.passes
-        );
-    }
 }
