@@ -34,7 +34,8 @@ fn a_plan_file_is_read_as_people_save_it_and_flags_override_it() {
 fn a_bad_plan_file_is_named_with_its_line() {
     let folder = Folder::new();
     for (text, reason) in [
-        ("seed = 1\nseq_lenght = 4", "seq_lenght"),
+        ("seed = 1\nseq_lenght = 4", "`seq_lenght`; did you mean `seq_length`?"),
+        ("seed = 1\ncheckpont = 4", "did you mean `checkpoint`?"),
         ("seed = 1\nseq_length = '4'", "expected usize"),
         ("epochs = 1\nseed = -1", "from 0 up"),
         ("seed = 1\nsave_interval = 1.5", "expected u64"),

@@ -4,6 +4,7 @@
 //! as they are. A command's help shows only those that it uses.
 
 mod command;
+mod keys;
 mod options;
 mod plan_file;
 
