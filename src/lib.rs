@@ -34,8 +34,28 @@
 //! # Ok::<(), pretrain_loader::Error>(())
 //! ```
 //!
-//! A function that every rank must call says so, and takes a [`Comm`](comm::Comm). The `mpi`
-//! feature, on by default, adds `comm::Mpi`; nothing else needs MPI.
+//! A function that every rank must call says so, and takes a [`Comm`](comm::Comm).
+//!
+//! # Where to look
+//!
+//! | to | use |
+//! |---|---|
+//! | train and validate | [`Settings`], [`Loader`], [`LossSum`] |
+//! | save and resume | [`State`], or [`Checkpoints`] for a folder |
+//! | work with other ranks, and stop them all after one step | [`comm`] |
+//! | ask about a run or its data without running it | [`Preview`], [`DataSummary`] |
+//! | tokenize text, or check every byte of the data | [`prepare`], [`verify`] |
+//!
+//! # Features
+//!
+//! Both are on by default. `mpi` adds `comm::Mpi`; nothing else needs MPI. `prepare` brings in the
+//! tokenizer and the Parquet reader.
+//!
+//! # What stays the same
+//!
+//! Later releases give the same sample orders, and read this one's states, checkpoints and prepared
+//! files. The API is what these pages show, less the wording of messages and the implementations of
+//! `clap`'s traits, which are there for the binary.
 
 mod batch_sampler;
 mod checkpoint;
@@ -72,8 +92,8 @@ pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::format::{Dtype, Format, IGNORE_LABEL, Token};
 pub use crate::loader::{Batch, Loader, Record, Row, SampleId, Step, Validation};
 pub use crate::order::dispatch;
-pub use crate::outline::{Outline, SourceOutline, StageOutline, Taken};
-pub use crate::preview::{Appearance, Found, Preview, Shown, Span};
+pub use crate::outline::{Outline, SourceOutline, SourceUse, StageOutline};
+pub use crate::preview::{Appearance, FoundDocument, Preview, ShownStep, Span};
 pub use crate::settings::{
     Balance, DataPath, Io, Order, OutputDtype, Packing, Seed, Settings, SourceSettings, Split,
     Stage, StepSet,
@@ -82,8 +102,8 @@ pub use crate::state::State;
 pub use crate::sys::trap_bus_errors;
 pub use crate::validation::{Loss, LossSum, ValidationLoss};
 
-/// For the Python binding, `benches/` and the conformance tests alone. It is no part of the API, and
-/// may change.
+/// For this repository's binary, Python binding, benchmarks and tests alone. It is no part of the
+/// API, and may change.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::batch_sampler::{BatchSampler, IndexBatch, IndexBatches};

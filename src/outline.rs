@@ -52,7 +52,7 @@ pub struct Outline {
 pub struct SourceOutline {
     /// What the plan takes.
     #[serde(flatten)]
-    pub taken: Taken,
+    pub taken: SourceUse,
     /// The training tokens that it has.
     pub tokens_per_pass: u64,
     /// The samples that these make.
@@ -74,13 +74,13 @@ pub struct StageOutline {
     /// The samples in each.
     pub global_batch_size: u64,
     /// By name, without those that give nothing.
-    pub sources: BTreeMap<String, Taken>,
+    pub sources: BTreeMap<String, SourceUse>,
 }
 
 /// What some steps take from one source.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Taken {
+pub struct SourceUse {
     /// Its samples.
     pub samples: u64,
     /// Their inputs, with any padding.
@@ -97,7 +97,7 @@ impl Outline {
         schedule.prepare_blend(comm)?;
         let Schedule { training: plan, validation, skip_steps, settings, .. } = schedule;
         let names = || plan.source_names().map(String::from);
-        let source = |(number, taken): (usize, Taken)| {
+        let source = |(number, taken): (usize, SourceUse)| {
             let sampler = &plan.samplers[number];
             let (samples_per_pass, before_repeats) = sampler.coverage(plan.group_size);
             let first_repeat =
@@ -143,7 +143,7 @@ impl Outline {
 }
 
 /// By source.
-fn taken(plan: &Plan, steps: Range<u64>) -> Vec<Taken> {
+fn taken(plan: &Plan, steps: Range<u64>) -> Vec<SourceUse> {
     // Only a single source has epochs that end before the plan does.
     let dropped = u128::from(plan.leftover_samples(steps.end.saturating_sub(1)));
     let drawn = plan.drawn_before(steps.end).into_iter().zip(plan.drawn_before(steps.start));
@@ -152,7 +152,7 @@ fn taken(plan: &Plan, steps: Range<u64>) -> Vec<Taken> {
         .collect();
     let total = samples.iter().sum::<u128>().max(1) as f64;
     let narrow = |count: u128| count.try_into().unwrap_or(u64::MAX);
-    let taken = |(samples, sampler): (u128, &SourceSampler)| Taken {
+    let taken = |(samples, sampler): (u128, &SourceSampler)| SourceUse {
         samples: narrow(samples),
         tokens: narrow(samples * plan.seq_length as u128),
         share: samples as f64 / total,

@@ -19,6 +19,7 @@ pub(crate) use self::crew::Crew;
 pub(crate) use self::exchange::lowest_rank_that;
 pub use self::exchange::{from_rank_0, gather, settle};
 pub use self::in_process::InProcess;
+#[doc(hidden)]
 pub use self::launcher::Launcher;
 pub(crate) use self::long_work::{Pulse, long_work};
 #[cfg(feature = "mpi")]
@@ -60,7 +61,7 @@ pub trait Comm {
 #[must_use]
 pub struct Pending(pub Vec<i64>);
 
-/// How an all-reduce combines values.
+/// How an all-reduce combines values. Every [`Comm`] must handle each, so there will be no more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduce {
     /// Their sum.

@@ -5,8 +5,6 @@ use super::Layout;
 use crate::comm::{self, Comm, Launcher};
 use crate::{Error, Result, Seed, Settings};
 
-const MOST_RANKS: usize = 1 << 24;
-
 /// Where a rank sits.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
@@ -28,10 +26,11 @@ impl Seat {
 
     fn layout(self, settings: &Settings) -> Result<Layout> {
         let (Self::InWorld { rank, world_size } | Self::DataParallel { rank, world_size }) = self;
-        if rank >= world_size || world_size > MOST_RANKS {
+        if rank >= world_size || world_size > Layout::MOST_RANKS {
             return Err(Error::settings(format!(
                 "rank is {rank} and world_size is {world_size}; rank must be below world_size, \
-                 which is at most {MOST_RANKS}"
+                 which is at most {}",
+                Layout::MOST_RANKS
             )));
         }
         match self {
@@ -45,6 +44,8 @@ impl Seat {
 }
 
 impl Layout {
+    pub const MOST_RANKS: usize = 1 << 24;
+
     /// Every rank must call this. `comm` holds either this rank alone, or equally many ranks of
     /// every replica.
     pub fn seated(settings: &Settings, seat: Seat, comm: &dyn Comm) -> Result<Self> {

@@ -1,6 +1,6 @@
 //! What stands in for the pipeline in a build without the `prepare` feature.
 
-use super::{Report, Request, Stage};
+use super::{Activity, Report, Request};
 use crate::comm::Comm;
 use crate::{Error, Result, Settings};
 
@@ -20,7 +20,11 @@ impl Tokenizer {
     }
 }
 
-pub(super) fn make(_: Request, _: &dyn Comm, _: &mut dyn FnMut(Stage, u64, u64)) -> Result<Report> {
+pub(super) fn make(
+    _: Request,
+    _: &dyn Comm,
+    _: &mut dyn FnMut(Activity, u64, u64),
+) -> Result<Report> {
     Err(absent().on_every_rank())
 }
 

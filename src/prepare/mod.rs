@@ -30,7 +30,7 @@ use crate::{DataPath, Dtype, Result, Settings};
 /// What [`prepare`] is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Stage {
+pub enum Activity {
     /// Its progress is in bytes of the inputs, as they are stored.
     Tokenizing,
     /// Joining the pieces into the output. Its progress is in bytes of tokens.
@@ -65,7 +65,7 @@ pub struct Report {
 
 /// Every rank must call this. Tokenizes rank 0's `inputs` into `{output_prefix}_text_document`, as
 /// `tokenizer`, `field`, `append_eod`, `eod_token`, `bos_token` and `threads` in `settings` say.
-/// `progress` is told the bytes that a stage has done, and has in all.
+/// `progress` is told the bytes that an activity has done, and has in all.
 ///
 /// A call that fails or is killed leaves no output, and the next goes on from where it stopped. An
 /// output that exists is never replaced: it is accepted if it was made from the same inputs in the
@@ -75,7 +75,7 @@ pub fn prepare(
     inputs: &[DataPath],
     output_prefix: &Path,
     comm: &dyn Comm,
-    mut progress: impl FnMut(Stage, u64, u64),
+    mut progress: impl FnMut(Activity, u64, u64),
 ) -> Result<Report> {
     let (settings, inputs) = (settings.clone(), Inputs::Named(inputs.to_vec()));
     let place = Place::Stem(with_suffix(output_prefix, "_text_document"));
@@ -96,11 +96,12 @@ pub(crate) fn in_cache(
     // That is the number that fill batches. Training has not begun, so every core is free.
     settings.threads = None;
     let mut last_line = Instant::now();
-    let mut progress = |stage, done, total: u64| {
+    let mut progress = |activity, done, total: u64| {
         if comm.rank() == 0 && last_line.elapsed() >= BETWEEN_LINES {
             last_line = Instant::now();
-            let stage = if stage == Stage::Tokenizing { "tokenizing" } else { "writing tokens" };
-            log::info!("{stage}: {}% of {} MiB", 100 * done / total.max(1), total >> 20);
+            let activity =
+                if activity == Activity::Tokenizing { "tokenizing" } else { "writing tokens" };
+            log::info!("{activity}: {}% of {} MiB", 100 * done / total.max(1), total >> 20);
         }
     };
     let request = Request { settings, inputs: Inputs::Listed(files.to_vec()), place: Place::Cache };

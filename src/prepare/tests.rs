@@ -136,8 +136,8 @@ fn a_job_whose_journals_are_cleared_by_a_faster_one_takes_that_ones_copy() {
     let corpus = Corpus::new();
     let (inputs, prefix) = ([DataPath::from(&*corpus.path("a.jsonl"))], corpus.path("out"));
     let mut faster = None;
-    let overtake = |stage, _, _| {
-        if stage == Stage::Writing && faster.is_none() {
+    let overtake = |activity, _, _| {
+        if activity == Activity::Writing && faster.is_none() {
             faster =
                 Some(prepare(&corpus.settings, &inputs, &prefix, &Solo, |_, _, _| ()).unwrap());
         }

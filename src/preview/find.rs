@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// Where a document is, and where a run uses it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Found {
+pub struct FoundDocument {
     /// The file that holds it.
     pub file: PathBuf,
     /// Its number in that file.
@@ -47,7 +47,12 @@ pub struct Appearance {
 impl Preview {
     /// The rows that hold any of a `document`, numbered as in [`Span`](super::Span), in the first
     /// `most_passes` over its source. The source may be `None` if there is only one.
-    pub fn find(&mut self, source: Option<&str>, document: u64, most_passes: u64) -> Result<Found> {
+    pub fn find(
+        &mut self,
+        source: Option<&str>,
+        document: u64,
+        most_passes: u64,
+    ) -> Result<FoundDocument> {
         let number = self.source_named(source)?;
         let source = std::sync::Arc::clone(&self.schedule.training.samplers[number].source);
         let firsts = self.first_documents(&source);
@@ -89,7 +94,7 @@ impl Preview {
             }));
         }
         rows.sort_unstable();
-        Ok(Found {
+        Ok(FoundDocument {
             file: reader.shards()[shard].name.clone(),
             document_in_file: document,
             tokens,

@@ -3,8 +3,10 @@
 mod find;
 mod show;
 
-pub use self::find::{Appearance, Found};
-pub use self::show::{Shown, Span};
+use std::fmt;
+
+pub use self::find::{Appearance, FoundDocument};
+pub use self::show::{ShownStep, Span};
 use crate::comm::Solo;
 use crate::dataset::{Source, Unit};
 use crate::layout::Layout;
@@ -79,10 +81,11 @@ impl Preview {
     }
 
     fn layout(&self, world_size: usize) -> Result<Layout> {
-        const MOST_RANKS: usize = 1 << 24;
-        if !(1..=MOST_RANKS).contains(&world_size) {
-            let problem =
-                format!("--world-size is {world_size}; it must be from 1 to {MOST_RANKS}");
+        if !(1..=Layout::MOST_RANKS).contains(&world_size) {
+            let problem = format!(
+                "--world-size is {world_size}; it must be from 1 to {}",
+                Layout::MOST_RANKS
+            );
             return Err(Error::settings(problem));
         }
         Layout::new(&self.schedule.settings, 0, world_size)
@@ -97,5 +100,11 @@ impl Preview {
             Some(*sum)
         });
         [0].into_iter().chain(ends).collect()
+    }
+}
+
+impl fmt::Debug for Preview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Preview").field("settings", &self.schedule.settings).finish_non_exhaustive()
     }
 }

@@ -19,7 +19,7 @@ const MOST_TOKENS: u64 = 1 << 28;
 /// One step.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Shown {
+pub struct ShownStep {
     /// All its rows, in the order of their slots.
     pub batch: Batch,
     /// What each row's L + 1 tokens are made of.
@@ -47,7 +47,7 @@ pub struct Span {
 
 impl Preview {
     /// What `step` holds.
-    pub fn show(&mut self, step: u64) -> Result<Shown> {
+    pub fn show(&mut self, step: u64) -> Result<ShownStep> {
         self.prepare(step)?;
         let Schedule { training: plan, reader, skip_steps, .. } = &self.schedule;
         let rows = plan.periods.at(step).global_batch_size;
@@ -60,7 +60,7 @@ impl Preview {
         }
         let batch = loader::whole_step(&self.schedule, step)?;
         let spans = reader.read(|reading| self.spans(step, rows, reading))?;
-        Ok(Shown { batch, spans, is_skipped: skip_steps.contains(step) })
+        Ok(ShownStep { batch, spans, is_skipped: skip_steps.contains(step) })
     }
 
     /// The rank that gets each row of `step` on `world_size` ranks: the first, if a replica has

@@ -63,6 +63,12 @@ impl From<&Path> for DataPath {
     }
 }
 
+impl From<PathBuf> for DataPath {
+    fn from(path: PathBuf) -> Self {
+        path.as_path().into()
+    }
+}
+
 impl fmt::Display for DataPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.command() {

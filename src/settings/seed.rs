@@ -4,10 +4,13 @@ use std::str::FromStr;
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use crate::{Error, Result};
+
 const EXPECTED: &str = "a whole number from 0 up, or \"random\"";
 
 /// Where the sample order's seed comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Seed {
     /// This number.
     Fixed(u64),
@@ -26,13 +29,13 @@ impl Seed {
 }
 
 impl FromStr for Seed {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self> {
         if text == "random" {
             return Ok(Self::Random);
         }
-        text.parse().map(Self::Fixed).map_err(|_| format!("expected {EXPECTED}"))
+        text.parse().map(Self::Fixed).map_err(|_| Error::settings(format!("expected {EXPECTED}")))
     }
 }
 

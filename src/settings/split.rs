@@ -4,23 +4,26 @@ use std::str::FromStr;
 use serde::de::{self, SeqAccess, Visitor, value::SeqAccessDeserializer};
 use serde::{Deserialize, Deserializer};
 
+use crate::{Error, Result};
+
 const EXPECTED: &str = "up to three shares that are not all 0, such as \"99,1\" or \"969,30,1\"";
 
 /// The shares of each shard that go to training, to validation, and to neither.
 ///
 /// ```
 /// let mut settings = pretrain_loader::Settings::default();
-/// settings.split = Some("969,30,1".parse().unwrap());
+/// settings.split = Some("969,30,1".parse()?);
+/// # Ok::<(), pretrain_loader::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Split([f64; 3]);
 
 impl Split {
-    fn new(given: &[f64]) -> Result<Self, String> {
+    fn new(given: &[f64]) -> Result<Self> {
         let total: f64 = given.iter().sum();
         let valid = given.iter().all(|&share| share >= 0.0) && total > 0.0 && total.is_finite();
         if given.len() > 3 || !valid {
-            return Err(format!("expected {EXPECTED}"));
+            return Err(Error::settings(format!("expected {EXPECTED}")));
         }
         Ok(Self(std::array::from_fn(|part| given.get(part).copied().unwrap_or(0.0))))
     }
@@ -47,9 +50,9 @@ impl fmt::Display for Split {
 }
 
 impl FromStr for Split {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self> {
         let shares = text.split([',', '/', ' ']).filter(|share| !share.is_empty());
         let shares: Result<Vec<f64>, _> = shares.map(str::parse).collect();
         Self::new(&shares.unwrap_or_default())

@@ -5,6 +5,8 @@ use std::str::FromStr;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::{Error, Result};
+
 const EXPECTED: &str = "step numbers and rising ranges, such as 5-7,20";
 
 /// A set of steps, written as `5-7,20`. Ranges include both ends.
@@ -74,16 +76,19 @@ impl FromIterator<RangeInclusive<u64>> for StepSet {
 }
 
 impl FromStr for StepSet {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self> {
         let range = |item: &str| {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
             Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|it| !it.is_empty())
         };
         let items = text.split(',').filter(|item| !item.trim().is_empty());
         items
-            .map(|item| range(item).ok_or(format!("found {item:?}; expected {EXPECTED}")))
+            .map(|item| {
+                range(item)
+                    .ok_or_else(|| Error::settings(format!("found {item:?}; expected {EXPECTED}")))
+            })
             .collect()
     }
 }

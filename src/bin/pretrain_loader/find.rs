@@ -1,6 +1,6 @@
 //! `find`: which steps hold a document.
 
-use pretrain_loader::{Found, Preview, Result};
+use pretrain_loader::{FoundDocument, Preview, Result};
 use serde::Serialize;
 
 use crate::bad_settings;
@@ -17,7 +17,7 @@ struct Answer {
     /// Those that are taken, each once.
     steps: Vec<u64>,
     #[serde(flatten)]
-    found: Found,
+    found: FoundDocument,
 }
 
 pub fn find(mut call: Invocation) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use indicatif::HumanBytes;
 use pretrain_loader::Result;
 use pretrain_loader::comm::{self, Comm};
-use pretrain_loader::prepare::{self, Report, Stage};
+use pretrain_loader::prepare::{self, Activity, Report};
 
 use crate::bad_settings;
 use crate::cli::Invocation;
@@ -14,11 +14,12 @@ use crate::progress::Progress;
 
 pub fn prepare(call: &Invocation, comm: &dyn Comm) -> Result<()> {
     let prefix = comm::settle(comm, output_prefix(call))?;
-    let mut shown: Option<(Stage, u64, Progress)> = None;
-    let show = |stage, done: u64, total: u64| {
-        shown.take_if(|(earlier, ..)| *earlier != stage);
-        let name = if stage == Stage::Tokenizing { "tokenized MiB" } else { "written MiB" };
-        let start = || (stage, done, Progress::new(name, "bytes", done >> 20, total >> 20, comm));
+    let mut shown: Option<(Activity, u64, Progress)> = None;
+    let show = |activity, done: u64, total: u64| {
+        shown.take_if(|(earlier, ..)| *earlier != activity);
+        let name = if activity == Activity::Tokenizing { "tokenized MiB" } else { "written MiB" };
+        let start =
+            || (activity, done, Progress::new(name, "bytes", done >> 20, total >> 20, comm));
         let (_, first, progress) = shown.get_or_insert_with(start);
         progress.update(done >> 20, done - *first);
     };

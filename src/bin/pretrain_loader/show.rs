@@ -1,7 +1,7 @@
 //! `show`: what a step holds, and where each row's tokens lie.
 
 use pretrain_loader::prepare::Tokenizer;
-use pretrain_loader::{Preview, Result, Row, Shown, Span};
+use pretrain_loader::{Preview, Result, Row, ShownStep, Span};
 use serde::Serialize;
 
 use crate::bad_settings;
@@ -59,7 +59,7 @@ pub fn show(mut call: Invocation) -> Result<()> {
 }
 
 /// The text of each row's real input tokens.
-fn texts_of(shown: &Shown, tokenizer: &Tokenizer) -> Result<Vec<String>> {
+fn texts_of(shown: &ShownStep, tokenizer: &Tokenizer) -> Result<Vec<String>> {
     let text_of = |(row, spans): (Row<'_>, &Vec<Span>)| {
         let real: u64 = spans.iter().map(|span| span.tokens.end - span.tokens.start).sum();
         tokenizer.decode(&row.tokens[..row.tokens.len().min(real as usize)])
@@ -78,7 +78,7 @@ fn quoted(text: &str) -> String {
 }
 
 /// A line for each span.
-fn describe(shown: &Shown, sources: &[String], ranks: Option<&[Option<usize>]>) -> String {
+fn describe(shown: &ShownStep, sources: &[String], ranks: Option<&[Option<usize>]>) -> String {
     let or_dash = |number: Option<u64>| number.map_or("-".to_owned(), |number| number.to_string());
     let mut lines = Vec::new();
     for (slot, (row, spans)) in shown.batch.rows().zip(&shown.spans).enumerate() {

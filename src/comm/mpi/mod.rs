@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::{fmt, process, thread};
 
 use mpi::collective::SystemOperation;
 use mpi::environment::{Threading, Universe};
@@ -227,6 +227,15 @@ impl Comm for Mpi {
 
     fn all_gather(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
         self.wait(InFlight::all_gather(&self.session().comm, bytes))
+    }
+}
+
+impl fmt::Debug for Mpi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mpi")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
     }
 }
 

@@ -16,7 +16,7 @@ use super::workshop::Workshop;
 use crate::comm::{self, Comm, Crew, Pulse, Reduce};
 use crate::cores::share_of_cores;
 use crate::deadline::{Deadline, thread_pool};
-use crate::prepare::Stage;
+use crate::prepare::Activity;
 use crate::{Result, Seed};
 
 /// One rank's part in one attempt to make the output.
@@ -70,7 +70,7 @@ impl Launch {
         }
 
         let (known, report) =
-            (parts.clone(), self.begin(Stage::Tokenizing, (reused, all), comm, progress)?);
+            (parts.clone(), self.begin(Activity::Tokenizing, (reused, all), comm, progress)?);
         let made = self.each(comm, report, move |it, pulse| missing_parts(it, &known, pulse))?;
         parts.extend(self.of_crew(made, comm)?);
         // Other hosts may hold copies of the inputs, with dates of their own.
@@ -98,7 +98,7 @@ impl Launch {
         let parts = parts.in_order(&streams).map_err(|stream| stream.input.changed());
         let drafts = Arc::new(Drafts::new(comm::settle(comm, parts)?));
         let bytes = drafts.all.tokens * self.encoder.dtype.width();
-        let report = self.begin(Stage::Writing, (0, bytes), comm, progress)?;
+        let report = self.begin(Activity::Writing, (0, bytes), comm, progress)?;
 
         let created = Arc::clone(&drafts);
         self.leader(comm, move |it, _| created.create(it))?;
@@ -158,10 +158,10 @@ impl Launch {
     }
 
     /// Every rank must call this, with the bytes that its crew has done and has in all. Reports the
-    /// start of `stage` over all crews, and gives what reports the ranks' count from there.
+    /// start of `activity` over all crews, and gives what reports the ranks' count from there.
     fn begin<'a>(
         &self,
-        stage: Stage,
+        activity: Activity,
         (done, all): (u64, u64),
         comm: &dyn Comm,
         progress: Progress<'a>,
@@ -170,7 +170,7 @@ impl Launch {
         let own = [done, all].map(|bytes| if counts { bytes as i64 } else { 0 });
         let sums = comm.all_reduce(own.into(), Reduce::Sum)?;
         let (first, total) = (sums[0] as u64, sums[1] as u64);
-        let mut report = move |more: u64| progress(stage, total.min(first + more), total);
+        let mut report = move |more: u64| progress(activity, total.min(first + more), total);
         report(0);
         Ok(report)
     }

@@ -32,12 +32,12 @@ use self::job::Job;
 use self::launch::Launch;
 use self::output::Output;
 pub use self::tokenizer::Tokenizer;
-use super::{Place, Report, Request, Stage};
+use super::{Activity, Place, Report, Request};
 use crate::Result;
 use crate::comm::{self, Comm, Pulse, Reduce};
 use crate::deadline::Deadline;
 
-type Progress<'a> = &'a mut dyn FnMut(Stage, u64, u64);
+type Progress<'a> = &'a mut dyn FnMut(Activity, u64, u64);
 
 /// Every rank must call this.
 pub(super) fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) -> Result<Report> {

@@ -1,6 +1,6 @@
 //! Kills, full disks and stalls, and what changes before the next launch.
 
-use pretrain_loader::prepare::Stage;
+use pretrain_loader::prepare::Activity;
 
 use super::*;
 
@@ -56,8 +56,8 @@ fn an_input_that_is_written_to_meanwhile_is_an_error() {
         folder.write("a.txt", "w1\n".repeat(20_000));
         let file = std::fs::File::open(folder.path("a.txt")).unwrap();
         file.set_modified(std::time::UNIX_EPOCH).unwrap();
-        let meddle = |stage, _, _| {
-            assert_eq!(stage, Stage::Tokenizing);
+        let meddle = |activity, _, _| {
+            assert_eq!(activity, Activity::Tokenizing);
             folder.patch("a.txt", at / 3 * 3, bytes);
         };
         let (names, prefix) = (folder.names(&["a.txt"]), folder.path("out"));
@@ -101,13 +101,16 @@ fn progress_runs_through_each_stage_to_its_total() {
     let (settings, names) = (folder.tokenizing(), folder.names(&["a.jsonl.gz"]));
     for (report, mut told) in InProcess::run(3, |comm| {
         let mut told = Vec::new();
-        let note = |stage, done, total| told.push((stage, done, total));
+        let note = |activity, done, total| told.push((activity, done, total));
         (prepare(&settings, &names, &folder.path("out"), comm, note).unwrap(), told)
     }) {
         told.retain(|&(_, done, total)| done == 0 || done == total);
         told.dedup();
         let (read, written) = (bytes.len() as u64, 2 * report.tokens);
-        let ends = |stage, total| [(stage, 0, total), (stage, total, total)];
-        assert_eq!(told, [ends(Stage::Tokenizing, read), ends(Stage::Writing, written)].concat());
+        let ends = |activity, total| [(activity, 0, total), (activity, total, total)];
+        assert_eq!(
+            told,
+            [ends(Activity::Tokenizing, read), ends(Activity::Writing, written)].concat()
+        );
     }
 }

@@ -3,7 +3,9 @@
 mod chart;
 
 use indicatif::HumanCount;
-use pretrain_loader::{Error, Outline, Packing, Preview, Result, Settings, StageOutline, Taken};
+use pretrain_loader::{
+    Error, Outline, Packing, Preview, Result, Settings, SourceUse, StageOutline,
+};
 use serde::Serialize;
 
 use crate::bad_settings;
@@ -155,7 +157,7 @@ fn stages_table(outline: &Outline) -> String {
     output::short_table(headings, outline.stages.iter().flat_map(rows_of))
 }
 
-fn cells(taken: &Taken) -> [String; 4] {
+fn cells(taken: &SourceUse) -> [String; 4] {
     [
         percent(taken.share),
         HumanCount(taken.samples).to_string(),
