@@ -19,7 +19,7 @@ from ._loader import Loader, Stats
 from ._native import __version__, trap_bus_errors
 from ._prepare import Prepared, prepare
 from ._sampler import BatchSampler, Indices
-from ._settings import Settings
+from ._settings import Settings, SourceSettings, Stage
 from ._steps import Step, Steps
 from ._validation import Loss, Validation
 
@@ -38,6 +38,8 @@ __all__ = [
     "Sample",
     "Settings",
     "SettingsError",
+    "SourceSettings",
+    "Stage",
     "Stats",
     "Step",
     "Steps",

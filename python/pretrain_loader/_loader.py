@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ._native import _Parts
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stats:
     """The training batches that this rank has been handed."""
 

@@ -12,7 +12,7 @@ from ._ranks import GroupChoice, Ranks
 from ._settings import Path, encode
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Prepared:
     """What `prepare` made, or found made."""
 

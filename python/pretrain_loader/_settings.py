@@ -14,7 +14,7 @@ Paths: TypeAlias = Path | Sequence[Path | float]
 Dtype: TypeAlias = str | np.dtype[Any] | type[np.integer[Any]]
 
 
-class Source(TypedDict, total=False):
+class SourceSettings(TypedDict, total=False):
     """One named source of a mixture. It needs a `path`."""
 
     path: Paths
@@ -59,7 +59,7 @@ class Settings(OrderSettings, total=False):
     """The keywords of a `Loader`: the keys of a plan file. `None` stands for the default."""
 
     data_path: Paths | None
-    source: Mapping[str, Source] | None
+    source: Mapping[str, SourceSettings] | None
     valid_data_path: Paths | None
     split: str | Sequence[float] | None
     dtype: Dtype | None

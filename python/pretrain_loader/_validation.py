@@ -19,7 +19,7 @@ class _Listable(Protocol):
     def tolist(self) -> Any: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Loss:
     """The outcome of a validation. It is the same on every rank."""
 
@@ -85,7 +85,7 @@ class Validation(Generic[AnyBatch]):
 
 
 def _loss(loss: float | None, **counts: Any) -> Loss:
-    return Loss(float("nan") if loss is None else loss, **counts)
+    return Loss(loss=float("nan") if loss is None else loss, **counts)
 
 
 def _numbers(losses: Any) -> list[float]:

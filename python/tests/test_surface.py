@@ -2,26 +2,53 @@
 
 import inspect
 import re
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import pytest
 
 import pretrain_loader
 import pretrain_loader.torch
-from pretrain_loader._settings import Source, Stage
+from pretrain_loader import Loader, Settings, SettingsError, SourceSettings, Stage
 
-
-@pytest.mark.parametrize(
-    ("declared", "wrong"),
+each_table = pytest.mark.parametrize(
+    ("declared", "as_settings"),
     [
-        (pretrain_loader.Settings, {"wrong": 1}),
-        (Source, {"source": {"web": {"wrong": 1}}}),
-        (Stage, {"stage": [{"wrong": 1}]}),
+        (Settings, lambda table: table),
+        (SourceSettings, lambda table: {"source": {"web": table}}),
+        (Stage, lambda table: {"stage": [table]}),
     ],
 )
-def test_the_typed_keywords_are_the_cores(declared, wrong):
-    with pytest.raises(pretrain_loader.SettingsError) as refusal:
-        pretrain_loader.Loader(**wrong)
-    assert set(re.findall(r"`(\w+)`", str(refusal.value))) == {"wrong", *declared.__annotations__}
+
+
+def refusal(settings):
+    """The core's declarations show in what it says that it expected."""
+    with pytest.raises(SettingsError) as raised:
+        Loader(**settings)
+    return str(raised.value)
+
+
+def quoted(message):
+    return set(re.findall(r"`([\w-]+)`", message)) - {"wrong"}
+
+
+@each_table
+def test_the_typed_keywords_are_the_cores(declared, as_settings):
+    assert quoted(refusal(as_settings({"wrong": 1}))) == set(declared.__annotations__)
+
+
+@each_table
+def test_their_types_and_choices_are_the_cores(declared, as_settings):
+    scalars = {"a boolean": bool, "u32": int, "u64": int, "usize": int, "f64": float}
+    for key, hint in get_type_hints(declared).items():
+        types = [it for it in get_args(hint) or [hint] if it is not type(None)]
+        message = refusal(as_settings({key: {"wrong": []}}))
+        scalar = scalars.get(message.rpartition("expected ")[2])
+        if scalar or (len(types) == 1 and types[0] in scalars.values()):
+            assert types == [scalar], key
+        elif get_origin(types[0]) is Literal or (
+            "unknown variant" in message and "dtype" not in key
+        ):
+            assert set(get_args(types[0])) == quoted(message), key
 
 
 def test_everything_public_has_a_docstring():
