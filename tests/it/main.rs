@@ -1,7 +1,7 @@
 //! The integration tests, as one program so that it is linked once. They make their own data.
 //!
-//! `slurm`, `s3`, `conformance` and `goldens` need things that a checkout does not have, so they run only when asked
-//! for with `--ignored`, as CI does.
+//! `slurm`, `s3`, `conformance` and `goldens` need things that a checkout does not have, so they
+//! run only when asked for with `--ignored`, as CI does.
 
 #![cfg_attr(not(feature = "mpi"), allow(dead_code))]
 
@@ -27,6 +27,7 @@ mod random_plans;
 mod records;
 mod released;
 mod resume;
+mod structure;
 mod support;
 mod verify;
 
