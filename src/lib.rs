@@ -75,6 +75,7 @@ mod paths;
 mod plan;
 pub mod prepare;
 mod preview;
+mod row;
 mod schedule;
 mod settings;
 mod state;
@@ -90,10 +91,11 @@ pub use crate::checkpoint::Checkpoints;
 pub use crate::dataset::{DataSummary, ShardSummary, StallWatch};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::format::{Dtype, Format, IGNORE_LABEL, Token};
-pub use crate::loader::{Batch, Loader, Record, Row, SampleId, Step, Validation};
+pub use crate::loader::{Batch, Loader, Step, Validation};
 pub use crate::order::dispatch;
 pub use crate::outline::{Outline, SourceOutline, SourceUse, StageOutline};
 pub use crate::preview::{Appearance, FoundDocument, Preview, ShownStep, Span};
+pub use crate::row::{Record, Row, SampleId};
 pub use crate::settings::{
     Balance, DataPath, Io, Order, OutputDtype, Packing, Seed, Settings, SourceSettings, Split,
     Stage, StepSet,

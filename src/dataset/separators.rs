@@ -11,8 +11,7 @@ use super::{Shard, widen};
 use crate::Result;
 use crate::comm::{Built, Comm, NodeTable, Section};
 use crate::deadline::Deadline;
-use crate::format::ReadAt;
-use crate::order::Separators;
+use crate::format::{ReadAt, Separators};
 
 const TOKENS_PER_TASK: u64 = 1 << 24;
 const TOKENS_PER_READ: usize = 1 << 15;

@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use super::arrays::{Arrays, Sheets};
 use super::draft::{Draft, RowFacts};
 use super::form::RowForm;
-use super::row::{Record, Row};
 use super::spares::Lent;
 use crate::layout::Stop;
+use crate::row::{Record, Row};
 use crate::{Dtype, Token, with_token_type};
 
 /// Exactly `micro_batch_size` rows. Keep it as long as you like: its memory is reused only after

@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use super::form::RowForm;
 use super::grid::{Sheet, Spacing};
-use super::row::SampleId;
 use crate::Token;
 use crate::dataset::StoredRecord;
+use crate::row::SampleId;
 
 #[derive(Clone, Copy, Default)]
 pub struct RowFacts {

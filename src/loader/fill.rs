@@ -12,12 +12,12 @@ use super::batch::Batch;
 use super::draft::{Draft, RowFacts};
 use super::form::RowForm;
 use super::memory::{self, Memory};
-use super::row::SampleId;
 use super::spares::{Lent, Spares};
 use crate::dataset::{Ceiling, Piece, Reader, Reading};
+use crate::format::Separators;
 use crate::layout::{Hands, Itinerary, Layout, Stop};
-use crate::order::Separators;
 use crate::plan::{Plan, Remainder, Sample};
+use crate::row::SampleId;
 use crate::schedule::Schedule;
 use crate::{Result, Token, with_token_type};
 

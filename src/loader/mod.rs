@@ -11,7 +11,6 @@ mod memory;
 mod pool;
 mod prefetch;
 mod read_ahead;
-mod row;
 mod spares;
 mod steps;
 
@@ -26,7 +25,6 @@ pub use self::grid::Grid;
 use self::memory::Memory;
 use self::pool::Pool;
 use self::prefetch::{Feed, Task};
-pub use self::row::{Record, Row, SampleId};
 pub use self::steps::{Step, Validation};
 use self::steps::{Steps, Targets};
 use crate::comm::{self, Comm};

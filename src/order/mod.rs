@@ -9,7 +9,6 @@ mod mixture;
 pub mod peers;
 mod permutation;
 mod search;
-mod separators;
 mod shuffled_documents;
 mod windows;
 
@@ -18,7 +17,6 @@ pub use self::key::{Key, Purpose, mix};
 pub use self::mixture::{Mixture, integer_weights};
 pub use self::permutation::Permutation;
 pub use self::search::last_not_above;
-pub use self::separators::Separators;
 pub use self::shuffled_documents::{DocumentIndex, DocumentShuffle};
 pub use self::windows::Windows;
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::sources::{Named, SourceSettings, Stage, check_count};
 pub use self::{data_path::DataPath, seed::Seed, split::Split, step_set::StepSet};
-use crate::order::Separators;
+use crate::format::Separators;
 use crate::{Dtype, Error, Result};
 
 const DATA: &str = "Data";
