@@ -23,7 +23,7 @@ fn main() -> Result<()> {
         None => settings.use_generated_corpus()?,
     }
 
-    let mpi = Mpi::init(settings.deadline()?)?;
+    let mpi = Mpi::init(settings.checked_timeout()?)?;
     match train(&settings, &mpi) {
         Ok(()) => mpi.finish(),
         // Reports the error once, and ends the ranks that would otherwise wait for this one.

@@ -45,7 +45,7 @@ impl Checkpoints {
     /// Every rank must call this. Rank 0 creates `folder` and tries writing to it, so that a bad
     /// folder is found now rather than at the first save. No other rank needs to see it.
     pub fn open(folder: &Path, settings: &Settings, comm: &dyn Comm) -> Result<Self> {
-        let deadline = Deadline::within(comm::settle(comm, settings.deadline())?);
+        let deadline = comm::settle(comm, Deadline::of(settings))?;
         let owned = folder.to_owned();
         comm::from_rank_0(comm, || deadline.run(folder.display(), move || prepare(&owned)))?;
         Ok(Self { file: folder.join(FILE_NAME), deadline })

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
-use crate::{Error, ErrorKind, Result, interrupt};
+use crate::{Error, ErrorKind, Result, Settings, interrupt};
 
 /// Enough to hide the latency of a network file system without flooding its metadata server.
 const THREADS: usize = 16;
@@ -20,8 +20,8 @@ pub struct Deadline(pub Duration);
 impl Deadline {
     /// Shorter than the ranks' `timeout`, so that the rank that knows the file reports it before
     /// the others report that rank.
-    pub fn within(timeout: Duration) -> Self {
-        Self(timeout.mul_f64(0.8))
+    pub fn of(settings: &Settings) -> Result<Self> {
+        Ok(Self(settings.checked_timeout()?.mul_f64(0.8)))
     }
 
     pub fn missed_on(self, file: impl Display) -> Error {

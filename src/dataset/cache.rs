@@ -55,7 +55,7 @@ where
         return Ok(());
     }
     let (folder, deadline) =
-        (comm::settle(comm, settings.cache_folder())?, Deadline::within(settings.deadline()?));
+        (comm::settle(comm, settings.cache_folder())?, Deadline::of(settings)?);
     let mut seen = HashSet::new();
     wanted.retain(|it| seen.insert(it.path.clone()));
     let names =

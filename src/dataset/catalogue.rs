@@ -98,8 +98,7 @@ impl Catalogue {
         };
 
         let shards = lacking.iter().map(|(shard, ..)| Shard::clone(shard)).collect();
-        let found =
-            separators::scan(shards, separators, Deadline::within(settings.deadline()?), comm)?;
+        let found = separators::scan(shards, separators, Deadline::of(settings)?, comm)?;
         let mut all = lacking.into_iter().zip(found);
         all.try_for_each(|((shard, phase, _), starts)| {
             shard.set_scanned(starts, cutting(settings, phase))

@@ -49,7 +49,7 @@ pub fn check_provenance(shards: &[Shard], settings: &Settings) -> Result<()> {
     let read =
         move |nth: usize| Ok(Provenance::beside(&paths[nth])?.map(|it| (paths[nth].clone(), it)));
     let name = |nth: usize| shards[nth].name.display().to_string();
-    let provenances = Deadline::within(settings.deadline()?).map(shards.len(), name, read)?;
+    let provenances = Deadline::of(settings)?.map(shards.len(), name, read)?;
     let known =
         || shards.iter().zip(&provenances).filter_map(|(shard, it)| Some((shard, &it.as_ref()?.1)));
     if let Some((shard, _)) = known().find(|(shard, it)| it.has_mask() && shard.mask.is_none()) {

@@ -76,7 +76,7 @@ impl Reader {
         let budget = (bytes > limit / 8 * 7).then(|| Budget::new(limit));
         let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(256, |(soft, _)| soft);
         let reader = Arc::new(Self {
-            deadline: Deadline::within(settings.deadline()?),
+            deadline: Deadline::of(settings)?,
             folder: std::env::current_dir().unwrap_or_default(),
             open: RwLock::new(OpenFiles::new(catalogue.shards.len(), budget)),
             io: settings.io,

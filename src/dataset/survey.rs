@@ -43,7 +43,7 @@ impl Survey {
         cutting: impl Fn(Phase) -> Cutting,
         comm: &dyn Comm,
     ) -> Result<Self> {
-        let deadline = Deadline::within(comm::settle(comm, settings.deadline())?);
+        let deadline = comm::settle(comm, Deadline::of(settings))?;
         let request = request_of(settings);
         let is_like_rank_0 = comm::from_rank_0(comm, || Ok(request.clone()))? == request;
         let asker = Asker { comm, is_like_rank_0 };

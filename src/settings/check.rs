@@ -22,7 +22,7 @@ macro_rules! refuse_if {
 impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
         self.check_ranges()?;
-        self.deadline()?;
+        self.checked_timeout()?;
         self.check_length()?;
         let sources = self.training_sources()?;
         self.check_records(&sources)?;

@@ -1,7 +1,9 @@
-//! Every setting of the loader, declared once for Rust callers, flags and plan files.
+//! Every setting of the loader, declared once for Rust callers, flags, plan files and Python.
 
 mod check;
+mod choices;
 mod data_path;
+mod derived;
 mod seed;
 mod sources;
 mod split;
@@ -9,15 +11,15 @@ mod step_set;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::{Args, FromArgMatches, ValueEnum};
-use serde::{Deserialize, Serialize};
+use clap::{Args, FromArgMatches};
+use serde::Deserialize;
 
+pub use self::choices::{Balance, Io, Order, OutputDtype, Packing};
+pub use self::derived::Phase;
 pub use self::sources::{Named, SourceSettings, Stage, check_count};
 pub use self::{data_path::DataPath, seed::Seed, split::Split, step_set::StepSet};
-use crate::format::Separators;
-use crate::{Dtype, Error, Result};
+use crate::Dtype;
 
 const DATA: &str = "Data";
 const PLAN: &str = "What each step holds";
@@ -226,165 +228,10 @@ pub struct Settings {
     pub timeout: f64,
 }
 
-/// The order of the samples in each pass over the data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Order {
-    /// A fresh permutation for each pass
-    Shuffle,
-    /// As stored
-    Sequential,
-    /// Exactly that of PyTorch's DistributedSampler
-    Torch,
-    /// Exactly that of Megatron's GPTDataset, BlendedDataset and sampler
-    Megatron,
-}
-
-/// How tokens are cut into samples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Packing {
-    /// Sample k is the L + 1 tokens from k·L
-    Windows,
-    /// The same, over documents that are reshuffled for each pass
-    ShuffledDocuments,
-    /// One document a row, padded or truncated
-    Documents,
-}
-
-/// What a row costs, when a step is dealt to the ranks by cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Balance {
-    /// Its real input tokens
-    Tokens,
-    /// The sum of the squared lengths of its documents
-    Attention,
-}
-
-/// The type of a batch's tokens and labels. A token that it cannot hold is an error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum OutputDtype {
-    /// What PyTorch's losses take
-    Int64,
-    /// Half the memory
-    Int32,
-    /// The narrowest of uint16, int32, uint32 and int64 that holds the type of every file
-    #[value(alias = "as-stored")]
-    #[serde(alias = "as-stored")]
-    Stored,
-}
-
-/// How token files are read. The batches are the same either way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Io {
-    /// Map them into memory, and use plain reads where that is refused
-    Mmap,
-    /// Plain positioned reads
-    Read,
-}
-
-/// What data is used for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Phase {
-    Training,
-    Validation,
-}
-
 impl Default for Settings {
     /// The defaults of the flags, so that they are stated only once.
     fn default() -> Self {
         let no_flags = Self::augment_args(clap::Command::new("")).get_matches_from([""]);
         Self::from_arg_matches(&no_flags).expect("no setting is required")
-    }
-}
-
-impl Settings {
-    /// [`timeout`](Self::timeout) as a duration.
-    pub fn deadline(&self) -> Result<Duration> {
-        const LONGEST: f64 = 1e9;
-        if self.timeout > 0.0 {
-            return Ok(Duration::from_secs_f64(self.timeout.min(LONGEST)));
-        }
-        Err(Error::settings(format!("--timeout is {}; give seconds above 0", self.timeout)))
-    }
-
-    /// [`cache_dir`](Self::cache_dir), or its default.
-    pub(crate) fn cache_folder(&self) -> Result<PathBuf> {
-        let folder =
-            self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("pretrain_loader")));
-        folder.filter(|folder| !folder.as_os_str().is_empty()).ok_or_else(|| {
-            Error::settings("this data needs a cache folder, but there is none; give --cache-dir")
-        })
-    }
-
-    /// Whether validation data was asked for.
-    pub fn has_validation(&self) -> bool {
-        !self.valid_data_path.is_empty() || self.split.is_some_and(|split| split.has_validation())
-    }
-
-    /// Whether any data is named, for training or for validation.
-    pub fn has_data(&self) -> bool {
-        !(self.data_path.is_empty() && self.source.is_empty() && self.valid_data_path.is_empty())
-    }
-
-    /// Whether the run is one unbroken stream rather than epochs.
-    pub(crate) fn is_stream(&self) -> bool {
-        self.train_iters.or(self.train_samples).is_some()
-    }
-
-    /// Whether the rows are a tarred dataset's records rather than tokens.
-    pub fn has_records(&self) -> bool {
-        let in_tables = self.source.values().any(|source| !source.manifest.is_empty());
-        in_tables || !self.manifest.is_empty() || !self.valid_manifest.is_empty()
-    }
-
-    /// These settings as a plan reads them: a record is a document, and a row of one target.
-    pub(crate) fn resolved(&self) -> Self {
-        match self.has_records() && self.packing != Packing::ShuffledDocuments {
-            true => Self { packing: Packing::Documents, seq_length: 1, ..self.clone() },
-            false => self.clone(),
-        }
-    }
-
-    /// The ranks of a replica that are in one pipeline stage. They are numbered consecutively.
-    pub(crate) fn ranks_per_stage(&self) -> usize {
-        self.tensor_model_parallel_size * self.context_parallel_size
-    }
-
-    pub(crate) fn ranks_per_replica(&self) -> usize {
-        self.ranks_per_stage() * self.pipeline_model_parallel_size
-    }
-
-    pub(crate) fn separator_flags(&self) -> impl Iterator<Item = (&'static str, u32)> {
-        let flags = [("--eod-token", self.eod_token), ("--bos-token", self.bos_token)];
-        flags.into_iter().filter_map(|(flag, token)| Some((flag, token?)))
-    }
-
-    /// The tokens that mark document boundaries, if these are not to come from an index.
-    pub(crate) fn separators(&self) -> Option<Separators> {
-        let (eod, bos) = (self.eod_token, self.bos_token);
-        eod.or(bos).map(|_| Separators { eod, bos })
-    }
-
-    /// The setting for whose sake the loader must know where each document begins, if any.
-    pub(crate) fn needs_index(&self, phase: Phase) -> Option<&'static str> {
-        let (for_boundaries, trains) = (self.separators().is_none(), phase == Phase::Training);
-        let needs = [
-            (self.order == Order::Megatron && trains, "--order megatron"),
-            (self.packing == Packing::Documents, "--packing documents"),
-            (self.packing == Packing::ShuffledDocuments && trains, "--packing shuffled-documents"),
-            (self.balance == Some(Balance::Attention), "--balance attention"),
-            (self.reset_position_ids && for_boundaries, "--reset-position-ids"),
-            (self.eod_mask_loss && for_boundaries, "--eod-mask-loss"),
-        ];
-        needs.into_iter().find_map(|(is_set, setting)| is_set.then_some(setting))
     }
 }

@@ -70,8 +70,7 @@ pub fn verify(
     comm: &dyn Comm,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Report> {
-    let deadline = comm::settle(comm, settings.check_ranges().and(settings.deadline()))?;
-    let deadline = Deadline::within(deadline);
+    let deadline = comm::settle(comm, settings.check_ranges().and(Deadline::of(settings)))?;
     let started = Instant::now();
     let expected = (comm.rank() == 0).then(|| open_checksums(options, deadline)).transpose();
     let expected = comm::settle(comm, expected)?.flatten();

@@ -74,8 +74,8 @@ fn in_world(call: Result<Invocation>) -> Result<Outcome> {
     if call.as_ref().is_ok_and(|call| call.command == Command::Run) {
         signals::install()?;
     }
-    let timeout = call.as_ref().ok().and_then(|call| call.settings.deadline().ok());
-    let timeout = timeout.map_or_else(|| Settings::default().deadline(), Ok)?;
+    let timeout = call.as_ref().ok().and_then(|call| call.settings.checked_timeout().ok());
+    let timeout = timeout.map_or_else(|| Settings::default().checked_timeout(), Ok)?;
     world::with_ranks(timeout, |comm| {
         logging::set_rank(comm.rank());
         dispatch(call, comm)

@@ -63,7 +63,7 @@ fn download(
     let agent = AgentBuilder::new()
         .try_proxy_from_env(true)
         .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-        .timeout_read(settings.deadline().map_err(|error| error.to_string())?);
+        .timeout_read(settings.checked_timeout().map_err(|error| error.to_string())?);
     let url = format!("{}/{name}/resolve/main/{file}", endpoint.trim_end_matches('/'));
     let mut request = agent.build().get(&url);
     let saved_token = || fs::read_to_string(home()?.join("token")).ok();

@@ -42,8 +42,7 @@ type Progress<'a> = &'a mut dyn FnMut(Activity, u64, u64);
 /// Every rank must call this.
 pub(super) fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) -> Result<Report> {
     let (started, Request { settings, inputs, place }) = (Instant::now(), request);
-    let deadline = comm::settle(comm, settings.check_ranges().and(settings.deadline()))?;
-    let deadline = Deadline::within(deadline);
+    let deadline = comm::settle(comm, settings.check_ranges().and(Deadline::of(&settings)))?;
 
     let (is_first, asked) = (comm.rank() == 0, settings.clone());
     let survey =

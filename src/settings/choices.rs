@@ -1,0 +1,69 @@
+//! The settings that take one of a few names. The comment on each name is its line in `--help`.
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+/// The order of the samples in each pass over the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Order {
+    /// A fresh permutation for each pass
+    Shuffle,
+    /// As stored
+    Sequential,
+    /// Exactly that of PyTorch's DistributedSampler
+    Torch,
+    /// Exactly that of Megatron's GPTDataset, BlendedDataset and sampler
+    Megatron,
+}
+
+/// How tokens are cut into samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Packing {
+    /// Sample k is the L + 1 tokens from k·L
+    Windows,
+    /// The same, over documents that are reshuffled for each pass
+    ShuffledDocuments,
+    /// One document a row, padded or truncated
+    Documents,
+}
+
+/// What a row costs, when a step is dealt to the ranks by cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Balance {
+    /// Its real input tokens
+    Tokens,
+    /// The sum of the squared lengths of its documents
+    Attention,
+}
+
+/// The type of a batch's tokens and labels. A token that it cannot hold is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum OutputDtype {
+    /// What PyTorch's losses take
+    Int64,
+    /// Half the memory
+    Int32,
+    /// The narrowest of uint16, int32, uint32 and int64 that holds the type of every file
+    #[value(alias = "as-stored")]
+    #[serde(alias = "as-stored")]
+    Stored,
+}
+
+/// How token files are read. The batches are the same either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Io {
+    /// Map them into memory, and use plain reads where that is refused
+    Mmap,
+    /// Plain positioned reads
+    Read,
+}
