@@ -1,6 +1,10 @@
 //! A running loader allocates nothing. This is a program of its own, with one test, because the
 //! count is the whole process's.
 
+#[allow(dead_code)]
+#[path = "it/support/folder.rs"]
+mod folder;
+
 use std::alloc::System;
 
 use pretrain_loader::comm::Solo;
@@ -32,9 +36,9 @@ fn a_running_loader_allocates_nothing() {
             (it.reset_position_ids, it.eod_mask_loss) = (true, true);
         },
     ];
+    let folder = folder::Folder::with_corpus(50_000);
     for (number, change) in cases.iter().enumerate() {
-        let mut settings = Settings::default();
-        settings.use_generated_corpus().unwrap();
+        let mut settings = folder.settings();
         (settings.seq_length, settings.global_batch_size, settings.micro_batch_size) = (64, 8, 2);
         (settings.train_iters, settings.prefetch) = (Some(2 * STEPS), Some(4));
         change(&mut settings);

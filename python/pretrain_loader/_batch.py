@@ -57,7 +57,7 @@ class Batch(Generic[Array]):
     __slots__ = ("_native", "cu_seqlens", "labels", "max_seqlen", "position_ids", "tokens")
 
     tokens: Array
-    """The inputs: rows × `seq_length` of `output_dtype`, which is int64 unless set. Padding is 0."""
+    """The inputs: rows × `seq_length` of `output_dtype`, by default int64. Padding is 0."""
     labels: Array
     """The token that follows each input, or `IGNORE_LABEL`. They are already shifted.
 

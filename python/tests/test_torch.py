@@ -32,7 +32,9 @@ def test_a_tensor_keeps_its_memory_from_reuse(plan):
 
 @pytest.mark.parametrize("views", [False, True])
 @pytest.mark.parametrize("more", [{}, MASKED])
-@pytest.mark.parametrize(("output_dtype", "dtype"), [("int32", torch.int32), ("stored", torch.uint16)])
+@pytest.mark.parametrize(
+    ("output_dtype", "dtype"), [("int32", torch.int32), ("stored", torch.uint16)]
+)
 def test_a_narrower_type_gives_models_the_same(plan, output_dtype, dtype, more, views):
     narrow = Loader(**plan, **more, views=views, output_dtype=output_dtype)
     for batch, wide in zip(narrow, Loader(**plan, **more), strict=True):

@@ -59,8 +59,8 @@ macro_rules! with_token_type {
 }
 
 impl Dtype {
-    /// The narrowest [`Token`] type that holds all the values of each of `stored`. If there is none,
-    /// as for `uint64`, it is `int64`.
+    /// The narrowest [`Token`] type that holds all the values of each of `stored`. If there is
+    /// none, as for `uint64`, it is `int64`.
     pub(crate) fn holding(stored: impl Iterator<Item = Self> + Clone) -> Self {
         let holds_all = |wide: &Self| stored.clone().all(|dtype| wide.contains(dtype));
         [Self::Uint16, Self::Int32, Self::Uint32].into_iter().find(holds_all).unwrap_or(Self::Int64)

@@ -140,8 +140,9 @@ impl Loader {
             .transpose()
     }
 
-    /// Every rank must call this, or none: the first [`next_step`](Self::next_step) does if need be.
-    /// Confirms that the ranks agree and that the steps to come fit them, and builds any tables.
+    /// Every rank must call this, or none: the first [`next_step`](Self::next_step) does if need
+    /// be. Confirms that the ranks agree and that the steps to come fit them, and builds any
+    /// tables.
     pub fn start(&mut self, comm: &dyn Comm) -> Result<()> {
         let (position, end) = (self.position(), self.schedule.steps.end);
         if self.agreed_at.is_none() {

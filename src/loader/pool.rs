@@ -18,7 +18,7 @@ const MOST_THREADS_BY_DEFAULT: usize = 4;
 /// Ample for a thread to finish the batch that it is on, and short enough for a job that is ending.
 const TIME_TO_END: Duration = Duration::from_secs(2);
 
-/// Every rank must call this. The caller's own core counts, as it is free whenever the caller waits.
+/// Every rank must call this. The caller's own core counts, as it is free while the caller waits.
 pub fn default_threads(comm: &dyn Comm) -> Result<usize> {
     Ok(share_of_cores(comm)?.min(MOST_THREADS_BY_DEFAULT))
 }
@@ -34,7 +34,7 @@ pub struct Pool<Task> {
     is_stuck: AtomicBool,
 }
 
-/// Tasks wait here, not in rayon's own queues: those allocate for each, and idle threads spin on them.
+/// Tasks wait here, since rayon's own queues allocate for each, and idle threads spin on them.
 struct Queue<Task> {
     /// `None` once the pool is dropped.
     tasks: Mutex<Option<VecDeque<Task>>>,

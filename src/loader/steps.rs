@@ -185,7 +185,8 @@ impl Iterator for Step<'_> {
 pub struct Validation(pub(super) Steps);
 
 impl Validation {
-    /// Every rank must call this. Gives the next step, as [`Loader::next_step`](crate::Loader::next_step) does.
+    /// Every rank must call this. Gives the next step, as
+    /// [`Loader::next_step`](crate::Loader::next_step) does.
     pub fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<Step<'_>>> {
         self.0.finish_step()?.map(|_| self.0.begin_step(comm)).transpose()
     }

@@ -18,7 +18,7 @@ mod timeline;
 use std::ops::Range;
 
 pub use self::megatron::MegatronRun;
-use self::packer::{Packed, Packer};
+use self::packer::Packed;
 pub use self::source_sampler::SourceSampler;
 pub use self::stages::Periods;
 pub use self::timeline::Remainder;

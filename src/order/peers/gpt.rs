@@ -62,8 +62,8 @@ impl Gpt {
         self.samples + 1
     }
 
-    /// From the sequences' `lengths`, fills `order` with the sequence at each place, `cuts` with the
-    /// place and the offset at which each sample begins, and `shuffle` with the order of samples.
+    /// From the sequences' `lengths`, fills `order` with the sequence at each place, `cuts` with
+    /// the place and the offset where each sample begins, and `shuffle` with the order of samples.
     pub fn build(
         &self,
         seed: u32,
