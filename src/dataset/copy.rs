@@ -8,6 +8,9 @@ use super::{Ceiling, Piece, Reading, Unit};
 use crate::format::ReadAt;
 use crate::{Result, Token, sys};
 
+/// In bytes. This far into a piece, the processor has seen for itself what comes next.
+const MOST_PRELOADED: usize = 4096;
+
 /// A record's memory, which is recycled.
 #[derive(Clone, Default)]
 pub struct StoredRecord {
@@ -29,6 +32,16 @@ impl Reading<'_> {
         for bytes in pieces.iter().filter_map(|piece| self.addresses_of(piece)) {
             sys::prefetch(bytes.start);
             sys::prefetch(bytes.end.wrapping_sub(1));
+        }
+    }
+
+    /// Has the processor start loading `piece`. Left alone it loads only the piece being copied,
+    /// and gets up to speed anew in each.
+    pub fn preload(&self, piece: &Piece) {
+        let Some(bytes) = self.addresses_of(piece) else { return };
+        let len = bytes.end.addr().wrapping_sub(bytes.start.addr()).min(MOST_PRELOADED);
+        for offset in (0..len).step_by(sys::CACHE_LINE) {
+            sys::prefetch(bytes.start.wrapping_add(offset));
         }
     }
 

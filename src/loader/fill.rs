@@ -21,6 +21,9 @@ use crate::row::SampleId;
 use crate::schedule::Schedule;
 use crate::{Result, Token, with_token_type};
 
+/// Ahead of the one that is being copied. More gain nothing.
+const PIECES_PRELOADED: usize = 2;
+
 /// Makes any of this rank's micro-batches, on any thread.
 pub struct Filler {
     pub plan: Arc<Plan>,
@@ -155,11 +158,14 @@ impl Filler {
     ) -> Result<()> {
         let Scratch { rows, pieces, starts, mask } = scratch;
         reading.approach(pieces);
+        let mut to_preload = pieces.iter();
+        to_preload.by_ref().take(PIECES_PRELOADED).for_each(|piece| reading.preload(piece));
         let mut first = 0;
         for &(facts, end) in &*rows {
             let pieces = &pieces[std::mem::replace(&mut first, end)..end];
             let (window, mut at) = (&mut draft.next_window::<T>()[..facts.len], 0);
             for piece in pieces {
+                to_preload.next().inspect(|later| reading.preload(later));
                 reading.copy(piece, &mut window[at..at + piece.len()], self.ceiling)?;
                 at += piece.len();
             }
