@@ -88,11 +88,10 @@ fn measure(
     at_start: Usage,
     comm: &dyn Comm,
 ) -> Result<RankFigures> {
-    let (mut steps, mut tokens, mut window_tokens_per_s) = (0, 0, Vec::new());
+    let (mut steps, mut tokens, mut windows) = (0, 0, Windows::new(window));
     let beginning = loader.state();
     let (started, before) = (Instant::now(), Usage::now());
-    let (mut window_start, mut tokens_before) = (started, 0);
-    while started.elapsed() < window * WINDOWS as u32 || steps == 0 {
+    while windows.rates.len() < WINDOWS {
         // Each rank goes on alone from here, so that none waits for another.
         let Some(mut step) = waits.begin(|| loader.next_step(&Solo))? else {
             if steps == 0 {
@@ -113,15 +112,7 @@ fn measure(
         }
         std::thread::sleep(step_time);
         steps += 1;
-
-        // Windows end with a step, so that the pretended computing is always a fair part of one.
-        let now = Instant::now();
-        if now - started >= window * (window_tokens_per_s.len() as u32 + 1) {
-            let rate = (tokens - tokens_before) as f64 / (now - window_start).as_secs_f64();
-            let due = (now - started).div_duration_f64(window) as usize;
-            window_tokens_per_s.resize(due.min(WINDOWS), rate);
-            (window_start, tokens_before) = (now, tokens);
-        }
+        windows.reach(started.elapsed(), tokens);
     }
     let after = Usage::now();
     Ok(RankFigures {
@@ -131,13 +122,40 @@ fn measure(
         steps,
         tokens,
         tokens_per_s: tokens as f64 / started.elapsed().as_secs_f64(),
-        window_tokens_per_s,
+        window_tokens_per_s: windows.rates,
         wait_s: waits.total.as_secs_f64(),
         cpu_s: after.cpu_s - before.cpu_s,
         first_batch_s: waits.first_batch.unwrap_or_default().as_secs_f64(),
         private_bytes: private_bytes(),
         disk_read_bytes: after.disk_read_bytes - at_start.disk_read_bytes,
     })
+}
+
+/// The rates in equal spans of time. A step's tokens are spread evenly over the time that it took,
+/// so that ranks that share a core cannot each have had all of one window.
+struct Windows {
+    len: Duration,
+    rates: Vec<f64>,
+    /// The time and the tokens at the end of the last step.
+    reached: (Duration, u64),
+    tokens_in_ended: f64,
+}
+
+impl Windows {
+    fn new(len: Duration) -> Self {
+        Self { len, rates: Vec::new(), reached: (Duration::ZERO, 0), tokens_in_ended: 0.0 }
+    }
+
+    fn reach(&mut self, now: Duration, tokens: u64) {
+        let (then, before) = std::mem::replace(&mut self.reached, (now, tokens));
+        let ends = (self.rates.len() + 1..=WINDOWS).map(|nth| self.len * nth as u32);
+        for end in ends.take_while(|&end| end <= now) {
+            let share = (end - then).div_duration_f64(now - then);
+            let at_end = before as f64 + share * (tokens - before) as f64;
+            self.rates.push((at_end - self.tokens_in_ended) / self.len.as_secs_f64());
+            self.tokens_in_ended = at_end;
+        }
+    }
 }
 
 /// In the tokens' own type, as `benches/gather_limit.c` does it.
@@ -218,4 +236,18 @@ fn private_bytes() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
     field.and_then(|kib| kib.trim().strip_suffix(" kB")?.parse().ok()).unwrap_or(0) * 1024
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_counts_in_each_window_by_its_time_there() {
+        let mut windows = Windows::new(Duration::from_secs(2));
+        for (seconds, tokens) in [(1, 10), (5, 50), (6, 80), (7, 90)] {
+            windows.reach(Duration::from_secs(seconds), tokens);
+        }
+        assert_eq!(windows.rates, [10.0, 10.0, 20.0]);
+    }
 }
