@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure `prepare` against bare batch encoding in Python, for docs/prepare.md.
+"""Measure `prepare` against bare batch encoding in Python, for docs/performance.md.
 
     benches/prepare.py SAMPLE.jsonl SCRATCH_DIR [--binary ./pretrain_loader] [--rounds 5]
 

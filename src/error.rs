@@ -37,6 +37,7 @@ impl Error {
     }
 
     /// The failure to `action` ("read", "create") the file at `path`.
+    #[doc(hidden)]
     pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         Self::new(ErrorKind::File, format!("cannot {action} {}: {cause}", path.display()))
     }

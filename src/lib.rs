@@ -54,8 +54,9 @@
 //! # What stays the same
 //!
 //! Later releases give the same sample orders, and read this one's states, checkpoints and prepared
-//! files. The API is what these pages show, less the wording of messages and the implementations of
-//! `clap`'s traits, which are there for the binary.
+//! files. The API is what these pages show, less the wording of messages, the implementations of
+//! `clap`'s traits, which are there for the binary, and the form in which an [`Error`] is
+//! serialised, which is there for the ranks.
 
 mod batch_sampler;
 mod checkpoint;

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 
 from numpy.typing import NDArray
 
@@ -19,7 +20,8 @@ IGNORE_LABEL: Final[int] = _native.IGNORE_LABEL
 """The label of a position that is not a target: -100, PyTorch's default `ignore_index`."""
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Sample:
     """Which sample a row holds."""
 
     slot: int
@@ -36,7 +38,8 @@ class Sample(NamedTuple):
     """The tokens that were cut off its document, under `packing="documents"`."""
 
 
-class Record(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Record:
     """One member of a tar."""
 
     member: str
@@ -59,10 +62,7 @@ class Batch(Generic[Array]):
     tokens: Array
     """The inputs: rows × `seq_length` of `output_dtype`, by default int64. Padding is 0."""
     labels: Array
-    """The token that follows each input, or `IGNORE_LABEL`. They are already shifted.
-
-    In an unsigned `output_dtype`, `IGNORE_LABEL` wraps round: it is 65,436 in uint16.
-    """
+    """The token that follows each input, or `ignore_label`. They are already shifted."""
     position_ids: Array | None
     """Each input's position, under `reset_position_ids` or `eod_mask_loss`."""
     cu_seqlens: Array | None
@@ -92,6 +92,11 @@ class Batch(Generic[Array]):
     def targets(self) -> int:
         """How many of its labels count."""
         return self._native.targets
+
+    @property
+    def ignore_label(self) -> int:
+        """`IGNORE_LABEL` in the labels' type. In an unsigned one it wraps: 65,436 in uint16."""
+        return self._native.ignore_label
 
     @property
     def global_targets(self) -> int:

@@ -18,3 +18,8 @@ class DataError(Error, OSError):
 
 class JobError(Error, RuntimeError):
     """A rank or a thread failed or did not answer in time, or the loader cannot be used here."""
+
+
+# So that a traceback gives the name to catch them by.
+for _error in Error, SettingsError, DataError, JobError:
+    _error.__module__ = "pretrain_loader"

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,12 +80,13 @@ class BaseLoader(ABC, Generic[AnyBatch]):
         """
         self._ranks = ranks = Ranks(rank, world_size, group, settings)
         self._native = _native.Loader(encode(settings), ranks.seat, ranks.group, bool(views))
+        self._validations: WeakSet[Validation[AnyBatch]] = WeakSet()
 
     @abstractmethod
     def _wrap(self, parts: _Parts) -> AnyBatch: ...
 
     def steps(self) -> Steps[AnyBatch]:
-        """The steps that are left. Every rank must take each."""
+        """The steps that are left, from the rest of any under way. Every rank must take each."""
         self._warn_if_spent()
         return Steps(self._native, self._wrap)
 
@@ -99,7 +101,9 @@ class BaseLoader(ABC, Generic[AnyBatch]):
 
     def validation(self) -> Validation[AnyBatch]:
         """Starts a pass over the validation data. It leaves the training position alone."""
-        return Validation(self._native.validation(), self._wrap)
+        validation = Validation(self._native.validation(), self._wrap)
+        self._validations.add(validation)
+        return validation
 
     def batch_at(self, step: int) -> AnyBatch:
         """The whole of any training step as one batch, in the order of its slots.
@@ -169,7 +173,9 @@ class BaseLoader(ABC, Generic[AnyBatch]):
         return self._native.steps_per_epoch
 
     def close(self) -> None:
-        """Stops the threads and frees the group, as dropping it does. Batches stay valid."""
+        """Ends its validations, stops the threads and frees the group. Batches stay valid."""
+        for validation in self._validations:
+            validation._native.close()
         self._native.close()
         self._ranks.close()
 

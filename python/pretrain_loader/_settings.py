@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict
@@ -100,6 +101,10 @@ def _plain(value: object) -> object:
         return _plain(value.tolist())
     if isinstance(value, np.dtype) or isinstance(value, type) and issubclass(value, np.integer):
         return str(np.dtype(value))
+    if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
+        return str(value).removeprefix("torch.")
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, Mapping):

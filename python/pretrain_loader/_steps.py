@@ -65,6 +65,7 @@ class Steps(Generic[AnyBatch]):
     def __init__(self, cursor: Cursor, wrap: Callable[[_Parts], AnyBatch]) -> None:
         """Only a loader makes one."""
         self._cursor, self._wrap = cursor, wrap
+        self._take_step = cursor.first_step
 
     def __len__(self) -> int:
         """The steps from the start, or from the state that was loaded, to the end."""
@@ -74,7 +75,7 @@ class Steps(Generic[AnyBatch]):
         return self
 
     def __next__(self) -> Step[AnyBatch]:
-        facts = self._cursor.next_step()
+        facts, self._take_step = self._take_step(), self._cursor.next_step
         if facts is None:
             raise StopIteration
         takes = iter(partial(self._cursor.next_batch_of, facts), None)

@@ -44,6 +44,7 @@ class Validation(Generic[AnyBatch]):
         print(validation.result().loss)
 
     Every target comes once, and padding rows give all ranks the same number of micro-batches.
+    It is one pass: make another for the next.
     """
 
     def __init__(self, native: _native.Validation, wrap: Callable[[_Parts], AnyBatch]) -> None:
@@ -56,10 +57,12 @@ class Validation(Generic[AnyBatch]):
 
     def __iter__(self) -> Iterator[AnyBatch]:
         """Every rank must take each. Gives the micro-batches that are left."""
+        self._native.check_unspent()
         return map(self._wrap, iter(self._native.next_batch, None))
 
     def steps(self) -> Steps[AnyBatch]:
         """The same micro-batches, a step at a time."""
+        self._native.check_unspent()
         return Steps(self._native, self._wrap)
 
     def add(self, batch: AnyBatch, losses: _Listable | Sequence[float]) -> None:

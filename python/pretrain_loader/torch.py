@@ -64,7 +64,8 @@ class Batch(_batch.Batch[torch.Tensor]):
         """
         tokens, labels = self._as_int64()
         (rows, length), device = tokens.shape, tokens.device
-        if self.targets == rows * length:
+        # The caller may have masked labels too. To look on a device would mean waiting for it.
+        if labels.is_cpu and labels.numpy().min(initial=0) >= 0:
             loss_mask = torch.ones(rows, length, dtype=torch.float32, device=device)
         else:
             loss_mask, labels = (labels != IGNORE_LABEL).float(), labels.clamp(min=0)
@@ -94,8 +95,9 @@ class Batch(_batch.Batch[torch.Tensor]):
         tokens, labels, dtype = self.tokens, self.labels, self.tokens.dtype
         if dtype is not torch.int64:
             tokens, labels = tokens.long(), labels.long()
+            # Where nothing can be masked, the wrapped label may be a token.
             if not dtype.is_signed and self.targets < labels.numel():
-                labels[labels == torch.iinfo(dtype).max + 1 + IGNORE_LABEL] = IGNORE_LABEL
+                labels[labels == self.ignore_label] = IGNORE_LABEL
         return tokens.contiguous(), labels.contiguous()
 
 
@@ -106,7 +108,7 @@ def _barred(positions: torch.Tensor) -> torch.Tensor:
 
 
 class Loader(BaseLoader[Batch]):
-    """A `pretrain_loader.Loader` that yields tensors. Use it in place of a `DataLoader`."""
+    """Like `pretrain_loader.Loader`, but with tensors. Use it in place of a `DataLoader`."""
 
     def __init__(
         self,
@@ -128,7 +130,8 @@ class Loader(BaseLoader[Batch]):
         """
         super().__init__(rank=rank, world_size=world_size, group=group, views=views, **settings)
         self._device = None if device is None else _usable(device)
-        self._pins = pin_memory and torch.accelerator.is_available()
+        # `torch.accelerator` came with torch 2.6.
+        self._pins = pin_memory and getattr(torch, "accelerator", torch.cuda).is_available()
         if pin_memory and not self._pins:
             warnings.warn("pin_memory has no effect, as there is no accelerator", stacklevel=2)
 

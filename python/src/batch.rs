@@ -1,8 +1,9 @@
 //! The owner of a micro-batch's memory, and all that is known of it besides its arrays.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use pretrain_loader as core;
+use pretrain_loader::{self as core, Token, with_token_type};
 use pyo3::prelude::*;
 
 use crate::arrays::{self, Parts};
@@ -17,6 +18,8 @@ pub struct Batch {
     batch: Unforked<core::Batch>,
     global_targets: GlobalTargets,
     sources: Sources,
+    /// To a validation's sum.
+    pub was_added: AtomicBool,
 }
 
 /// The fields of `Sample` in `_batch.py`.
@@ -25,7 +28,8 @@ type Sample<'a> = (u64, &'a str, u64, u64, usize, u64);
 impl Batch {
     pub fn parts<'py>(py: Python<'py>, taken: Taken, sources: &Sources) -> PyResult<Parts<'py>> {
         let (batch, global_targets) = (Unforked::new(taken.0), taken.1);
-        arrays::parts(py, Self { batch, global_targets, sources: Arc::clone(sources) })
+        let sources = Arc::clone(sources);
+        arrays::parts(py, Self { batch, global_targets, sources, was_added: false.into() })
     }
 
     pub fn core(&self) -> &core::Batch {
@@ -52,6 +56,14 @@ impl Batch {
     #[getter]
     fn targets(&self) -> u64 {
         self.core().targets()
+    }
+
+    #[getter]
+    fn ignore_label(&self) -> i64 {
+        fn of<T: Token>() -> i64 {
+            T::IGNORE_LABEL.into()
+        }
+        with_token_type!(self.core().dtype(), T => of::<T>())
     }
 
     #[getter]

@@ -43,6 +43,18 @@ pub struct Step {
     global_targets: GlobalTargets,
 }
 
+impl Step {
+    fn of(step: &core::Step<'_>, serial: u64) -> Self {
+        Self {
+            serial,
+            number: step.number(),
+            micro_batches: step.micro_batches(),
+            global_groups: step.global_groups(),
+            global_targets: GlobalTargets(step.known_global_targets()),
+        }
+    }
+}
+
 #[pymethods]
 impl Step {
     #[getter]
@@ -110,15 +122,18 @@ impl<S: Stream> Walk<S> {
     pub fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<Step>> {
         self.serial += 1;
         let serial = self.serial;
-        self.advance(|stream| {
-            Ok(stream.next_step(comm)?.map(|step| Step {
-                serial,
-                number: step.number(),
-                micro_batches: step.micro_batches(),
-                global_groups: step.global_groups(),
-                global_targets: GlobalTargets(step.known_global_targets()),
-            }))
-        })
+        self.advance(|stream| Ok(stream.next_step(comm)?.map(|step| Step::of(&step, serial))))
+    }
+
+    /// For a new loop: the step under way if any of it is left, or else the next. `zip` and `break`
+    /// can leave a step that was begun and never looked at.
+    pub fn first_step(&mut self, comm: &dyn Comm) -> Result<Option<Step>> {
+        let serial = self.serial;
+        let unfinished = self.advance(|stream| {
+            let step = stream.current_step().filter(|step| step.size_hint().1 != Some(0));
+            Ok(step.map(|step| Step::of(&step, serial)))
+        })?;
+        unfinished.map_or_else(|| self.next_step(comm), |step| Ok(Some(step)))
     }
 
     /// From the step under way, or else from the next.

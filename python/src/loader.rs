@@ -73,6 +73,10 @@ impl Loader {
         Ok(Self { cursor: Cursor::new(training, comm), sources, progress })
     }
 
+    fn first_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
+        self.advance(py, Walk::first_step)
+    }
+
     fn next_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
         self.advance(py, Walk::next_step)
     }
@@ -101,7 +105,8 @@ impl Loader {
             let none = "there is no validation data; give --split or --valid-data-path";
             let (loader, course) = (&walk.stream.loader, walk.stream.loader.course());
             let steps = loader.validation().ok_or_else(|| bad_settings(none))?;
-            let (pass, comm) = (Pass { steps, sum: loader.loss_sum() }, &self.cursor.comm);
+            let pass = Pass { steps, sum: loader.loss_sum(), is_spent: false };
+            let comm = &self.cursor.comm;
             Ok(Validation {
                 cursor: Cursor::new(pass, Arc::clone(comm)),
                 sources: loader.validation_sources().map(String::from).collect(),

@@ -1,5 +1,7 @@
 //! One pass over the validation data, with its sum.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use pretrain_loader::comm::Comm;
 use pretrain_loader::internals::Extent;
 use pretrain_loader::{self as core, LossSum, Result};
@@ -7,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::arrays::Parts;
 use crate::batch::{Batch, Sources};
-use crate::calls::{bad_settings, needs_group};
+use crate::calls::{bad_settings, misuse, needs_group};
 use crate::cursor::{Cursor, Step, Stream};
 use crate::input;
 
@@ -23,11 +25,14 @@ pub struct Validation {
 pub struct Pass {
     pub steps: core::Validation,
     pub sum: LossSum,
+    pub is_spent: bool,
 }
 
 impl Stream for Pass {
     fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<core::Step<'_>>> {
-        self.steps.next_step(comm)
+        let step = self.steps.next_step(comm)?;
+        self.is_spent = step.is_none();
+        Ok(step)
     }
 
     fn current_step(&mut self) -> Option<core::Step<'_>> {
@@ -37,6 +42,10 @@ impl Stream for Pass {
 
 #[pymethods]
 impl Validation {
+    fn first_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
+        self.cursor.with(py, |walk, comm| walk.first_step(comm))
+    }
+
     fn next_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
         self.cursor.with(py, |walk, comm| walk.next_step(comm))
     }
@@ -49,6 +58,18 @@ impl Validation {
     fn next_batch_of<'py>(&self, py: Python<'py>, step: &Step) -> PyResult<Option<Parts<'py>>> {
         let taken = self.cursor.with(py, |walk, _| walk.next_batch_of(step))?;
         taken.map(|taken| Batch::parts(py, taken, &self.sources)).transpose()
+    }
+
+    /// A second loop would be empty, and its result that of the first.
+    fn check_unspent(&self, py: Python<'_>) -> PyResult<()> {
+        self.cursor.with(py, |walk, _| match walk.stream.is_spent {
+            true => Err(misuse("this validation is over; call loader.validation() for each pass")),
+            false => Ok(()),
+        })
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.cursor.close(py)
     }
 
     fn extent(&self) -> (u64, u64) {
@@ -73,6 +94,8 @@ impl Validation {
                     losses.len(),
                     rows.len() / size
                 )));
+            } else if batch.was_added.swap(true, Relaxed) {
+                return Err(bad_settings("that batch has been added already; add each one once"));
             }
             for (rows, loss) in rows.chunks(size).zip(losses) {
                 match per_group {
@@ -88,7 +111,9 @@ impl Validation {
         if !self.reaches_all_replicas {
             return Err(needs_group("the validation loss"));
         }
-        let loss = self.cursor.with(py, |walk, comm| walk.stream.sum.clone().reduce(comm))?;
+        let loss = self.cursor.with(py, |walk, comm| {
+            walk.stream.sum.clone().reduce(comm).inspect(|_| walk.stream.is_spent = true)
+        })?;
         Ok(input::to_json(&loss))
     }
 }

@@ -245,3 +245,48 @@ def test_the_cores_warnings_are_logged(plan, caplog):
     Loader(**plan, skip_steps=9999)
     ((name, level, text),) = caplog.record_tuples
     assert (name, level) == ("pretrain_loader", logging.WARNING) and "past the end" in text
+
+
+def test_a_second_loop_takes_up_the_step_that_the_first_left(plan):
+    loader = Loader(**plan)
+    taken = [next(iter(loader))]
+    for _ in range(3):
+        # `zip` begins a third step before it finds that the range has ended.
+        taken += [
+            batch for step, _ in zip(loader.steps(), range(2), strict=False) for batch in step
+        ]
+    assert loader.state_dict()["step"] == 6
+    assert lines(taken) == lines(Loader(**plan, stop_step=6))
+
+
+@pytest.mark.parametrize("loop", [iter, lambda validation: validation.steps()])
+def test_a_validation_cannot_be_used_again(plan, loop):
+    looped, summed = Loader(**plan).validation(), Loader(**plan).validation()
+    list(looped)
+    for batch in islice(summed, len(summed)):
+        summed.add(batch, [1, 1])
+    summed.result()
+    for validation in looped, summed:
+        with pytest.raises(JobError, match=r"call loader.validation\(\) for each pass"):
+            loop(validation)
+
+
+def test_a_batch_cannot_be_added_twice(plan):
+    validation = Loader(**plan).validation()
+    batch = next(iter(validation))
+    validation.add(batch, [1, 1])
+    with pytest.raises(SettingsError, match="added already"):
+        validation.add(batch, [1, 1])
+
+
+def test_closing_ends_the_validations_too(plan):
+    with Loader(**plan) as loader:
+        validation = loader.validation()
+    with pytest.raises(JobError, match="closed"):
+        list(validation)
+
+
+@pytest.mark.parametrize("output_dtype", ["int64", "int32", "stored"])
+def test_the_ignored_label_is_in_the_labels_type(plan, output_dtype):
+    batch = next(iter(Loader(**plan, packing="documents", output_dtype=output_dtype)))
+    assert (batch.labels != batch.ignore_label).sum() == batch.targets < batch.labels.size

@@ -44,6 +44,14 @@ def test_a_narrower_type_gives_models_the_same(plan, output_dtype, dtype, more, 
         torch.testing.assert_close(batch.huggingface(), wide.huggingface())
 
 
+def test_megatrons_mask_has_the_labels_that_the_caller_masked(plan):
+    batch = next(iter(Loader(**plan, output_dtype=torch.int32)))
+    batch.labels[:, :4] = batch.ignore_label
+    data = batch.megatron()
+    assert data["loss_mask"].tolist() == [[0] * 4 + [1] * 12] * 2
+    assert data["labels"].min() == 0
+
+
 def test_every_tensor_goes_to_the_device(plan):
     loader = Loader(**plan, **MASKED, device="meta")
     for batch in next(iter(loader)), next(iter(loader.validation())), loader.batch_at(3):

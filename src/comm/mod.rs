@@ -14,10 +14,13 @@ mod mpi;
 mod node_table;
 mod stop;
 
+#[doc(hidden)]
 pub use self::agreement::{Term, agree};
 pub(crate) use self::crew::Crew;
 pub(crate) use self::exchange::lowest_rank_that;
-pub use self::exchange::{from_rank_0, gather, settle};
+pub use self::exchange::settle;
+#[doc(hidden)]
+pub use self::exchange::{from_rank_0, gather};
 pub use self::in_process::InProcess;
 #[doc(hidden)]
 pub use self::launcher::Launcher;
@@ -101,6 +104,7 @@ impl Comm for Solo {
 }
 
 /// The name of this machine, as messages about ranks give it.
+#[doc(hidden)]
 pub fn host() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }

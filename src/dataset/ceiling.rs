@@ -17,23 +17,22 @@ impl Ceiling {
         Self { end: size, output: None }
     }
 
-    /// The lowest that applies, if any does. In an unsigned type, an ignored label takes the place
-    /// of a token.
-    pub fn new(
-        vocab_size: Option<u64>,
-        stored: Dtype,
+    /// What `output` can hold of the `stored` types, unless that is everything. In an unsigned
+    /// type, an ignored label takes the place of a token.
+    pub fn of_output(
         output: Dtype,
+        mut stored: impl Iterator<Item = Dtype>,
         may_ignore_labels: bool,
     ) -> Option<Self> {
         let end = match output {
-            Dtype::Int32 if !output.contains(stored) => Some(1 << 31),
             Dtype::Uint16 | Dtype::Uint32 if may_ignore_labels => {
-                Some((1 << (8 * output.width())) - IGNORE_LABEL.unsigned_abs())
+                (1 << (8 * output.width())) - IGNORE_LABEL.unsigned_abs()
             }
-            _ => None,
+            _ if stored.all(|dtype| output.contains(dtype)) => return None,
+            Dtype::Int32 => 1 << 31,
+            _ => 1 << 63,
         };
-        let of_output = end.map(|end| Self { end, output: Some(output) });
-        vocab_size.map(Self::of_vocabulary).into_iter().chain(of_output).min_by_key(|it| it.end)
+        Some(Self { end, output: Some(output) })
     }
 }
 

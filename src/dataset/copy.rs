@@ -59,7 +59,7 @@ impl Reading<'_> {
             self.with_bytes(tokens_of(piece.shard), bytes.clone(), |stored| {
                 widen(shard.dtype, stored, room)
             })?;
-            let Some(at) = ceiling.and_then(|it| first_outside(room, it.end as i64)) else {
+            let Some(at) = ceiling.and_then(|it| first_outside(room, it.end)) else {
                 return Ok(());
             };
             let place = (tokens.start + at as u64, bytes.start + at as u64 * shard.dtype.width());

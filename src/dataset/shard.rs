@@ -184,12 +184,12 @@ impl Shard {
         value: i64,
         ceiling: Option<Ceiling>,
     ) -> Error {
-        let value: i128 =
-            if self.dtype == Dtype::Uint64 { (value as u64).into() } else { value.into() };
-        let fault = match ceiling {
+        let fault = match ceiling.filter(|_| value >= 0) {
             Some(ceiling) => format!("{ceiling}, or"),
             None => "in no vocabulary;".to_owned(),
         };
+        let value: i128 =
+            if self.dtype == Dtype::Uint64 { (value as u64).into() } else { value.into() };
         let problem = format!(
             "token {value} at position {position} (byte {byte}) is {fault} check that the file \
              holds {} tokens",

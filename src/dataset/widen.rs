@@ -33,12 +33,12 @@ fn widen_with<const WIDTH: usize, T: Token, F: Fn([u8; WIDTH]) -> i64>(
 }
 
 /// The place of the first token that is not in `0..end`.
-pub fn first_outside<T: Token>(tokens: &[T], end: i64) -> Option<usize> {
+pub fn first_outside<T: Token>(tokens: &[T], end: u64) -> Option<usize> {
     let (least, greatest) = extremes(T::DTYPE, bytemuck::cast_slice(tokens));
     if least >= 0 && greatest < end.into() {
         return None;
     }
-    tokens.iter().position(|&token| !(0..end).contains(&token.into()))
+    tokens.iter().position(|&token| u64::try_from(token.into()).ok().is_none_or(|it| it >= end))
 }
 
 /// The least and the greatest of the tokens in `stored`, found without widening each one.

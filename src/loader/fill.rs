@@ -10,13 +10,13 @@ use std::sync::Arc;
 use super::arrays::Sheets;
 use super::batch::Batch;
 use super::draft::{Draft, RowFacts};
-use super::form::RowForm;
+use super::form::{RowForm, output_ceiling};
 use super::memory::{self, Memory};
 use super::spares::{Lent, Spares};
 use crate::dataset::{Ceiling, Piece, Reader, Reading};
 use crate::format::Separators;
 use crate::layout::{Hands, Itinerary, Layout, Stop};
-use crate::plan::{Plan, Remainder, Sample};
+use crate::plan::{Plan, Sample};
 use crate::row::SampleId;
 use crate::schedule::Schedule;
 use crate::{Result, Token, with_token_type};
@@ -60,8 +60,7 @@ impl Filler {
     ) -> Self {
         let Schedule { settings, reader, .. } = schedule;
         let form = RowForm::new(settings, reader.shards());
-        let pads = settings.allow_padding || plan.remainder() == Remainder::Pad;
-        let may_ignore_labels = pads || schedule.has_uneven_targets();
+        let ceilings = [settings.vocab_size.map(Ceiling::of_vocabulary), output_ceiling(schedule)];
         Self {
             plan: Arc::clone(plan),
             itinerary,
@@ -71,7 +70,7 @@ impl Filler {
             hands: Hands::new(layout, settings.balance),
             form,
             separators: settings.separators(),
-            ceiling: Ceiling::new(settings.vocab_size, form.stored, form.output, may_ignore_labels),
+            ceiling: ceilings.into_iter().flatten().min_by_key(|it| it.end),
             drafts: Arc::clone(&memory.drafts),
             sheets: Arc::clone(&memory.sheets),
             scratch: Spares::new(usize::MAX),

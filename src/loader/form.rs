@@ -1,7 +1,9 @@
 //! What the rows of a loader's batches consist of.
 
-use crate::dataset::Shard;
-use crate::{Dtype, OutputDtype, Settings};
+use crate::dataset::{Ceiling, Shard};
+use crate::plan::Remainder;
+use crate::schedule::Schedule;
+use crate::{Dtype, Error, OutputDtype, Result, Settings};
 
 #[derive(Clone, Copy)]
 pub struct RowForm {
@@ -40,5 +42,25 @@ impl RowForm {
 
     pub fn is_document_aware(self) -> bool {
         self.resets_positions || self.masks_first_labels
+    }
+}
+
+/// Training has the same as validation, so that a clash comes to light early.
+pub fn output_ceiling(schedule: &Schedule) -> Option<Ceiling> {
+    let Schedule { settings, reader, training, validation, .. } = schedule;
+    let pads =
+        settings.allow_padding || training.remainder() == Remainder::Pad || validation.is_some();
+    let stored = reader.shards().iter().map(|shard| shard.dtype);
+    let output = RowForm::new(settings, reader.shards()).output;
+    Ceiling::of_output(output, stored, pads || schedule.has_uneven_targets())
+}
+
+/// Refuses a vocabulary with tokens that the batches could not hold.
+pub fn check_vocabulary_fits(schedule: &Schedule) -> Result<()> {
+    match (schedule.settings.vocab_size, output_ceiling(schedule)) {
+        (Some(size), Some(ceiling)) if size > ceiling.end => {
+            Err(Error::settings(format!("--vocab-size {size} has tokens {ceiling}")))
+        }
+        _ => Ok(()),
     }
 }

@@ -83,6 +83,7 @@ impl Loader {
         let schedule = Schedule::new(settings, threads, |phase| settings.needs_index(phase), comm)?;
 
         let assemble = || {
+            form::check_vocabulary_fits(&schedule)?;
             // Stages that a checkpoint may lie beyond are checked once the start is known.
             if settings.stage.is_empty() {
                 layout.check_fits(settings.global_batch_size, settings)?;
@@ -143,6 +144,7 @@ impl Loader {
     /// Every rank must call this, or none: the first [`next_step`](Self::next_step) does if need
     /// be. Confirms that the ranks agree and that the steps to come fit them, and builds any
     /// tables.
+    #[doc(hidden)]
     pub fn start(&mut self, comm: &dyn Comm) -> Result<()> {
         let (position, end) = (self.position(), self.schedule.steps.end);
         if self.agreed_at.is_none() {
@@ -197,6 +199,7 @@ impl Loader {
     /// Makes any token outside `0..vocab_size` an error from the current step on, for callers who
     /// learn the size from the [`data`](Self::data) or from a checkpoint. Every rank must call this
     /// at the same step.
+    #[doc(hidden)]
     pub fn set_vocab_size(&mut self, vocab_size: u64) -> Result<()> {
         let settings = Settings { vocab_size: Some(vocab_size), ..self.schedule.settings.clone() };
         settings.check_ranges()?;
@@ -234,8 +237,9 @@ impl Loader {
         self.schedule.validation.iter().flat_map(|plan| plan.source_names())
     }
 
-    /// Every rank must call this, since a Megatron blend needs its tables for it. Gives what the
-    /// whole plan takes from each source.
+    /// What the whole plan takes from each source. Every rank of `comm` must call this, since a
+    /// Megatron blend needs its tables for it.
+    #[doc(hidden)]
     pub fn outline(&mut self, comm: &dyn Comm) -> Result<Outline> {
         Outline::of(&mut self.schedule, comm)
     }

@@ -178,6 +178,12 @@ impl Iterator for Step<'_> {
     fn next(&mut self) -> Option<Result<Batch>> {
         self.0.next_batch()
     }
+
+    /// An error ends it early.
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let Stop { place, micro_batches, .. } = self.current().stop;
+        (0, Some(if self.0.failure.is_some() { 0 } else { (micro_batches - place) as usize }))
+    }
 }
 
 /// One pass over the validation data. Every rank gets the same number of steps and micro-batches,

@@ -19,6 +19,7 @@ pub struct DataPath {
 
 impl DataPath {
     /// Makes a relative name start from `folder`, which is not itself read as a pattern.
+    #[doc(hidden)]
     pub fn start_from(&mut self, folder: &Path) {
         self.folder = folder.join(&self.folder);
     }
@@ -30,6 +31,7 @@ impl DataPath {
 
 impl Settings {
     /// Makes every relative path in these settings start from `folder`, as in a plan file.
+    #[doc(hidden)]
     pub fn start_paths_from(&mut self, folder: &Path) {
         let Self { data_path, valid_data_path, manifest, valid_manifest, source, .. } = self;
         let of_sources = source.values_mut().flat_map(|it| [&mut it.path, &mut it.manifest]);

@@ -36,11 +36,13 @@ impl Settings {
     }
 
     /// Whether validation data was asked for.
+    #[doc(hidden)]
     pub fn has_validation(&self) -> bool {
         !self.valid_data_path.is_empty() || self.split.is_some_and(|split| split.has_validation())
     }
 
     /// Whether any data is named, for training or for validation.
+    #[doc(hidden)]
     pub fn has_data(&self) -> bool {
         !(self.data_path.is_empty() && self.source.is_empty() && self.valid_data_path.is_empty())
     }
@@ -51,6 +53,7 @@ impl Settings {
     }
 
     /// Whether the rows are a tarred dataset's records rather than tokens.
+    #[doc(hidden)]
     pub fn has_records(&self) -> bool {
         let in_tables = self.source.values().any(|source| !source.manifest.is_empty());
         in_tables || !self.manifest.is_empty() || !self.valid_manifest.is_empty()

@@ -83,6 +83,29 @@ fn a_token_is_never_taken_for_an_ignored_label() {
 }
 
 #[test]
+fn a_clash_with_the_ignored_label_does_not_wait_for_validation() {
+    let folder = Folder::new();
+    folder.megatron("corpus", Dtype::Uint16, &[&[65_500; 33]]);
+    let mut settings = folder.settings();
+    settings.valid_data_path = folder.names(&["corpus"]);
+    assert_mentions(batches(&settings, OutputDtype::Stored).unwrap_err(), &["token 65500"]);
+
+    (settings.vocab_size, settings.output_dtype) = (Some(65_536), OutputDtype::Stored);
+    let error = Loader::new(&settings, &Solo).err().unwrap();
+    assert_mentions(error, &["--vocab-size 65536", "0..65436", "--output-dtype"]);
+}
+
+#[test]
+fn the_top_half_of_uint64_is_not_taken_for_negative() {
+    let folder = Folder::new();
+    folder.megatron("corpus", Dtype::Uint64, &[&[7; 5], &[IGNORE_LABEL; 28]]);
+    for output in [OutputDtype::Int64, OutputDtype::Int32, OutputDtype::Stored] {
+        let error = batches(&folder.settings(), output).unwrap_err();
+        assert_mentions(error, &["token 18446744073709551516", "in no vocabulary"]);
+    }
+}
+
+#[test]
 fn no_command_gives_another_result() {
     let folder = Folder::new();
     folder.skewed("corpus", Dtype::Uint16, 3000, 90);
