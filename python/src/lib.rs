@@ -32,7 +32,7 @@ mod _native {
         sampler::{BatchSampler, IndexBatches},
         validation::Validation,
     };
-    use crate::{calls, logging};
+    use crate::{calls, fork, logging};
 
     #[pymodule_export]
     const IGNORE_LABEL: i64 = pretrain_loader::IGNORE_LABEL;
@@ -40,6 +40,7 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         logging::install();
+        fork::count_forks(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("DEFAULT_TIMEOUT", Settings::default().timeout)
     }
