@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::reader::{mask_of, tokens_of};
 use super::widen::{first_outside, widen};
-use super::{Ceiling, Piece, Reading, Unit};
+use super::{Ceiling, Piece, Preloader, Reading, Unit};
 use crate::format::ReadAt;
-use crate::{Result, Token, sys};
+use crate::{Result, Token};
 
-/// In bytes. This far into a piece, the processor has seen for itself what comes next.
-const MOST_PRELOADED: usize = 4096;
+/// Of output. Copying and preloading take turns this often, so that each fills the other's waits.
+const BYTES_PER_TURN: usize = 2048;
 
 /// A record's memory, which is recycled.
 #[derive(Clone, Default)]
@@ -26,42 +26,28 @@ impl StoredRecord {
 }
 
 impl Reading<'_> {
-    /// Has the processor look up the pages of `pieces`, all at once. Each lookup is several reads
-    /// from memory, one after another, and a copy would wait for each in turn.
-    pub fn approach(&self, pieces: &[Piece]) {
-        for bytes in pieces.iter().filter_map(|piece| self.addresses_of(piece)) {
-            sys::prefetch(bytes.start);
-            sys::prefetch(bytes.end.wrapping_sub(1));
-        }
-    }
-
-    /// Has the processor start loading `piece`. Left alone it loads only the piece being copied,
-    /// and gets up to speed anew in each.
-    pub fn preload(&self, piece: &Piece) {
-        let Some(bytes) = self.addresses_of(piece) else { return };
-        let len = bytes.end.addr().wrapping_sub(bytes.start.addr()).min(MOST_PRELOADED);
-        for offset in (0..len).step_by(sys::CACHE_LINE) {
-            sys::prefetch(bytes.start.wrapping_add(offset));
-        }
-    }
-
     /// Copies `piece` into `room`, which is as long.
     pub fn copy<T: Token>(
         &self,
         piece: &Piece,
         room: &mut [T],
         ceiling: Option<Ceiling>,
+        preloader: &mut Preloader<'_>,
     ) -> Result<()> {
-        let shard = self.shard(piece.shard);
+        let (shard, turn) = (self.shard(piece.shard), BYTES_PER_TURN / size_of::<T>());
         self.for_each_run(piece, |tokens, bytes| {
             let room = &mut room[(tokens.start - piece.tokens.start) as usize..]
                 [..(tokens.end - tokens.start) as usize];
+            let mut outside = None;
             self.with_bytes(tokens_of(piece.shard), bytes.clone(), |stored| {
-                widen(shard.dtype, stored, room)
+                let turns = stored.chunks(turn * shard.dtype.width() as usize);
+                for (stored, room) in turns.zip(room.chunks_mut(turn)) {
+                    preloader.advance(stored.len());
+                    widen(shard.dtype, stored, room);
+                }
+                outside = ceiling.and_then(|it| first_outside(shard.dtype, stored, it.end));
             })?;
-            let Some(at) = ceiling.and_then(|it| first_outside(room, it.end)) else {
-                return Ok(());
-            };
+            let Some(at) = outside else { return Ok(()) };
             let place = (tokens.start + at as u64, bytes.start + at as u64 * shard.dtype.width());
             Err(shard.outside_vocabulary(place, room[at].into(), ceiling))
         })

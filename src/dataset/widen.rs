@@ -32,13 +32,13 @@ fn widen_with<const WIDTH: usize, T: Token, F: Fn([u8; WIDTH]) -> i64>(
     }
 }
 
-/// The place of the first token that is not in `0..end`.
-pub fn first_outside<T: Token>(tokens: &[T], end: u64) -> Option<usize> {
-    let (least, greatest) = extremes(T::DTYPE, bytemuck::cast_slice(tokens));
-    if least >= 0 && greatest < end.into() {
-        return None;
-    }
-    tokens.iter().position(|&token| u64::try_from(token.into()).ok().is_none_or(|it| it >= end))
+/// The place of the first token in `stored` that is not in `0..end`.
+pub fn first_outside(dtype: Dtype, stored: &[u8], end: u64) -> Option<usize> {
+    let has_one = |stored: &[u8]| {
+        let (least, greatest) = extremes(dtype, stored);
+        least < 0 || greatest >= end.into()
+    };
+    has_one(stored).then(|| stored.chunks(dtype.width() as usize).position(has_one))?
 }
 
 /// The least and the greatest of the tokens in `stored`, found without widening each one.
@@ -97,9 +97,10 @@ mod tests {
 
     #[test]
     fn the_vocabulary_ends_are_exact() {
-        assert_eq!(first_outside(&[0u16, 99], 100), None);
+        assert_eq!(first_outside(Dtype::Uint8, &[0, 99], 100), None);
         for bad in [100, -1, i64::MAX, i64::MIN] {
-            assert_eq!(first_outside(&[0, 99, bad, bad], 100), Some(2));
+            let stored = [0, 99, bad, bad].map(i64::to_le_bytes);
+            assert_eq!(first_outside(Dtype::Int64, stored.as_flattened(), 100), Some(2));
         }
     }
 }

@@ -37,7 +37,7 @@ enum Home {
 
 impl Home {
     fn of<T: Token>(draft: &Draft, form: RowForm) -> Self {
-        match (form.is_contiguous || !draft.ignored.is_empty(), T::DTYPE == form.stored) {
+        match (form.is_contiguous || !draft.ignored.is_empty(), T::DTYPE == form.drafted) {
             (true, _) => Self::Apart,
             (false, true) => Self::Draft,
             (false, false) => Self::Windows,
@@ -48,22 +48,22 @@ impl Home {
 impl Sheets {
     pub fn write<T: Token>(&mut self, draft: &Draft, form: RowForm) {
         let (rows, len) = (draft.facts.len(), form.seq_length);
-        let width = form.stored.width() as usize;
+        let width = form.drafted.width() as usize;
         let windows = (0..rows).map(|row| (row, draft.windows.row_bytes(row, width)));
         match Home::of::<T>(draft, form) {
             Home::Draft => {}
             Home::Windows => {
                 self.tokens.shape::<T>(rows, len + 1, Spacing::Aligned);
                 for (row, window) in windows {
-                    widen::<T>(form.stored, window, self.tokens.row_mut(row));
+                    widen::<T>(form.drafted, window, self.tokens.row_mut(row));
                 }
             }
             Home::Apart => {
                 self.tokens.shape::<T>(rows, len, Spacing::Contiguous);
                 self.labels.shape::<T>(rows, len, Spacing::Contiguous);
                 for (row, window) in windows {
-                    widen::<T>(form.stored, &window[..len * width], self.tokens.row_mut(row));
-                    widen::<T>(form.stored, &window[width..], self.labels.row_mut(row));
+                    widen::<T>(form.drafted, &window[..len * width], self.tokens.row_mut(row));
+                    widen::<T>(form.drafted, &window[width..], self.labels.row_mut(row));
                 }
                 let labels = self.labels.values_mut();
                 draft.ignored.iter().for_each(|run| labels[run.clone()].fill(T::IGNORE_LABEL));

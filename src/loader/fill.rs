@@ -13,16 +13,13 @@ use super::draft::{Draft, RowFacts};
 use super::form::{RowForm, output_ceiling};
 use super::memory::{self, Memory};
 use super::spares::{Lent, Spares};
-use crate::dataset::{Ceiling, Piece, Reader, Reading};
+use crate::dataset::{Ceiling, Piece, Preloader, Reader, Reading};
 use crate::format::Separators;
 use crate::layout::{Hands, Itinerary, Layout, Stop};
 use crate::plan::{Plan, Sample};
 use crate::row::SampleId;
 use crate::schedule::Schedule;
 use crate::{Result, Token, with_token_type};
-
-/// Ahead of the one that is being copied. More gain nothing.
-const PIECES_PRELOADED: usize = 2;
 
 /// Makes any of this rank's micro-batches, on any thread.
 pub struct Filler {
@@ -59,7 +56,6 @@ impl Filler {
         memory: &Memory,
     ) -> Self {
         let Schedule { settings, reader, .. } = schedule;
-        let form = RowForm::new(settings, reader.shards());
         let ceilings = [settings.vocab_size.map(Ceiling::of_vocabulary), output_ceiling(schedule)];
         Self {
             plan: Arc::clone(plan),
@@ -68,7 +64,7 @@ impl Filler {
             reader: Arc::clone(reader),
             bytes_per_draft: memory::bytes_per_draft(settings, reader.shards()),
             hands: Hands::new(layout, settings.balance),
-            form,
+            form: RowForm::new(schedule, memory.crosses_threads),
             separators: settings.separators(),
             ceiling: ceilings.into_iter().flatten().min_by_key(|it| it.end),
             drafts: Arc::clone(&memory.drafts),
@@ -83,7 +79,7 @@ impl Filler {
         let (mut draft, mut scratch) = (self.drafts.lend(), self.scratch.lend());
         self.reader.read(|reading| {
             self.find_pieces(stop, reading, &mut scratch)?;
-            with_token_type!(self.form.stored, T => {
+            with_token_type!(self.form.drafted, T => {
                 draft.begin::<T>(rows as usize, self.form);
                 match self.form.holds_record() {
                     true => self.copy_records(reading, &scratch, &mut draft),
@@ -156,16 +152,14 @@ impl Filler {
         draft: &mut Draft,
     ) -> Result<()> {
         let Scratch { rows, pieces, starts, mask } = scratch;
-        reading.approach(pieces);
-        let mut to_preload = pieces.iter();
-        to_preload.by_ref().take(PIECES_PRELOADED).for_each(|piece| reading.preload(piece));
+        let mut preloader = Preloader::start(reading, pieces);
         let mut first = 0;
         for &(facts, end) in &*rows {
             let pieces = &pieces[std::mem::replace(&mut first, end)..end];
             let (window, mut at) = (&mut draft.next_window::<T>()[..facts.len], 0);
             for piece in pieces {
-                to_preload.next().inspect(|later| reading.preload(later));
-                reading.copy(piece, &mut window[at..at + piece.len()], self.ceiling)?;
+                let room = &mut window[at..at + piece.len()];
+                reading.copy(piece, room, self.ceiling, &mut preloader)?;
                 at += piece.len();
             }
             starts.clear();

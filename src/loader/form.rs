@@ -1,16 +1,16 @@
 //! What the rows of a loader's batches consist of.
 
-use crate::dataset::{Ceiling, Shard};
+use crate::dataset::Ceiling;
 use crate::plan::Remainder;
 use crate::schedule::Schedule;
-use crate::{Dtype, Error, OutputDtype, Result, Settings};
+use crate::{Dtype, Error, OutputDtype, Result};
 
 #[derive(Clone, Copy)]
 pub struct RowForm {
     /// 0 for records.
     pub seq_length: usize,
     /// The type of a draft's tokens.
-    pub stored: Dtype,
+    pub drafted: Dtype,
     /// The type of a batch's.
     pub output: Dtype,
     pub resets_positions: bool,
@@ -19,17 +19,19 @@ pub struct RowForm {
 }
 
 impl RowForm {
-    pub fn new(settings: &Settings, shards: &[Shard]) -> Self {
-        let has_tokens = !settings.has_records();
-        let stored = Dtype::holding(shards.iter().map(|shard| shard.dtype));
+    /// Drafts are as narrow as the data, unless they stay on one thread and the batch can be a view
+    /// of them. Then widening them at once saves a copy.
+    pub fn new(schedule: &Schedule, crosses_threads: bool) -> Self {
+        let settings = &schedule.settings;
+        let (has_tokens, (stored, output)) = (!settings.has_records(), stored_and_output(schedule));
+        let stays_narrow = crosses_threads
+            || settings.contiguous
+            || schedule.has_uneven_targets()
+            || output.width() <= stored.width();
         Self {
             seq_length: if has_tokens { settings.seq_length } else { 0 },
-            stored,
-            output: match settings.output_dtype {
-                OutputDtype::Int64 => Dtype::Int64,
-                OutputDtype::Int32 => Dtype::Int32,
-                OutputDtype::Stored => stored,
-            },
+            drafted: if stays_narrow { stored } else { output },
+            output,
             resets_positions: has_tokens && settings.reset_position_ids,
             masks_first_labels: has_tokens && settings.eod_mask_loss,
             is_contiguous: settings.contiguous,
@@ -45,13 +47,22 @@ impl RowForm {
     }
 }
 
+fn stored_and_output(schedule: &Schedule) -> (Dtype, Dtype) {
+    let stored = Dtype::holding(schedule.reader.shards().iter().map(|shard| shard.dtype));
+    match schedule.settings.output_dtype {
+        OutputDtype::Int64 => (stored, Dtype::Int64),
+        OutputDtype::Int32 => (stored, Dtype::Int32),
+        OutputDtype::Stored => (stored, stored),
+    }
+}
+
 /// Training has the same as validation, so that a clash comes to light early.
 pub fn output_ceiling(schedule: &Schedule) -> Option<Ceiling> {
     let Schedule { settings, reader, training, validation, .. } = schedule;
     let pads =
         settings.allow_padding || training.remainder() == Remainder::Pad || validation.is_some();
     let stored = reader.shards().iter().map(|shard| shard.dtype);
-    let output = RowForm::new(settings, reader.shards()).output;
+    let (_, output) = stored_and_output(schedule);
     Ceiling::of_output(output, stored, pads || schedule.has_uneven_targets())
 }
 

@@ -16,6 +16,8 @@ const MOST_BYTES: u64 = 32 << 30;
 pub struct Memory {
     /// The drafts in a queue.
     pub depth: usize,
+    /// Whether other threads make them.
+    pub crosses_threads: bool,
     pub drafts: Arc<Spares<Draft>>,
     pub sheets: Arc<Spares<Sheets>>,
 }
@@ -23,7 +25,7 @@ pub struct Memory {
 impl Memory {
     /// For one batch.
     pub fn unrecycled() -> Self {
-        Self { depth: 0, drafts: Spares::new(0), sheets: Spares::new(0) }
+        Self { depth: 0, crosses_threads: false, drafts: Spares::new(0), sheets: Spares::new(0) }
     }
 
     /// For steps of `per_step` micro-batches. To count targets ahead, a rank holds two steps.
@@ -51,7 +53,12 @@ impl Memory {
         }
         // Validation has a queue of its own, and the caller may keep a whole step.
         let (depth, kept) = (depth as usize, per_step as usize + 2);
-        Ok(Self { depth, drafts: Spares::new(2 * depth + 3 * kept), sheets: Spares::new(kept) })
+        Ok(Self {
+            depth,
+            crosses_threads: threads > 0,
+            drafts: Spares::new(2 * depth + 3 * kept),
+            sheets: Spares::new(kept),
+        })
     }
 }
 

@@ -62,6 +62,32 @@ fn every_type_holds_the_same_rows() {
 }
 
 #[test]
+fn long_rows_are_whole_on_whichever_thread_they_are_widened() {
+    let folder = Folder::new();
+    let (tokens, seq_length) = (skewed_tokens(10_000, 1), 2_100);
+    folder.megatron("a", Dtype::Uint16, &[&tokens[..3_333]]);
+    folder.megatron("b", Dtype::Int16, &[&tokens[3_333..]]);
+    let mut settings = folder.settings();
+    (settings.data_path, settings.seq_length) = (folder.names(&["a", "b"]), seq_length);
+    (settings.micro_batch_size, settings.no_drop_last) = (2, true);
+    for threads in [0, 2] {
+        settings.threads = Some(threads);
+        for output in [OutputDtype::Int64, OutputDtype::Int32] {
+            let batches = batches(&settings, output).unwrap();
+            let rows = || batches.iter().flat_map(Batch::rows);
+            for row in rows() {
+                let first = row.sample.map_or(0, |it| it.number as usize * seq_length);
+                let (labels, padding) = row.labels.split_at(row.targets);
+                assert_eq!(row.tokens[..row.targets], tokens[first..][..row.targets]);
+                assert_eq!(labels, &tokens[first + 1..][..row.targets]);
+                assert!(padding.iter().all(|&label| label == IGNORE_LABEL));
+            }
+            assert_eq!(rows().map(|row| row.targets).sum::<usize>(), 4 * seq_length);
+        }
+    }
+}
+
+#[test]
 fn a_token_that_does_not_fit_is_an_error() {
     let folder = Folder::new();
     folder.megatron("corpus", Dtype::Uint32, &[&[7; 5], &[1 << 31; 28]]);
