@@ -256,7 +256,7 @@ def test_a_second_loop_takes_up_the_step_that_the_first_left(plan):
             batch for step, _ in zip(loader.steps(), range(2), strict=False) for batch in step
         ]
     assert loader.state_dict()["step"] == 6
-    assert lines(taken) == lines(Loader(**plan, stop_step=6))
+    assert [*map(line, taken)] == [*map(line, Loader(**plan, stop_step=6))]
 
 
 @pytest.mark.parametrize("loop", [iter, lambda validation: validation.steps()])

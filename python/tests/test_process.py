@@ -58,11 +58,11 @@ def test_use_after_a_fork_raises_and_the_parent_goes_on(plan):
         import os, sys
         from pretrain_loader import JobError, Loader
         loader = Loader(**{plan})
-        batches, validation = iter(loader), loader.validation()
+        batches, validation = iter(loader), iter(loader.validation())
         first = next(batches)
         tokens = first.tokens.tolist()
         if os.fork() == 0:
-            for use in batches.__next__, iter(validation).__next__, lambda: loader.batch_at(0):
+            for use in batches.__next__, validation.__next__, lambda: loader.batch_at(0):
                 try:
                     use()
                     os._exit(1)

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Mapping
 from typing import Literal, get_args, get_origin, get_type_hints
 
 import pytest
@@ -40,6 +41,8 @@ def test_the_typed_keywords_are_the_cores(declared, as_settings):
 def test_their_types_and_choices_are_the_cores(declared, as_settings):
     scalars = {"a boolean": bool, "u32": int, "u64": int, "usize": int, "f64": float}
     for key, hint in get_type_hints(declared).items():
+        # A mapping's message is about its values.
+        hint = get_args(hint)[1] if get_origin(hint) is Mapping else hint
         types = [it for it in get_args(hint) or [hint] if it is not type(None)]
         message = refusal(as_settings({key: {"wrong": []}}))
         scalar = scalars.get(message.rpartition("expected ")[2])
