@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
 
 use super::draft::Draft;
 use super::fill::Filler;
@@ -25,24 +26,26 @@ const BYTES_PER_TASK: u64 = 1 << 20;
 /// A filler's drafts, in order. After an error it gives only that error.
 pub struct Feed {
     filler: Arc<Filler>,
-    read_ahead: ReadAhead,
     delivered: u64,
     failure: Option<Error>,
-    /// `None` fills each batch on the caller's thread.
-    workers: Option<Workers>,
+    drafter: Drafter,
+}
+
+enum Drafter {
+    Caller(ReadAhead),
+    Workers(Workers),
 }
 
 impl Feed {
     /// Nothing is read until the first micro-batch is asked for.
     pub fn new(filler: Filler, pool: Option<&Arc<Pool<Task>>>, depth: usize) -> Self {
         let filler = Arc::new(filler);
-        Self {
-            read_ahead: ReadAhead::new(filler.layout.micro_batch_size),
-            workers: pool.map(|pool| Workers::new(&filler, pool, depth)),
-            filler,
-            delivered: 0,
-            failure: None,
-        }
+        let read_ahead = ReadAhead::new(filler.layout.micro_batch_size);
+        let drafter = match pool {
+            Some(pool) => Drafter::Workers(Workers::new(&filler, read_ahead, pool, depth)),
+            None => Drafter::Caller(read_ahead),
+        };
+        Self { filler, delivered: 0, failure: None, drafter }
     }
 
     pub fn filler(&self) -> &Filler {
@@ -61,14 +64,15 @@ impl Feed {
             return Err(failure.clone());
         }
         let number = self.delivered;
-        let draft = match &mut self.workers {
-            Some(workers) => {
-                workers.top_up(number, &self.filler, &mut self.read_ahead);
+        let draft = match &mut self.drafter {
+            Drafter::Workers(workers) => {
+                workers.top_up(number, &self.filler);
                 workers.receive(number, &self.filler)
             }
-            None => {
-                self.filler.hint(self.read_ahead.before(&(number..number + 1)));
-                self.filler.draft(number)
+            Drafter::Caller(read_ahead) => {
+                let batches = number..number + 1;
+                self.filler.hint(read_ahead.before(&batches));
+                self.filler.draft(number).inspect(|_| read_ahead.after(&batches))
             }
         };
         match &draft {
@@ -91,12 +95,18 @@ struct Workers {
 
 struct Outbox {
     filler: Arc<Filler>,
+    read_ahead: Mutex<ReadAhead>,
     sender: Sender<(u64, Result<Lent<Draft>>)>,
     is_cancelled: AtomicBool,
 }
 
 impl Workers {
-    fn new(filler: &Arc<Filler>, pool: &Arc<Pool<Task>>, depth: usize) -> Self {
+    fn new(
+        filler: &Arc<Filler>,
+        read_ahead: ReadAhead,
+        pool: &Arc<Pool<Task>>,
+        depth: usize,
+    ) -> Self {
         let (sender, inbox) = crossbeam_channel::bounded(depth);
         // Two tasks a thread, so that each has its next one while the consumer drains its last.
         let largest_task = (depth / (2 * pool.size())) as u64;
@@ -104,6 +114,7 @@ impl Workers {
             pool: Arc::clone(pool),
             outbox: Arc::new(Outbox {
                 filler: Arc::clone(filler),
+                read_ahead: Mutex::new(read_ahead),
                 sender,
                 is_cancelled: false.into(),
             }),
@@ -115,7 +126,7 @@ impl Workers {
     }
 
     /// Hands out as many whole tasks as fit in the window that begins at micro-batch `first`.
-    fn top_up(&mut self, first: u64, filler: &Filler, read_ahead: &mut ReadAhead) {
+    fn top_up(&mut self, first: u64, filler: &Filler) {
         loop {
             let task =
                 self.requested..filler.itinerary.len().min(self.requested + self.batches_per_task);
@@ -123,8 +134,7 @@ impl Workers {
                 return;
             }
             self.requested = task.end;
-            let hints = read_ahead.before(&task);
-            self.pool.submit(Task { outbox: Arc::clone(&self.outbox), hints, drafts: task });
+            self.pool.submit(Task { outbox: Arc::clone(&self.outbox), drafts: task });
         }
     }
 
@@ -143,24 +153,26 @@ impl Workers {
     }
 }
 
-/// Some micro-batches to announce to the kernel, and then some to read.
+/// Some micro-batches to read.
 pub struct Task {
     outbox: Arc<Outbox>,
-    hints: Range<u64>,
     drafts: Range<u64>,
 }
 
 impl Task {
-    pub fn run(mut self) {
-        let Outbox { filler, sender, is_cancelled } = &*self.outbox;
-        for number in self.drafts.take_while(|_| !is_cancelled.load(Relaxed)) {
+    pub fn run(self) {
+        let Outbox { filler, read_ahead, sender, is_cancelled } = &*self.outbox;
+        // Not when it was handed out: the cache may have turned cold while it waited.
+        let mut hints = read_ahead.lock().before(&self.drafts);
+        for number in self.drafts.clone().take_while(|_| !is_cancelled.load(Relaxed)) {
             let draft = catch_panic(|| {
-                filler.hint(std::mem::take(&mut self.hints));
+                filler.hint(std::mem::take(&mut hints));
                 filler.draft(number)
             });
             // This fails only if the feed is gone.
             let _ = sender.send((number, draft));
         }
+        read_ahead.lock().after(&self.drafts);
     }
 }
 

@@ -40,18 +40,24 @@ impl ReadAhead {
         }
     }
 
-    /// The micro-batches to hint before filling `batches`, which follow those of the last call.
+    /// The micro-batches to hint now that `batches` are about to be filled. Threads may ask out of
+    /// turn, and then the first to ask hints for the others.
     pub fn before(&mut self, batches: &Range<u64>) -> Range<u64> {
+        let (start, ahead) = (self.hinted_until, ROWS_AHEAD.div_ceil(self.rows_per_batch));
+        if !self.is_on() {
+            self.hinted_until = start.max(batches.end);
+            return 0..0;
+        }
+        self.hinted_until = start.max(batches.end.saturating_add(ahead));
+        start..self.hinted_until
+    }
+
+    /// Only rows that have been read say whether the disk is quiet.
+    pub fn after(&mut self, batches: &Range<u64>) {
         self.rows_since_look += (batches.end - batches.start) * self.rows_per_batch;
         if self.rows_since_look >= ROWS_BETWEEN_LOOKS {
             self.look(disk_activity());
         }
-        if !self.is_on() {
-            return 0..0;
-        }
-        let start = self.hinted_until.max(batches.start);
-        self.hinted_until = batches.end.saturating_add(ROWS_AHEAD.div_ceil(self.rows_per_batch));
-        start..self.hinted_until
     }
 
     fn is_on(&self) -> bool {
@@ -86,6 +92,14 @@ mod tests {
         let mut ahead = ReadAhead::new(8);
         assert_eq!(ahead.before(&(0..2)), 0..18);
         assert_eq!(ahead.before(&(2..4)), 18..20);
+        assert_eq!(ahead.before(&(40..60)), 20..76);
+        assert!(ahead.before(&(4..40)).is_empty());
+    }
+
+    #[test]
+    fn hints_stay_on_however_many_rows_are_begun() {
+        let mut ahead = ReadAhead::new(ROWS_BETWEEN_LOOKS);
+        assert!((1..100).all(|end| ahead.before(&(end - 1..end)).end > end));
     }
 
     #[test]
