@@ -40,7 +40,7 @@ impl IndexBatches {
     }
 
     fn batch(&mut self, number: u64) -> Result<IndexBatch> {
-        let (stop, rows) = (self.itinerary.locate(number), self.layout.micro_batch_size);
+        let stop = self.itinerary.locate(number);
         if !self.plan.ready.contains(&stop.step) {
             self.plan = with_tables(&self.plan, stop.step, |_| Ok(Vec::new()), &Solo)?;
         }
@@ -48,9 +48,9 @@ impl IndexBatches {
         let hand = self.layout.hand(step.len);
         let item = |row| self.layout.slot(&hand, row).map(|slot| step.sample(slot).number);
         Ok(IndexBatch {
-            items: (stop.place * rows..(stop.place + 1) * rows).map(item).collect(),
+            items: stop.rows(&self.layout).map(item).collect(),
             step: stop.step,
-            ends_step: stop.place + 1 == stop.micro_batches,
+            ends_step: stop.ends_step(),
             global_samples: step.len,
         })
     }

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Ceiling;
-use super::KnownFile;
+use super::{Ceiling, KnownFile};
 use crate::comm::Section;
 use crate::format::listing::{self, Placement};
 use crate::format::{DataFile, Header, Index};

@@ -27,6 +27,17 @@ pub struct Stop {
     pub micro_batches: u64,
 }
 
+impl Stop {
+    pub fn ends_step(self) -> bool {
+        self.place + 1 == self.micro_batches
+    }
+
+    /// Its rows, counted through the rank's share of the step.
+    pub fn rows(self, layout: &Layout) -> Range<u64> {
+        self.place * layout.micro_batch_size..(self.place + 1) * layout.micro_batch_size
+    }
+}
+
 impl Itinerary {
     pub fn new(plan: &Plan, steps: Range<u64>, skipped: &StepSet, layout: &Layout) -> Self {
         let (mut legs, mut len) = (Vec::new(), 0u64);

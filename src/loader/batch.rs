@@ -118,7 +118,7 @@ impl Batch {
 
     /// Whether this is the last micro-batch of its step.
     pub fn ends_step(&self) -> bool {
-        self.stop.place + 1 == self.stop.micro_batches
+        self.stop.ends_step()
     }
 
     fn rows_of<'a, T>(

@@ -1,7 +1,8 @@
-//! A micro-batch as it waits in the queue: its tokens at their stored width, and notes on the rest.
+//! A micro-batch before its arrays are written: its tokens, and notes on the rest.
 //!
-//! Of 16-bit tokens that is a quarter to a twelfth of the finished arrays. Moving those from one
-//! core's cache to another's would take longer than making them where they are used.
+//! In the queue it has the stored width, which of 16-bit tokens is a quarter to a twelfth of the
+//! finished arrays. Moving those from one core's cache to another's would take longer than making
+//! them where they are used.
 
 use std::ops::Range;
 

@@ -114,8 +114,7 @@ impl Filler {
         pieces.clear();
         let step = self.plan.step(stop.step);
         let hand = self.hands.of(&self.plan, &step, reading)?;
-        let first_row = stop.place * self.layout.micro_batch_size;
-        for row in first_row..first_row + self.layout.micro_batch_size {
+        for row in stop.rows(&self.layout) {
             let mut facts = RowFacts::default();
             if let Some(slot) = self.layout.slot(&hand, row) {
                 let (sample, first_piece) = (step.sample(slot), pieces.len());

@@ -66,8 +66,8 @@ impl Feed {
         let number = self.delivered;
         let draft = match &mut self.drafter {
             Drafter::Workers(workers) => {
-                workers.top_up(number, &self.filler);
-                workers.receive(number, &self.filler)
+                workers.top_up(number);
+                workers.receive(number)
             }
             Drafter::Caller(read_ahead) => {
                 let batches = number..number + 1;
@@ -126,7 +126,8 @@ impl Workers {
     }
 
     /// Hands out as many whole tasks as fit in the window that begins at micro-batch `first`.
-    fn top_up(&mut self, first: u64, filler: &Filler) {
+    fn top_up(&mut self, first: u64) {
+        let filler = &self.outbox.filler;
         loop {
             let task =
                 self.requested..filler.itinerary.len().min(self.requested + self.batches_per_task);
@@ -138,15 +139,15 @@ impl Workers {
         }
     }
 
-    fn receive(&mut self, number: u64, filler: &Filler) -> Result<Lent<Draft>> {
-        let depth = self.arrived.len() as u64;
+    fn receive(&mut self, number: u64) -> Result<Lent<Draft>> {
+        let (depth, reader) = (self.arrived.len() as u64, &self.outbox.filler.reader);
         loop {
             if let Some(draft) = self.arrived[(number % depth) as usize].take() {
                 return draft;
             }
-            let Ok((number, draft)) = receive_within(&self.inbox, filler.reader.deadline.0) else {
+            let Ok((number, draft)) = receive_within(&self.inbox, reader.deadline.0) else {
                 self.pool.abandon();
-                return Err(filler.reader.stalled());
+                return Err(reader.stalled());
             };
             self.arrived[(number % depth) as usize] = Some(draft);
         }

@@ -10,11 +10,7 @@ use crate::support::*;
 fn batches(settings: &Settings, output_dtype: OutputDtype) -> Result<Vec<Batch>> {
     let mut settings = settings.clone();
     settings.output_dtype = output_dtype;
-    let (mut loader, mut batches) = (Loader::new(&settings, &Solo)?, Vec::new());
-    while let Some(step) = loader.next_step(&Solo)? {
-        batches.extend(step.collect::<Result<Vec<_>>>()?);
-    }
-    Ok(batches)
+    training_batches(&mut Loader::new(&settings, &Solo)?, &Solo)
 }
 
 fn assert_same<T: Token>(narrow: &[Batch], wide: &[Batch]) {

@@ -33,11 +33,15 @@ pub fn assert_mentions(text: impl Display, parts: &[&str]) {
 
 /// Every micro-batch that is left to train on.
 pub fn drain(loader: &mut Loader, comm: &dyn Comm) -> Vec<Batch> {
+    training_batches(loader, comm).unwrap()
+}
+
+pub fn training_batches(loader: &mut Loader, comm: &dyn Comm) -> Result<Vec<Batch>> {
     let mut batches = Vec::new();
-    while let Some(step) = loader.next_step(comm).unwrap() {
-        batches.extend(step.map(Result::unwrap));
+    while let Some(step) = loader.next_step(comm)? {
+        batches.extend(step.collect::<Result<Vec<_>>>()?);
     }
-    batches
+    Ok(batches)
 }
 
 pub fn validation_batches(loader: &Loader, comm: &dyn Comm) -> Result<Vec<Batch>> {
