@@ -58,62 +58,51 @@
 //! `clap`'s traits, which are there for the binary, and the form in which an [`Error`] is
 //! serialised, which is there for the ranks.
 
-mod batch_sampler;
-mod checkpoint;
+mod base;
+mod catalogue;
 pub mod comm;
-mod cores;
-mod dataset;
-mod deadline;
-mod error;
+mod discovery;
 mod format;
-mod interrupt;
 mod layout;
 mod loader;
-mod message;
 mod order;
-mod outline;
-mod paths;
 mod plan;
 pub mod prepare;
-mod preview;
-mod row;
-mod schedule;
+mod read;
 mod settings;
-mod state;
+mod storage;
 mod sys;
-mod terms;
-#[cfg(test)]
-mod testing;
-mod text;
-mod validation;
-pub mod verify;
+mod tools;
 
-pub use crate::checkpoint::Checkpoints;
-pub use crate::dataset::{DataSummary, ShardSummary, StallWatch};
-pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::format::{Dtype, Format, IGNORE_LABEL, Token};
-pub use crate::loader::{Batch, Loader, Step, Validation};
-pub use crate::order::dispatch;
-pub use crate::outline::{Outline, SourceOutline, SourceUse, StageOutline};
-pub use crate::preview::{Appearance, FoundDocument, Preview, ShownStep, Span};
-pub use crate::row::{Record, Row, SampleId};
-pub use crate::settings::{
-    Balance, DataPath, Io, Order, OutputDtype, Packing, Seed, Settings, SourceSettings, Split,
-    Stage, StepSet,
+pub use crate::base::tokens::{Dtype, IGNORE_LABEL, Token};
+pub use crate::base::{Error, ErrorKind, Result};
+pub use crate::catalogue::{DataSummary, ShardSummary};
+pub use crate::format::Format;
+pub use crate::loader::{
+    Batch, Checkpoints, Loader, Loss, LossSum, Record, Row, SampleId, Step, Validation,
+    ValidationLoss,
 };
-pub use crate::state::State;
+pub use crate::order::dispatch;
+pub use crate::plan::{Outline, SourceOutline, SourceUse, StageOutline, State};
+pub use crate::read::StallWatch;
+pub use crate::settings::{
+    Balance, DataPath, Io, Order, OutputDtype, Packing, RowKind, Seed, Settings, SourceSettings,
+    Split, Stage, StepSet,
+};
 pub use crate::sys::trap_bus_errors;
-pub use crate::validation::{Loss, LossSum, ValidationLoss};
+pub use crate::tools::preview::{Appearance, FoundDocument, Preview, ShownStep, Span};
+pub use crate::tools::verify;
 
 /// For this repository's binary, Python binding, benchmarks and tests alone. It is no part of the
 /// API, and may change.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::batch_sampler::{BatchSampler, IndexBatch, IndexBatches};
-    pub use crate::dataset::widen;
-    pub use crate::interrupt::interruptible;
-    pub use crate::layout::Seat;
-    pub use crate::loader::{Arrays, Course, Extent, Grid};
+    pub use crate::base::interrupt::interruptible;
+    pub use crate::base::tokens::widen;
+    pub use crate::loader::{
+        ArrayView as Grid, Arrays, BatchSampler, Extent, IndexBatch, IndexBatches, PlanView,
+        RankSpec,
+    };
     pub use crate::order::peers::{numpy_shuffle, torch_randperm};
     pub use crate::order::{Key, Permutation, Purpose};
 }

@@ -1,6 +1,6 @@
 //! What Python hands over as JSON, read by the core's own declarations.
 
-use pretrain_loader::internals::Seat;
+use pretrain_loader::internals::RankSpec;
 use pretrain_loader::{Result, State};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ pub fn state(json: &str) -> Result<State> {
     parse(json).map_err(|error| error.context("cannot read the state"))
 }
 
-pub fn seat(json: &str) -> Result<Seat> {
+pub fn seat(json: &str) -> Result<RankSpec> {
     #[derive(Deserialize)]
     struct Known {
         rank: Option<usize>,
@@ -31,9 +31,9 @@ pub fn seat(json: &str) -> Result<Seat> {
 
     let known: Known = parse(json)?;
     match (known.rank, known.world_size, known.world) {
-        (Some(rank), Some(world_size), _) => Ok(Seat::DataParallel { rank, world_size }),
-        (None, None, Some((rank, world_size))) => Ok(Seat::InWorld { rank, world_size }),
-        (None, None, None) => Seat::from_launcher(),
+        (Some(rank), Some(world_size), _) => Ok(RankSpec::DataParallel { rank, world_size }),
+        (None, None, Some((rank, world_size))) => Ok(RankSpec::InWorld { rank, world_size }),
+        (None, None, None) => RankSpec::from_launcher(),
         _ => Err(bad_settings("only one of rank and world_size is given; give both, or neither")),
     }
 }

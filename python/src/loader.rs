@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use pretrain_loader::comm::{Comm, StopVote, settle};
-use pretrain_loader::internals::Course;
+use pretrain_loader::internals::PlanView;
 use pretrain_loader::{self as core, Preview, Result, Settings};
 use pyo3::prelude::*;
 
@@ -32,7 +32,7 @@ struct Training {
 
 /// What may be asked even while the loader is waiting, as by a signal handler that saves the state.
 struct Progress {
-    course: Course,
+    course: PlanView,
     position: u64,
     has_ended: bool,
     stats: Stats,

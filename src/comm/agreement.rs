@@ -7,18 +7,18 @@ use std::fmt::Display;
 use twox_hash::XxHash3_64;
 
 use super::{Comm, Reduce, exchange, host};
-use crate::message::first_few;
-use crate::{Error, Result};
+use crate::base::message::first_few;
+use crate::base::{Error, Result};
 
 /// Something that must be the same on every rank.
 #[derive(Clone, Debug)]
-pub struct Term {
+pub struct SharedSetting {
     name: String,
     /// A single value is a list of one.
     items: Vec<String>,
 }
 
-impl Term {
+impl SharedSetting {
     /// `name` is how the user knows it, such as `--seq-length`.
     pub fn new(name: &str, value: impl Display) -> Self {
         Self::list(name, [value])
@@ -42,7 +42,7 @@ impl Term {
 /// Every rank must call this, with terms of the same names. Where the values match it costs one
 /// all-reduce. Otherwise all ranks get an error naming the first term that differs and the ranks
 /// that are in the minority.
-pub fn agree(comm: &dyn Comm, terms: &[Term]) -> Result<()> {
+pub fn agree(comm: &dyn Comm, terms: &[SharedSetting]) -> Result<()> {
     // The greatest complement is the complement of the least, so one reduction finds both ends.
     let hashes = terms.iter().flat_map(|term| [term.hash(), !term.hash()]).collect();
     let ends = comm.all_reduce(hashes, Reduce::Max)?;
@@ -52,7 +52,7 @@ pub fn agree(comm: &dyn Comm, terms: &[Term]) -> Result<()> {
     }
 }
 
-fn describe_disagreement(comm: &dyn Comm, term: &Term) -> Result<Error> {
+fn describe_disagreement(comm: &dyn Comm, term: &SharedSetting) -> Result<Error> {
     let hashes = exchange::gather(comm, &term.hash())?;
     let mut holders = HashMap::<i64, usize>::new();
     for &hash in &hashes {

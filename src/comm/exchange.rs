@@ -3,7 +3,7 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Comm, Reduce, host};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Every rank must call this. Rank 0 alone does `work`, and every rank gets its value or its error.
 pub fn from_rank_0<T: Serialize + DeserializeOwned>(

@@ -7,8 +7,8 @@ use std::{fmt, thread};
 use parking_lot::{Condvar, Mutex};
 
 use super::{Comm, Pending, Reduce};
-use crate::message::first_few;
-use crate::{Error, Result};
+use crate::base::message::first_few;
+use crate::base::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Each launcher's name and its variables for the size and the rank. The innermost launcher comes
 /// first: `mpirun` and `torchrun` inherit Slurm's variables, which then count nodes, not ranks.

@@ -11,8 +11,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Comm, Reduce, settle};
-use crate::deadline::{Deadline, catch_panic};
-use crate::{Error, Result, interrupt};
+use crate::base::deadline::{Deadline, catch_panic};
+use crate::base::{Error, Result, interrupt};
 
 const LONGEST_ROUND: Duration = Duration::from_millis(100);
 /// For cancelled work to remove its files and end its child processes.
@@ -20,7 +20,7 @@ const TIME_TO_END: Duration = Duration::from_secs(2);
 
 /// How long work shows that it is alive, and learns that it is no longer wanted.
 #[derive(Default)]
-pub struct Pulse {
+pub struct Heartbeat {
     beats: AtomicU64,
     done: AtomicU64,
     is_cancelled: AtomicBool,
@@ -28,7 +28,7 @@ pub struct Pulse {
     files: Mutex<Vec<String>>,
 }
 
-impl Pulse {
+impl Heartbeat {
     /// Counts `units` of progress, which may be 0. Work that gets an error should return it.
     pub fn beat(&self, units: u64) -> Result<()> {
         self.beats.fetch_add(1, Relaxed);
@@ -54,10 +54,11 @@ pub fn long_work<T: Send + 'static>(
     comm: &dyn Comm,
     deadline: Deadline,
     mut progress: impl FnMut(u64),
-    work: impl FnOnce(&Pulse) -> Result<T> + Send + 'static,
+    work: impl FnOnce(&Heartbeat) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (pulse, (sender, receiver)) = (Arc::new(Pulse::default()), crossbeam_channel::bounded(1));
-    let shared = Arc::clone(&pulse);
+    let (heartbeat, (sender, receiver)) =
+        (Arc::new(Heartbeat::default()), crossbeam_channel::bounded(1));
+    let shared = Arc::clone(&heartbeat);
     thread::spawn(move || sender.send(catch_panic(|| work(&shared))));
 
     let round = LONGEST_ROUND.min(deadline.0 / 8);
@@ -65,12 +66,12 @@ pub fn long_work<T: Send + 'static>(
     let mut meet_until_done = || loop {
         if result.is_none() {
             result = receiver.recv_timeout(round).ok();
-            let before = std::mem::replace(&mut beats, pulse.beats.load(Relaxed));
+            let before = std::mem::replace(&mut beats, heartbeat.beats.load(Relaxed));
             // Counting rounds rather than time keeps a suspended job from seeming stalled.
             silence = if beats == before { silence + round } else { Duration::ZERO };
         }
         if result.is_none() && silence > deadline.0 {
-            let file = pulse.files.lock().first().cloned().unwrap_or("this rank's work".into());
+            let file = heartbeat.files.lock().first().cloned().unwrap_or("this rank's work".into());
             result = Some(Err(deadline.missed_on(file)));
         }
         if let Err(interrupted) = interrupt::check() {
@@ -78,7 +79,7 @@ pub fn long_work<T: Send + 'static>(
         }
         let has_failed = matches!(result, Some(Err(_)));
         let mine =
-            vec![result.is_none().into(), has_failed.into(), pulse.done.load(Relaxed) as i64];
+            vec![result.is_none().into(), has_failed.into(), heartbeat.done.load(Relaxed) as i64];
         let sums = comm.all_reduce(mine, Reduce::Sum)?;
         progress(sums[2] as u64);
         if sums[0] == 0 || sums[1] > 0 {
@@ -86,7 +87,7 @@ pub fn long_work<T: Send + 'static>(
         }
     };
     let met = meet_until_done();
-    pulse.is_cancelled.store(true, Relaxed);
+    heartbeat.is_cancelled.store(true, Relaxed);
     let _ = receiver.recv_timeout(TIME_TO_END);
     met?;
     Ok(settle(comm, result.transpose())?.expect("with no failure, all have finished"))

@@ -4,8 +4,9 @@
 //! in the same order.
 
 mod agreement;
-mod crew;
+pub(crate) mod cores;
 mod exchange;
+mod folder_group;
 mod in_process;
 mod launcher;
 mod long_work;
@@ -15,21 +16,21 @@ mod node_table;
 mod stop;
 
 #[doc(hidden)]
-pub use self::agreement::{Term, agree};
-pub(crate) use self::crew::Crew;
+pub use self::agreement::{SharedSetting, agree};
 pub(crate) use self::exchange::lowest_rank_that;
 pub use self::exchange::settle;
 #[doc(hidden)]
 pub use self::exchange::{from_rank_0, gather};
+pub(crate) use self::folder_group::FolderGroup;
 pub use self::in_process::InProcess;
 #[doc(hidden)]
 pub use self::launcher::Launcher;
-pub(crate) use self::long_work::{Pulse, long_work};
+pub(crate) use self::long_work::{Heartbeat, long_work};
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
 pub(crate) use self::node_table::{Built, NodeTable, Section, Sections};
 pub use self::stop::StopVote;
-use crate::Result;
+use crate::base::Result;
 
 /// The collectives of a group of ranks. Every rank calls each with the same lengths and arguments.
 pub trait Comm {

@@ -14,7 +14,8 @@ use std::{fmt, io, process};
 use bytemuck::Pod;
 
 use super::{Comm, gather, host, settle};
-use crate::{Error, Result, sys};
+use crate::base::{Error, Result};
+use crate::sys;
 
 #[derive(Clone)]
 pub struct NodeTable(Arc<dyn Deref<Target = [u8]> + Send + Sync>);

@@ -1,5 +1,5 @@
 use super::{Comm, Pending, Reduce};
-use crate::Result;
+use crate::base::Result;
 
 /// Lets any one rank stop all of them after the same step, without making them meet at each step.
 ///

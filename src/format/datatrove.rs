@@ -5,13 +5,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::file::without_suffix;
 use super::index::{Array, COPY_AGAIN, Ends};
-use super::{
-    DataFile, Dtype, Format, Header, Hints, Index, ReadAt, Recognised, Recogniser, raw, with_suffix,
-};
-use crate::Result;
-use crate::text::{Lines, bad_line};
+use super::{Format, Header, Hints, Index, Recognised, Recogniser, raw};
+use crate::base::Result;
+use crate::base::text::{Lines, bad_line};
+use crate::base::tokens::Dtype;
+use crate::storage::{Blob, ReadAt, with_suffix, without_suffix};
 
 pub const RECOGNISER: Recogniser =
     Recogniser { token_file_for, notes: &[".ds.metadata"], ..Recogniser::new(&["ds"], recognise) };
@@ -23,11 +22,11 @@ fn token_file_for(name: &Path) -> Option<PathBuf> {
     Some(with_suffix(&prefix, ".ds")).filter(|file| file.is_file())
 }
 
-fn recognise(file: &DataFile, hints: &Hints) -> Result<Option<Recognised>> {
+fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
     if without_suffix(&file.path, ".ds").is_none() {
         return Ok(None);
     }
-    let beside = |suffix| DataFile::open_if_there(&with_suffix(&file.path, suffix));
+    let beside = |suffix| Blob::open_if_there(&with_suffix(&file.path, suffix));
     let index = beside(".index")?.map(read_index).transpose()?;
     let recorded = beside(".metadata")?.map(|it| dtype_in(&it.path, file)).transpose()?.flatten();
     let dtype = match (&index, recorded) {
@@ -52,7 +51,7 @@ fn recognise(file: &DataFile, hints: &Hints) -> Result<Option<Recognised>> {
     }
 }
 
-fn read_index(file: DataFile) -> Result<(DataFile, Ends)> {
+fn read_index(file: Blob) -> Result<(Blob, Ends)> {
     if !file.len().is_multiple_of(8) {
         let problem = format!("has {} bytes; expected 8 for each document", file.len());
         return Err(file.error(format!("{problem}; {COPY_AGAIN}")));
@@ -63,7 +62,7 @@ fn read_index(file: DataFile) -> Result<(DataFile, Ends)> {
 }
 
 /// The type that the metadata gives, if any. The count there must fit the `tokens`.
-fn dtype_in(metadata: &Path, tokens: &DataFile) -> Result<Option<Dtype>> {
+fn dtype_in(metadata: &Path, tokens: &Blob) -> Result<Option<Dtype>> {
     let mut lines = Lines::open(metadata)?;
     let Some((line, Some((_, width)))) = lines.next()?.map(|(n, it)| (n, it.rsplit_once('|')))
     else {

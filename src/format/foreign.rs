@@ -1,8 +1,9 @@
 //! Files that are known not to be bare tokens. Any bytes pass for raw tokens, so without this
 //! list `--dtype` would train on headers, text and archives.
 
-use super::{DataFile, Hints, ReadAt, Recognised, Recogniser};
-use crate::Result;
+use super::{Hints, Recognised, Recogniser};
+use crate::base::Result;
+use crate::storage::{Blob, ReadAt};
 
 pub const RECOGNISER: Recogniser = Recogniser::new(&[], recognise);
 
@@ -44,7 +45,7 @@ fn is_text(head: &[u8]) -> bool {
     head.len() >= 16 && head.iter().all(is_printable) && (is_markup || is_prose && head.is_ascii())
 }
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
+fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     let suffix = file.path.extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
     let by_suffix = SUFFIXES.iter().find(|(all, _)| all.contains(&suffix)).map(|known| known.1);
     match by_suffix.or(by_content(&file.head(512)?)) {

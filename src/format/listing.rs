@@ -11,8 +11,10 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::index::{Array, Ends};
-use super::{DataFile, Dtype, Format, Header, Index, ReadAt};
-use crate::{Error, Result};
+use super::{Format, Header, Index};
+use crate::base::tokens::Dtype;
+use crate::base::{Error, Result};
+use crate::storage::{Blob, ReadAt};
 
 /// Part of each listing's name, so that after any change here they are made afresh.
 pub const VERSION: u32 = 1;
@@ -60,7 +62,7 @@ pub struct Footer {
 }
 
 /// Takes a file's documents in turn, and writes their listing.
-pub struct Lister<'a> {
+pub struct IndexWriter<'a> {
     path: &'a Path,
     output: &'a mut dyn Write,
     /// Shows that the work goes on, and fails if it is to stop.
@@ -72,7 +74,7 @@ pub struct Lister<'a> {
     digest: XxHash3_64,
 }
 
-impl<'a> Lister<'a> {
+impl<'a> IndexWriter<'a> {
     pub fn new(
         path: &'a Path,
         output: &'a mut dyn Write,
@@ -135,7 +137,7 @@ impl<'a> Lister<'a> {
 }
 
 /// The header that the `listing` gives its data file.
-pub fn read(listing: DataFile) -> Result<(Header, Footer)> {
+pub fn read(listing: Blob) -> Result<(Header, Footer)> {
     const LONGEST_FOOTER: u64 = 1 << 20;
     let damaged =
         || listing.error("this cached index is damaged; delete it, and it will be made again");

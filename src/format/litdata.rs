@@ -6,13 +6,15 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::index::{Array, COPY_AGAIN, Ends, Numbers};
-use super::{DataFile, Dtype, Format, Header, Hints, Index, ReadAt, Recognised, Recogniser};
-use crate::Result;
+use super::{Format, Header, Hints, Index, Recognised, Recogniser};
+use crate::base::Result;
+use crate::base::tokens::Dtype;
+use crate::storage::{Blob, ReadAt};
 
 pub const RECOGNISER: Recogniser =
     Recogniser { notes: &["/index.json"], ..Recogniser::new(&[], recognise) };
 
-fn recognise(file: &DataFile, hints: &Hints) -> Result<Option<Recognised>> {
+fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
     let [items, offset] = file.words(0)?.unwrap_or_default();
     let end = if offset == 4 * (items + 2) { file.words(offset - 4)? } else { None };
     let is_whole = end == Some([file.len()]);

@@ -1,13 +1,15 @@
 //! llm.c and modded-nanogpt: a header of 256 `i32` (magic, version, token count), then the tokens.
 
 use super::index::COPY_AGAIN;
-use super::{DataFile, Dtype, Format, Header, Hints, ReadAt, Recognised, Recogniser};
-use crate::Result;
+use super::{Format, Header, Hints, Recognised, Recogniser};
+use crate::base::Result;
+use crate::base::tokens::Dtype;
+use crate::storage::{Blob, ReadAt};
 
 pub const RECOGNISER: Recogniser = Recogniser::new(&[], recognise);
 const HEADER_LEN: u64 = 1024;
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
+fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     let Some([magic, version, tokens]) = file.words(0)? else { return Ok(None) };
     let (known_version, dtype) = match magic {
         20_240_520 => (1, Dtype::Uint16),

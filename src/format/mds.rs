@@ -3,14 +3,15 @@
 
 use std::ops::Range;
 
-use clap::ValueEnum;
 use serde::Deserialize;
 
 use super::index::{Array, COPY_AGAIN, Numbers};
-use super::listing::{Contents, Lister, Placement};
-use super::{DataFile, Dtype, Format, Hints, ReadAt, Recognised, Recogniser};
-use crate::message::first_few;
-use crate::{Error, Result};
+use super::listing::{Contents, IndexWriter, Placement};
+use super::{Format, Hints, Recognised, Recogniser};
+use crate::base::message::first_few;
+use crate::base::tokens::Dtype;
+use crate::base::{Error, Result};
+use crate::storage::{Blob, ReadAt};
 
 pub const RECOGNISER: Recogniser =
     Recogniser { notes: &["/index.json"], ..Recogniser::new(&["mds"], recognise) };
@@ -23,7 +24,7 @@ struct Schema {
     column_sizes: Vec<Option<u32>>,
 }
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
+fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     let is_mds = read_schema(file)?.is_some();
     if !is_mds && file.path.extension().is_some_and(|suffix| suffix == "mds") {
         return Err(file.error(format!("does not begin as an MDS shard does; {COPY_AGAIN}")));
@@ -32,7 +33,7 @@ fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
 }
 
 /// Also gives the table of offsets.
-fn read_schema(file: &DataFile) -> Result<Option<(Schema, Numbers)>> {
+fn read_schema(file: &Blob) -> Result<Option<(Schema, Numbers)>> {
     let [samples, first] = file.words(0)?.unwrap_or_default();
     let offsets = Array { offset: 4, len: samples + 1 };
     let len = first.saturating_sub(offsets.end());
@@ -51,9 +52,9 @@ fn read_schema(file: &DataFile) -> Result<Option<(Schema, Numbers)>> {
     }
 }
 
-fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Contents> {
+fn list(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
     let (schema, offsets) =
-        read_schema(file)?.ok_or_else(|| super::shrank(&file.path, file.len()))?;
+        read_schema(file)?.ok_or_else(|| crate::storage::shrank(&file.path, file.len()))?;
     let column = schema.column_of_tokens(hints).map_err(|it| it.context(file.path.display()))?;
     let (name, encoding) = (&schema.column_names[column], &schema.column_encodings[column]);
     // Then a sample's size tells its layout, and a shard of equal samples need not be read at all.
@@ -84,7 +85,7 @@ fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Conte
             last = Some((size, dtype, bytes.start + skipped - start..bytes.end - start));
         }
         let (_, dtype, bytes) = last.as_ref().expect("set above");
-        lister.add((bytes.end - bytes.start) / dtype.width(), start + bytes.start)?;
+        writer.add((bytes.end - bytes.start) / dtype.width(), start + bytes.start)?;
     }
     let contents =
         Contents::new(Format::Mds, last.map_or(Dtype::Uint16, |last| last.1), Placement::Apart);
@@ -119,7 +120,7 @@ impl Schema {
     fn bytes_of(
         &self,
         column: usize,
-        file: &DataFile,
+        file: &Blob,
         sample: Range<u64>,
     ) -> Result<Option<Range<u64>>> {
         let len = self.column_sizes.iter().filter(|size| size.is_none()).count() as u64;
@@ -153,8 +154,8 @@ fn decode(encoding: &str, head: &[u8], given: Option<Dtype>) -> Result<(Dtype, u
             Dtype::of_width(byte(0) / 8, byte(0) % 8 == 1).filter(|_| byte(0) % 8 < 2),
             1 + shape_len(byte(1)),
         ),
-        [_, name] => (Dtype::from_str(name, false).ok(), shape_len(byte(0))),
-        [_, name, ..] => (Dtype::from_str(name, false).ok(), 0),
+        [_, name] => (Dtype::named(name), shape_len(byte(0))),
+        [_, name, ..] => (Dtype::named(name), 0),
         [] => (None, 0),
     };
     let problem = || {

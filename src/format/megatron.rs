@@ -9,10 +9,10 @@
 use std::path::{Path, PathBuf};
 
 use super::index::{Array, COPY_AGAIN, Sequences};
-use super::{
-    DataFile, Dtype, Format, Header, Hints, Index, ReadAt, Recognised, Recogniser, with_suffix,
-};
-use crate::Result;
+use super::{Format, Header, Hints, Index, Recognised, Recogniser};
+use crate::base::Result;
+use crate::base::tokens::Dtype;
+use crate::storage::{Blob, ReadAt, with_suffix};
 
 pub const RECOGNISER: Recogniser = Recogniser {
     token_file_for,
@@ -32,11 +32,11 @@ fn token_file_for(name: &Path) -> Option<PathBuf> {
     is_index.then(|| name.with_extension("bin"))
 }
 
-fn recognise(bin: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
+fn recognise(bin: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     if bin.path.extension().is_none_or(|suffix| suffix != "bin") {
         return Ok(None);
     }
-    let Some(file) = DataFile::open_if_there(&bin.path.with_extension("idx"))? else {
+    let Some(file) = Blob::open_if_there(&bin.path.with_extension("idx"))? else {
         return Ok(None);
     };
     let (dtype, sequences, edges) = read_header(&file)?;
@@ -64,7 +64,7 @@ fn recognise(bin: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
 }
 
 /// Gives the token type and the numbers of sequences and document edges, which fit the file.
-fn read_header(file: &DataFile) -> Result<(Dtype, u64, Option<u64>)> {
+fn read_header(file: &Blob) -> Result<(Dtype, u64, Option<u64>)> {
     let mut head = file.head(HEADER_LEN)?;
     let magic = &head[..head.len().min(MAGIC.len())];
     if !MAGIC.starts_with(magic) {

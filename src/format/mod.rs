@@ -5,8 +5,6 @@
 //! to go through a file once, and the result is kept as a [`listing`].
 
 mod datatrove;
-mod dtype;
-mod file;
 mod foreign;
 mod index;
 mod kind;
@@ -19,26 +17,22 @@ pub mod nemo;
 mod npy;
 mod olmo;
 mod raw;
-mod separators;
 mod shard_list;
 pub mod tar;
-mod token;
 mod webdataset;
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::dtype::Dtype;
-pub use self::file::{DataFile, ReadAt, shrank, with_suffix};
 pub use self::index::Index;
 pub use self::kind::Format;
-use self::listing::{Contents, Lister};
-pub use self::separators::Separators;
+use self::listing::{Contents, IndexWriter};
 use self::shard_list::ShardLists;
 pub use self::shard_list::shards_listed_in;
-pub use self::token::{IGNORE_LABEL, Token};
-use crate::Result;
+use crate::base::Result;
+use crate::base::tokens::Dtype;
+use crate::storage::Blob;
 
 /// Tried in turn. What none of them claims is raw tokens.
 const RECOGNISERS: [Recogniser; 9] = [
@@ -55,7 +49,7 @@ const RECOGNISERS: [Recogniser; 9] = [
 
 struct Recogniser {
     /// Gives `None` for a file in another format, and an error for a damaged one.
-    recognise: fn(&DataFile, &Hints) -> Result<Option<Recognised>>,
+    recognise: fn(&Blob, &Hints) -> Result<Option<Recognised>>,
     /// The suffixes of the files that a folder contributes.
     suffixes: &'static [&'static str],
     /// The endings of the files that only describe a dataset.
@@ -67,7 +61,7 @@ struct Recogniser {
 impl Recogniser {
     const fn new(
         suffixes: &'static [&'static str],
-        recognise: fn(&DataFile, &Hints) -> Result<Option<Recognised>>,
+        recognise: fn(&Blob, &Hints) -> Result<Option<Recognised>>,
     ) -> Self {
         Self { recognise, suffixes, notes: &[], token_file_for: |_| None }
     }
@@ -93,7 +87,7 @@ pub enum Recognised {
     Header(Box<Header>),
     /// It has to be gone through, along with any `sidecar`.
     Unlisted {
-        list: fn(&DataFile, &Hints, &mut Lister<'_>) -> Result<Contents>,
+        list: fn(&Blob, &Hints, &mut IndexWriter<'_>) -> Result<Contents>,
         sidecar: Option<PathBuf>,
     },
 }
@@ -104,9 +98,9 @@ pub struct Header {
     pub dtype: Dtype,
     pub offset: u64,
     pub tokens: u64,
-    pub index: Option<(DataFile, Index)>,
+    pub index: Option<(Blob, Index)>,
     /// A byte for each token: 0 if it is not to be trained on.
-    pub mask: Option<DataFile>,
+    pub mask: Option<Blob>,
 }
 
 impl Header {
@@ -114,7 +108,7 @@ impl Header {
         Self { format, dtype, offset: 0, tokens, index: None, mask: None }
     }
 
-    fn with_index(self, file: DataFile, index: Index) -> Self {
+    fn with_index(self, file: Blob, index: Index) -> Self {
         Self { index: Some((file, index)), ..self }
     }
 
@@ -123,7 +117,7 @@ impl Header {
     }
 }
 
-pub fn recognise(file: &DataFile, hints: &Hints) -> Result<Recognised> {
+pub fn recognise(file: &Blob, hints: &Hints) -> Result<Recognised> {
     for recogniser in RECOGNISERS {
         if let Some(found) = (recogniser.recognise)(file, hints)? {
             return Ok(found);

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
-use super::{DataFile, Dtype, Format, Header, Hints, Index, ReadAt, Recognised, Recogniser};
-use crate::Result;
+use super::{Format, Header, Hints, Index, Recognised, Recogniser};
+use crate::base::Result;
+use crate::base::tokens::Dtype;
+use crate::storage::{Blob, ReadAt};
 
 pub const RECOGNISER: Recogniser = Recogniser::new(&["npy"], recognise);
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -21,7 +23,7 @@ pub struct Array {
     pub row_len: u64,
 }
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
+fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     if file.head(6)? != MAGIC {
         return Ok(None);
     }
@@ -35,7 +37,7 @@ fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
 }
 
 /// The array that takes exactly `bytes` of the file.
-pub fn read_array(file: &DataFile, bytes: Range<u64>) -> Result<Array> {
+pub fn read_array(file: &Blob, bytes: Range<u64>) -> Result<Array> {
     let size = bytes.end - bytes.start;
     let mut head = vec![0; size.min(LONGEST_HEADER) as usize];
     file.read_into(bytes.start, &mut head)?;

@@ -3,10 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::file::without_suffix;
-use super::listing::{Contents, Lister, Placement};
-use super::{DataFile, Format, Hints, Recognised, Recogniser, raw, with_suffix};
-use crate::{Error, Result, text};
+use super::listing::{Contents, IndexWriter, Placement};
+use super::{Format, Hints, Recognised, Recogniser, raw};
+use crate::base::{Error, Result, text};
+use crate::storage::{Blob, with_suffix, without_suffix};
 
 pub const RECOGNISER: Recogniser = Recogniser { token_file_for, ..Recogniser::new(&[], recognise) };
 
@@ -14,16 +14,16 @@ fn token_file_for(name: &Path) -> Option<PathBuf> {
     Some(with_suffix(&without_suffix(name, ".csv.gz")?, ".npy")).filter(|file| file.is_file())
 }
 
-fn sidecar_of(file: &DataFile) -> Option<PathBuf> {
+fn sidecar_of(file: &Blob) -> Option<PathBuf> {
     Some(with_suffix(&without_suffix(&file.path, ".npy")?, ".csv.gz"))
 }
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
+fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     let sidecar = sidecar_of(file).filter(|path| path.symlink_metadata().is_ok());
     Ok(sidecar.is_some().then_some(Recognised::Unlisted { list, sidecar }))
 }
 
-fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Contents> {
+fn list(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
     let path = sidecar_of(file).expect("it was recognised");
     let mut rows = csv::ReaderBuilder::new();
     let mut rows = rows.has_headers(false).flexible(true).from_reader(text::open(&path)?);
@@ -40,7 +40,7 @@ fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Conte
             );
             return Err(text::bad_line(&path, row.position().map_or(0, |at| at.line()), problem));
         };
-        lister.add(end - tokens, 0)?;
+        writer.add(end - tokens, 0)?;
         tokens = end;
     }
     let dtype = raw::dtype_by_count(file, tokens, &path, hints.dtype)?;

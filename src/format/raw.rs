@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use super::{DataFile, Dtype, Format, Header, ReadAt};
-use crate::{Error, Result};
+use super::{Format, Header};
+use crate::base::tokens::Dtype;
+use crate::base::{Error, Result};
+use crate::storage::{Blob, ReadAt};
 
 pub const SUFFIXES: &[&str] = &["raw", "tokens", "u16", "u32"];
 
-pub fn header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {
+pub fn header(file: &Blob, dtype: Option<Dtype>) -> Result<Header> {
     let Some(dtype) = dtype else {
         let index = match file.path.extension().is_some_and(|suffix| suffix == "bin") {
             true => file.path.with_extension("idx").display().to_string(),
@@ -33,7 +35,7 @@ pub fn header(file: &DataFile, dtype: Option<Dtype>) -> Result<Header> {
 /// The unsigned type in which as many `tokens` as the `index` has fill the file. A file cut in half
 /// would pass for one of narrower tokens, so a `given` type is a check, and one byte needs it.
 pub fn dtype_by_count(
-    file: &DataFile,
+    file: &Blob,
     tokens: u64,
     index: &Path,
     given: Option<Dtype>,

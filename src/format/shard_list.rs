@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{DataFile, ReadAt};
-use crate::text::without_bom;
-use crate::{Error, Result};
+use crate::base::text::without_bom;
+use crate::base::{Error, Result};
+use crate::storage::{Blob, ReadAt};
 
 const MOST_BYTES: u64 = 1 << 30;
 
@@ -58,7 +58,7 @@ impl ShardLists {
 impl ShardList {
     /// That of `folder`, if it has one.
     fn of(folder: &Path) -> Result<Option<Self>> {
-        let Some(file) = DataFile::open_if_there(&folder.join("index.json"))? else {
+        let Some(file) = Blob::open_if_there(&folder.join("index.json"))? else {
             return Ok(None);
         };
         let bytes = file.head(MOST_BYTES)?;

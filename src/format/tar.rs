@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use tar::{Archive, EntryType, Header};
 
-use super::{DataFile, ReadAt};
-use crate::Result;
+use crate::base::Result;
+use crate::storage::{Blob, ReadAt};
 
 const BLOCK: u64 = 512;
 
@@ -16,7 +16,7 @@ pub struct Member {
     pub bytes: Range<u64>,
 }
 
-pub fn is_tar(file: &DataFile) -> Result<bool> {
+pub fn is_tar(file: &Blob) -> Result<bool> {
     let head = file.head(BLOCK)?;
     let is_named_so = file.path.extension().is_some_and(|suffix| suffix == "tar");
     Ok(head.get(257..262) == Some(b"ustar")
@@ -35,7 +35,7 @@ fn has_checksum(head: &[u8]) -> bool {
 }
 
 /// Passes `each` the regular files in turn. A tar that ends early is an error, wherever it was cut.
-pub fn walk(file: &DataFile, mut each: impl FnMut(Member) -> Result<()>) -> Result<()> {
+pub fn walk(file: &Blob, mut each: impl FnMut(Member) -> Result<()>) -> Result<()> {
     let truncated = |place: String| {
         file.error(format!(
             "the tar is truncated: it ends at byte {}, {place}; copy it again",
@@ -87,7 +87,7 @@ pub fn walk(file: &DataFile, mut each: impl FnMut(Member) -> Result<()>) -> Resu
 
 /// Whether zeros close the tar at `end`. More members behind them, as `cat` leaves, would be lost;
 /// and more zeros than pad it to a whole record are a download that broke off.
-fn check_ending(file: &DataFile, end: u64) -> Result<bool> {
+fn check_ending(file: &Blob, end: u64) -> Result<bool> {
     const USUAL_RECORD: u64 = 20 * BLOCK;
     const LARGEST_RECORD: u64 = 4 << 20;
     let (len, rest) = (file.len(), file.len().saturating_sub(end));

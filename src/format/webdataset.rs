@@ -5,22 +5,24 @@ use std::io::{BufRead, BufReader, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::listing::{Contents, Lister, Placement};
+use super::listing::{Contents, IndexWriter, Placement};
 use super::tar::{self, Member};
-use super::{DataFile, Dtype, Format, Hints, ReadAt, Recognised, Recogniser, npy};
-use crate::message::first_few;
-use crate::{Error, Result};
+use super::{Format, Hints, Recognised, Recogniser, npy};
+use crate::base::message::first_few;
+use crate::base::tokens::Dtype;
+use crate::base::{Error, Result};
+use crate::storage::{Blob, ReadAt};
 
 pub const RECOGNISER: Recogniser = Recogniser::new(&["tar"], recognise);
 /// Only the first can be read, but the others must not be passed over in favour of a mask or tags.
 const ARRAYS: [&str; 7] = ["npy", "npz", "pt", "pth", "ten", "pyd", "safetensors"];
 const LONGEST_LIST: u64 = 1 << 30;
 
-fn recognise(file: &DataFile, _: &Hints) -> Result<Option<Recognised>> {
+fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     Ok(tar::is_tar(file)?.then_some(Recognised::Unlisted { list, sidecar: None }))
 }
 
-fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Contents> {
+fn list(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
     let (mut field, mut dtype) = (None, None);
     for_each_sample(file, |key, sample| {
         let field = match &field {
@@ -34,8 +36,8 @@ fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Conte
             )));
         };
         let added = match is_npy(field) {
-            true => add_array(file, member, &mut dtype, lister),
-            false => parse_list(file, member).and_then(|tokens| lister.add_parsed(&tokens)),
+            true => add_array(file, member, &mut dtype, writer),
+            false => parse_list(file, member).and_then(|tokens| writer.add_parsed(&tokens)),
         };
         added.map_err(|error| error.context(format!("member {}", member.name)))
     })?;
@@ -48,7 +50,7 @@ fn list(file: &DataFile, hints: &Hints, lister: &mut Lister<'_>) -> Result<Conte
 
 /// Passes `each` a key, and its members with their fields.
 fn for_each_sample(
-    file: &DataFile,
+    file: &Blob,
     mut each: impl FnMut(&str, &[(String, Member)]) -> Result<()>,
 ) -> Result<()> {
     let (mut key, mut sample) = (String::new(), Vec::<(String, Member)>::new());
@@ -77,7 +79,7 @@ fn for_each_sample(
 }
 
 /// `--field tokens` will do for `tokens.npy`. With no field, only one member may hold tokens.
-fn field_of_tokens(file: &DataFile, hints: &Hints, sample: &[(String, Member)]) -> Result<String> {
+fn field_of_tokens(file: &Blob, hints: &Hints, sample: &[(String, Member)]) -> Result<String> {
     let fields = || sample.iter().map(|(field, _)| field);
     let choices: Vec<_> =
         match hints.field.as_ref().map(|it| it.trim_start_matches('.').to_lowercase()) {
@@ -112,10 +114,10 @@ fn is_npy(field: &str) -> bool {
 }
 
 fn add_array(
-    file: &DataFile,
+    file: &Blob,
     member: &Member,
     dtype: &mut Option<Dtype>,
-    lister: &mut Lister<'_>,
+    writer: &mut IndexWriter<'_>,
 ) -> Result<()> {
     let array = npy::read_array(file, member.bytes.clone())?;
     let first = *dtype.get_or_insert(array.dtype);
@@ -125,10 +127,10 @@ fn add_array(
     }
     let row_bytes = array.row_len * first.width();
     (0..array.rows.unwrap_or(1))
-        .try_for_each(|row| lister.add(array.row_len, array.offset + row * row_bytes))
+        .try_for_each(|row| writer.add(array.row_len, array.offset + row * row_bytes))
 }
 
-fn text_of<'a>(file: &'a DataFile, member: &Member) -> impl BufRead + use<'a> {
+fn text_of<'a>(file: &'a Blob, member: &Member) -> impl BufRead + use<'a> {
     let stored = file.part(member.bytes.clone());
     let text: Box<dyn Read> = match member.name.ends_with(".gz") {
         true => Box::new(MultiGzDecoder::new(stored)),
@@ -138,13 +140,13 @@ fn text_of<'a>(file: &'a DataFile, member: &Member) -> impl BufRead + use<'a> {
 }
 
 /// By how it begins, so that a list with a bad token in it still counts.
-fn is_list(file: &DataFile, member: &Member) -> bool {
+fn is_list(file: &Blob, member: &Member) -> bool {
     let mut marks =
         text_of(file, member).bytes().map_while(Result::ok).filter(|it| !it.is_ascii_whitespace());
     marks.next() == Some(b'[') && marks.next().is_some_and(|it| b"[]-0123456789".contains(&it))
 }
 
-fn parse_list(file: &DataFile, member: &Member) -> Result<Vec<u32>> {
+fn parse_list(file: &Blob, member: &Member) -> Result<Vec<u32>> {
     serde_json::from_reader(text_of(file, member)).map_err(|cause| {
         file.error(format!(
             "{:.200}; expected an uncompressed .npy, or a JSON list of token ids; check --field, or \

@@ -6,31 +6,38 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::{Hand, Layout};
-use crate::dataset::{Piece, Reading};
+use super::{Layout, RankAssignment};
+use crate::base::Result;
+use crate::catalogue::TokenSpan;
 use crate::order::dispatch;
 use crate::plan::{Plan, StepPlan};
-use crate::{Balance, Result};
+use crate::read::ReadGuard;
+use crate::settings::Balance;
 
 /// More steps than hints and prefetch usually run ahead by.
 const STEPS_KEPT: usize = 256;
 
 /// Worked out once, by the first thread that wants it.
-type SharedHand = Arc<OnceLock<Result<Hand>>>;
+type SharedHand = Arc<OnceLock<Result<RankAssignment>>>;
 
 /// One replica's hands.
-pub struct Hands {
+pub struct Assignments {
     layout: Layout,
     balance: Option<Balance>,
     recent: Mutex<VecDeque<(u64, SharedHand)>>,
 }
 
-impl Hands {
+impl Assignments {
     pub fn new(layout: Layout, balance: Option<Balance>) -> Self {
         Self { layout, balance, recent: Mutex::default() }
     }
 
-    pub fn of(&self, plan: &Plan, step: &StepPlan<'_>, reading: &Reading<'_>) -> Result<Hand> {
+    pub fn of(
+        &self,
+        plan: &Plan,
+        step: &StepPlan<'_>,
+        reading: &ReadGuard<'_>,
+    ) -> Result<RankAssignment> {
         let Some(balance) = self.balance else { return Ok(self.layout.hand(step.len)) };
         let mut recent = self.recent.lock();
         let kept =
@@ -42,7 +49,7 @@ impl Hands {
             hand
         });
         drop(recent);
-        let mine = |mut all: Vec<Hand>| all.swap_remove(self.layout.replica as usize);
+        let mine = |mut all: Vec<RankAssignment>| all.swap_remove(self.layout.replica as usize);
         hand.get_or_init(|| self.of_all(balance, plan, step, reading).map(mine)).clone()
     }
 
@@ -51,8 +58,8 @@ impl Hands {
         &self,
         plan: &Plan,
         step: &StepPlan<'_>,
-        reading: &Reading<'_>,
-    ) -> Result<Vec<Hand>> {
+        reading: &ReadGuard<'_>,
+    ) -> Result<Vec<RankAssignment>> {
         let unbalanced = |replica| Layout { replica, ..self.layout }.hand(step.len);
         match self.balance {
             Some(balance) => self.of_all(balance, plan, step, reading),
@@ -65,15 +72,15 @@ impl Hands {
         balance: Balance,
         plan: &Plan,
         step: &StepPlan<'_>,
-        reading: &Reading<'_>,
-    ) -> Result<Vec<Hand>> {
+        reading: &ReadGuard<'_>,
+    ) -> Result<Vec<RankAssignment>> {
         let mut costs = vec![0u64; (step.len / plan.group_size) as usize];
         let (mut pieces, mut edges) = (Vec::new(), Vec::new());
         for slot in 0..step.len {
             let sample = step.sample(slot);
             pieces.clear();
             plan.pieces(sample, reading, &mut pieces)?;
-            let inputs = pieces.iter().map(Piece::len).sum::<usize>().min(plan.seq_length);
+            let inputs = pieces.iter().map(TokenSpan::len).sum::<usize>().min(plan.seq_length);
             let cost = match balance {
                 Balance::Tokens => inputs,
                 Balance::Attention => {
@@ -86,7 +93,7 @@ impl Hands {
             costs[(slot / plan.group_size) as usize] += cost as u64;
         }
         let real = |hand: Vec<usize>| {
-            Hand::Listed(hand.into_iter().filter(|&it| it < costs.len()).collect())
+            RankAssignment::Listed(hand.into_iter().filter(|&it| it < costs.len()).collect())
         };
         Ok(dispatch(&costs, self.layout.replicas as usize, 1)?.into_iter().map(real).collect())
     }

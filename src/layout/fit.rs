@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::Layout;
-use crate::message::first_few;
+use crate::base::message::first_few;
+use crate::base::{Error, Result};
 use crate::plan::Plan;
-use crate::{Error, Result, Settings};
+use crate::settings::Settings;
 
 impl Layout {
     /// [`check_fits`](Self::check_fits) for each size that `steps` have.

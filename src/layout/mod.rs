@@ -1,17 +1,16 @@
 //! From a step's slots to ranks and micro-batches. Nothing here changes what a step holds.
 
 mod balance;
+mod batch_schedule;
 mod fit;
-mod itinerary;
-mod seat;
 
 use std::sync::Arc;
 
-pub use self::balance::Hands;
+pub use self::balance::Assignments;
+pub use self::batch_schedule::{BatchPosition, BatchSchedule};
 pub use self::fit::rank_counts_that_fit;
-pub use self::itinerary::{Itinerary, Stop};
-pub use self::seat::Seat;
-use crate::{Error, Order, Result, Settings};
+use crate::base::{Error, Result};
+use crate::settings::{Order, Settings};
 
 /// One rank's place in the job.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +27,7 @@ pub struct Layout {
 
 /// The groups of one step that go to one replica.
 #[derive(Clone)]
-pub enum Hand {
+pub enum RankAssignment {
     /// Runs of `run` groups, from `first` and then every `stride`, up to `end`.
     Regular {
         first: u64,
@@ -63,6 +62,11 @@ impl Layout {
         })
     }
 
+    /// The only rank, or the one that speaks, of one of so many `replicas`.
+    pub fn of_replica(settings: &Settings, replica: u64, replicas: u64) -> Self {
+        Self { replica, replicas, ..Self::whole_step(settings, settings.micro_batch_size as u64) }
+    }
+
     /// One rank that takes a whole step as one batch, in the order of its slots.
     pub fn whole_step(settings: &Settings, global_batch_size: u64) -> Self {
         let Settings { group_size, order, .. } = *settings;
@@ -82,10 +86,14 @@ impl Layout {
     }
 
     /// This replica's share of a step of `len` samples, unless the step is balanced.
-    pub fn hand(&self, len: u64) -> Hand {
+    pub fn hand(&self, len: u64) -> RankAssignment {
         let (Self { replica, replicas, .. }, groups) = (*self, len / self.group_size);
-        let in_turns =
-            |run| Hand::Regular { first: replica * run, run, stride: replicas * run, end: groups };
+        let in_turns = |run| RankAssignment::Regular {
+            first: replica * run,
+            run,
+            stride: replicas * run,
+            end: groups,
+        };
         match self.order {
             Order::Torch => in_turns(1),
             Order::Megatron => in_turns(self.micro_batch_size / self.group_size),
@@ -93,20 +101,27 @@ impl Layout {
             Order::Shuffle | Order::Sequential => {
                 let start =
                     |replica: u64| replica * (groups / replicas) + replica.min(groups % replicas);
-                Hand::Regular { first: start(replica), run: 1, stride: 1, end: start(replica + 1) }
+                RankAssignment::Regular {
+                    first: start(replica),
+                    run: 1,
+                    stride: 1,
+                    end: start(replica + 1),
+                }
             }
         }
     }
 
     /// The slot that fills the replica's `row`, counted through its micro-batches of the step.
     /// `None` is padding.
-    pub fn slot(&self, hand: &Hand, row: u64) -> Option<u64> {
+    pub fn slot(&self, hand: &RankAssignment, row: u64) -> Option<u64> {
         let nth = row / self.group_size;
         let group = match *hand {
-            Hand::Regular { first, run, stride, end } => {
+            RankAssignment::Regular { first, run, stride, end } => {
                 Some(first + nth / run * stride + nth % run).filter(|&it| it < end)
             }
-            Hand::Listed(ref groups) => groups.get(nth as usize).map(|&group| group as u64),
+            RankAssignment::Listed(ref groups) => {
+                groups.get(nth as usize).map(|&group| group as u64)
+            }
         };
         Some(group? * self.group_size + row % self.group_size)
     }

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::seeded;
+use crate::base::testing::seeded;
 
 #[test]
 fn ranks_are_in_megatrons_order() {

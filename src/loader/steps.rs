@@ -7,16 +7,16 @@
 use std::collections::VecDeque;
 
 use super::batch::Batch;
-use super::draft::Draft;
-use super::prefetch::Feed;
-use super::spares::Lent;
+use super::batch::buffer_pool::Pooled;
+use super::batch::raw_batch::RawBatch;
+use super::prefetch::prefetcher::Prefetcher;
+use crate::base::{Error, Result};
 use crate::comm::{self, Comm, Pending, Reduce};
-use crate::layout::Stop;
-use crate::{Error, Result};
+use crate::layout::BatchPosition;
 
 /// The steps of one feed.
 pub struct Steps {
-    feed: Feed,
+    feed: Prefetcher,
     targets: Targets,
     /// The step that was handed out last.
     current: Option<Current>,
@@ -35,21 +35,21 @@ pub enum Targets {
 }
 
 struct Current {
-    stop: Stop,
+    stop: BatchPosition,
     global_targets: u64,
     /// Its micro-batches, if they were taken early.
-    drafts: VecDeque<Lent<Draft>>,
+    drafts: VecDeque<Pooled<RawBatch>>,
 }
 
 struct Counted {
-    stop: Stop,
-    drafts: Result<VecDeque<Lent<Draft>>>,
+    stop: BatchPosition,
+    drafts: Result<VecDeque<Pooled<RawBatch>>>,
     /// The targets, and the ranks that failed.
     sums: Pending,
 }
 
 impl Steps {
-    pub fn new(feed: Feed, targets: Targets) -> Self {
+    pub fn new(feed: Prefetcher, targets: Targets) -> Self {
         Self { feed, targets, current: None, counted: None, failure: None }
     }
 
@@ -121,7 +121,7 @@ impl Steps {
         Some(draft.map(|draft| self.feed.filler().finish(draft, stop, global_targets)))
     }
 
-    fn next_draft(&mut self) -> Option<Result<Lent<Draft>>> {
+    fn next_draft(&mut self) -> Option<Result<Pooled<RawBatch>>> {
         let current = self.current.as_mut().filter(|_| self.failure.is_none())?;
         if current.stop.place == current.stop.micro_batches {
             return None;
@@ -181,7 +181,7 @@ impl Iterator for Step<'_> {
 
     /// An error ends it early.
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let Stop { place, micro_batches, .. } = self.current().stop;
+        let BatchPosition { place, micro_batches, .. } = self.current().stop;
         (0, Some(if self.0.failure.is_some() { 0 } else { (micro_batches - place) as usize }))
     }
 }

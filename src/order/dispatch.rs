@@ -1,7 +1,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Deals items to `ranks` in equal numbers and with nearly equal costs, as `balance` deals a step.
 /// It is here alone for a single controller that hands a batch out to workers.

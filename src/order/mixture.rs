@@ -118,7 +118,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::base::testing::seeded;
 
     #[test]
     fn fixed_vectors_pin_version_1() {

@@ -17,7 +17,7 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 
 use super::{Key, last_not_above};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 const DOCUMENTS_PER_BLOCK: u64 = 32;
 const MOST_STRIPES: u64 = 3;

@@ -1,6 +1,6 @@
 //! From a draw to its source, and to which of that source's draws it is.
 
-use super::stages::Periods;
+use super::stages::ResolvedStages;
 use super::timeline::Timeline;
 use crate::comm::Section;
 use crate::order::{Mixture, peers};
@@ -8,7 +8,7 @@ use crate::order::{Mixture, peers};
 #[derive(Clone, Debug)]
 pub enum Blend {
     /// By weight.
-    Weighted(Vec<Era>),
+    Weighted(Vec<WeightSegment>),
     /// Each source in turn, from its first draw in this list to the next one's.
     InTurn(Vec<u64>),
     /// As Megatron's tables say.
@@ -17,7 +17,7 @@ pub enum Blend {
 
 /// The draws from one change of weights to the next.
 #[derive(Clone, Debug)]
-pub struct Era {
+pub struct WeightSegment {
     first_draw: u128,
     mixture: Mixture,
     /// By source.
@@ -25,13 +25,17 @@ pub struct Era {
 }
 
 impl Blend {
-    pub fn weighted(periods: &Periods, timeline: &Timeline) -> Self {
-        let mut eras: Vec<Era> = Vec::new();
+    pub fn weighted(periods: &ResolvedStages, timeline: &Timeline) -> Self {
+        let mut eras: Vec<WeightSegment> = Vec::new();
         for period in periods.reweighted().filter(|period| !period.weights.is_empty()) {
             let first_draw = eras.last().map_or(0, |_| timeline.draws(period.from_step).start);
             let before = |source| eras.last().map_or(0, |last| last.count(source, first_draw));
             let drawn_before = (0..period.weights.len()).map(before).collect();
-            eras.push(Era { first_draw, mixture: Mixture::new(&period.weights), drawn_before });
+            eras.push(WeightSegment {
+                first_draw,
+                mixture: Mixture::new(&period.weights),
+                drawn_before,
+            });
         }
         Self::Weighted(eras)
     }
@@ -112,12 +116,12 @@ impl Blend {
     }
 }
 
-impl Era {
+impl WeightSegment {
     fn count(&self, source: usize, draws: u128) -> u128 {
         self.drawn_before[source] + self.mixture.count(source, draws - self.first_draw)
     }
 }
 
-fn era_of(eras: &[Era], draw: u128) -> &Era {
+fn era_of(eras: &[WeightSegment], draw: u128) -> &WeightSegment {
     &eras[eras.partition_point(|era| era.first_draw <= draw) - 1]
 }

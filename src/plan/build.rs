@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Blend, Periods, Plan, SourceSampler, Timeline};
-use crate::dataset::Source;
-use crate::message::first_few;
-use crate::{Error, Order, Packing, Result, Settings};
+use super::{Blend, Plan, ResolvedStages, SourceSampler, Timeline};
+use crate::base::message::first_few;
+use crate::base::{Error, Result};
+use crate::catalogue::Source;
+use crate::settings::{Order, Packing, Settings};
 
 impl Plan {
     /// `shift` is a saved [`MegatronRun::shift`](super::MegatronRun::shift), if there is one.
@@ -15,7 +16,7 @@ impl Plan {
         sources: &[Arc<Source>],
         shift: Option<u64>,
     ) -> Result<Self> {
-        let periods = Periods::of_training(settings, sources)?;
+        let periods = ResolvedStages::of_training(settings, sources)?;
         let sizes = periods
             .all()
             .iter()
@@ -71,7 +72,7 @@ impl Plan {
             seed,
             seq_length: settings.seq_length,
             group_size: settings.group_size,
-            periods: Periods::constant(settings.global_batch_size),
+            periods: ResolvedStages::constant(settings.global_batch_size),
             megatron: None,
             ready: 0..u64::MAX,
             timeline: Timeline::Epochs { size, pass_len, pads: true },

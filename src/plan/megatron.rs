@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::build::no_samples_in;
 use super::{Blend, Plan, SourceSampler, Timeline};
+use crate::base::{Error, Result};
 use crate::order::peers::{self, Gpt, normalised};
-use crate::{Error, Result, Settings};
+use crate::settings::Settings;
 
 /// Megatron asks each dataset of a blend for this much more than its share.
 const SURPLUS: f64 = 0.005;

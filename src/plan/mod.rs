@@ -8,23 +8,29 @@
 mod blend;
 mod build;
 mod megatron;
+mod outline;
 mod packer;
 mod pass_order;
 mod source_sampler;
 mod stages;
+pub mod state;
 mod tables;
 mod timeline;
 
 use std::ops::Range;
 
 pub use self::megatron::MegatronRun;
+pub use self::outline::{Outline, SourceOutline, SourceUse, StageOutline};
 use self::packer::Packed;
 pub use self::source_sampler::SourceSampler;
-pub use self::stages::Periods;
+pub use self::stages::ResolvedStages;
+pub use self::state::State;
 pub use self::timeline::Remainder;
 use self::{blend::Blend, timeline::Timeline};
-use crate::dataset::{Piece, Reading};
-use crate::{Error, Result, Settings};
+use crate::base::{Error, Result};
+use crate::catalogue::TokenSpan;
+use crate::read::ReadGuard;
+use crate::settings::Settings;
 
 /// All that decides what each step of training, or of one validation, holds.
 #[derive(Clone, Debug)]
@@ -33,7 +39,7 @@ pub struct Plan {
     pub seed: u64,
     pub seq_length: usize,
     pub group_size: u64,
-    pub periods: Periods,
+    pub periods: ResolvedStages,
     /// By source.
     pub samplers: Vec<SourceSampler>,
     pub megatron: Option<MegatronRun>,
@@ -95,8 +101,8 @@ impl Plan {
     pub fn pieces(
         &self,
         sample: Sample,
-        reading: &Reading<'_>,
-        pieces: &mut Vec<Piece>,
+        reading: &ReadGuard<'_>,
+        pieces: &mut Vec<TokenSpan>,
     ) -> Result<u64> {
         let packed = self.packed(sample.source, sample.pass, reading);
         self.samplers[sample.source].packer.pieces(packed, sample.number, pieces)
@@ -107,8 +113,8 @@ impl Plan {
     pub fn document_starts(
         &self,
         source: usize,
-        pieces: &[Piece],
-        reading: &Reading<'_>,
+        pieces: &[TokenSpan],
+        reading: &ReadGuard<'_>,
         starts: &mut Vec<usize>,
     ) -> Result<()> {
         self.samplers[source].packer.document_starts(pieces, reading, starts)
@@ -120,7 +126,7 @@ impl Plan {
         source: usize,
         pass: u64,
         (part, document): (usize, u64),
-        reading: &Reading<'_>,
+        reading: &ReadGuard<'_>,
     ) -> Result<Vec<(u64, u64)>> {
         let (SourceSampler { packer, order, groups, pass_len, .. }, size) =
             (&self.samplers[source], self.group_size);
@@ -182,7 +188,7 @@ impl Plan {
         self.timeline.dropped_in(steps).saturating_mul(self.group_size)
     }
 
-    fn packed<'a>(&'a self, source: usize, pass: u64, reading: &'a Reading<'a>) -> Packed<'a> {
+    fn packed<'a>(&'a self, source: usize, pass: u64, reading: &'a ReadGuard<'a>) -> Packed<'a> {
         Packed {
             source: &self.samplers[source].source,
             pass,

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use crate::base::{Error, Result};
+use crate::catalogue::{Part, Source, TokenSpan, Unit};
 use crate::comm::Section;
-use crate::dataset::{Part, Piece, Reading, Source, Unit};
 use crate::order::peers::Gpt;
 use crate::order::{DocumentIndex, DocumentShuffle, Key, Windows};
-use crate::{Error, Result, Settings};
+use crate::read::ReadGuard;
+use crate::settings::Settings;
 
 #[derive(Clone, Debug)]
 pub enum Packer {
@@ -29,7 +31,7 @@ pub struct Packed<'a> {
     pub pass: u64,
     /// L + 1.
     pub window: u64,
-    pub reading: &'a Reading<'a>,
+    pub reading: &'a ReadGuard<'a>,
 }
 
 impl Packer {
@@ -43,7 +45,7 @@ impl Packer {
     }
 
     /// Appends the pieces of `sample`, none of them empty. Gives the tokens that were cut off it.
-    pub fn pieces(&self, of: Packed<'_>, sample: u64, pieces: &mut Vec<Piece>) -> Result<u64> {
+    pub fn pieces(&self, of: Packed<'_>, sample: u64, pieces: &mut Vec<TokenSpan>) -> Result<u64> {
         let Packed { source, pass, window, reading } = of;
         match self {
             Self::Windows(windows) => pieces.extend(source.pieces(windows.span(sample))),
@@ -51,7 +53,7 @@ impl Packer {
                 DocumentShuffle::new(&of, key.with(pass)).cover(
                     windows.span(sample),
                     |placed| {
-                        pieces.push(Piece {
+                        pieces.push(TokenSpan {
                             shard: source.parts[placed.part].shard,
                             tokens: placed.tokens,
                         });
@@ -62,7 +64,7 @@ impl Packer {
                 let (&Part { shard, .. }, document) = source.item(sample);
                 let Range { start, end } = reading.span(shard, Unit::Document, document)?;
                 let kept = start..end.min(start.saturating_add(*longest));
-                pieces.extend((start < end).then(|| Piece { shard, tokens: kept.clone() }));
+                pieces.extend((start < end).then(|| TokenSpan { shard, tokens: kept.clone() }));
                 return Ok(end - kept.end);
             }
             Self::Megatron { order, cuts, .. } => {
@@ -75,7 +77,9 @@ impl Packer {
                     let start = span.end.min(span.start + std::mem::take(&mut passed_over));
                     let tokens = start..span.end.min(start + wanted);
                     wanted -= tokens.end - tokens.start;
-                    pieces.extend((!tokens.is_empty()).then_some(Piece { shard: *shard, tokens }));
+                    pieces.extend(
+                        (!tokens.is_empty()).then_some(TokenSpan { shard: *shard, tokens }),
+                    );
                     if wanted == 0 {
                         return Ok(0);
                     }
@@ -89,8 +93,8 @@ impl Packer {
     /// Appends the places in `pieces`, after the first, at which a document or a shard begins.
     pub fn document_starts(
         &self,
-        pieces: &[Piece],
-        reading: &Reading<'_>,
+        pieces: &[TokenSpan],
+        reading: &ReadGuard<'_>,
         starts: &mut Vec<usize>,
     ) -> Result<()> {
         let mut at = 0;
@@ -121,7 +125,7 @@ impl Packer {
         let (part, reading) = (&of.source.parts[nth_part], of.reading);
         let span = reading.span(part.shard, Unit::Document, document)?;
         let clamp = |token: u64| token.clamp(part.tokens.start, part.tokens.end);
-        let piece = Piece { shard: part.shard, tokens: clamp(span.start)..clamp(span.end) };
+        let piece = TokenSpan { shard: part.shard, tokens: clamp(span.start)..clamp(span.end) };
         let mut items = Vec::new();
         reading.within(&piece, reading.shard(part.shard).unit, |item, _| {
             items.push(item);

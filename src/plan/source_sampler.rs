@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::packer::Packer;
 use super::pass_order::PassOrder;
-use crate::dataset::Source;
+use crate::catalogue::Source;
 use crate::order::peers::Gpt;
 use crate::order::{Key, Purpose, Windows};
-use crate::{Order, Packing, Settings};
+use crate::settings::{Order, Packing, Settings};
 
 #[derive(Clone, Debug)]
 pub struct SourceSampler {

@@ -7,10 +7,11 @@ use bytemuck::Pod;
 use super::packer::Packer;
 use super::pass_order::PassOrder;
 use super::{Blend, Plan};
+use crate::base::{Error, Result};
+use crate::catalogue::Part;
 use crate::comm::Sections;
-use crate::dataset::Part;
 use crate::order::peers::torch_randperm;
-use crate::{Error, Order, Result};
+use crate::settings::Order;
 
 /// Short passes of torch's order are listed many at a time, so that the ranks seldom meet for it.
 const ENTRIES_AT_A_TIME: u64 = 1 << 18;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::*;
-use crate::dataset::Source;
+use crate::base::testing::seeded;
+use crate::catalogue::Source;
 use crate::layout::Layout;
-use crate::testing::seeded;
-use crate::{Settings, Stage};
+use crate::settings::{Settings, Stage};
 
 fn settings(seq_length: usize, global_batch_size: u64) -> Settings {
     Settings { seq_length, global_batch_size, ..Settings::default() }

@@ -22,11 +22,11 @@ pub enum Timeline {
     /// Passes of `pass_len` draws, each cut into steps of `size`.
     Epochs { size: u64, pass_len: u64, pads: bool },
     /// One unbroken run of draws, in stretches that differ in size.
-    Stream(Vec<Stretch>),
+    Stream(Vec<SizeSegment>),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Stretch {
+pub struct SizeSegment {
     from_step: u64,
     first_draw: u128,
     size: u64,
@@ -35,11 +35,11 @@ pub struct Stretch {
 impl Timeline {
     /// `sizes` gives the draws in a step from each step on, beginning with step 0.
     pub fn stream(sizes: impl Iterator<Item = (u64, u64)>, first_draw: u64) -> Self {
-        let mut stretches: Vec<Stretch> = Vec::new();
+        let mut stretches: Vec<SizeSegment> = Vec::new();
         for (from_step, size) in sizes {
             let first_draw =
                 stretches.last().map_or(first_draw.into(), |it| it.start_of(from_step));
-            stretches.push(Stretch { from_step, first_draw, size });
+            stretches.push(SizeSegment { from_step, first_draw, size });
         }
         Self::Stream(stretches)
     }
@@ -100,7 +100,7 @@ impl Timeline {
     }
 }
 
-impl Stretch {
+impl SizeSegment {
     fn start_of(&self, step: u64) -> u128 {
         self.first_draw + u128::from(step - self.from_step) * u128::from(self.size)
     }

@@ -1,8 +1,9 @@
 //! What stands in for the pipeline in a build without the `prepare` feature.
 
 use super::{Activity, Report, Request};
+use crate::base::{Error, Result};
 use crate::comm::Comm;
-use crate::{Error, Result, Settings};
+use crate::settings::Settings;
 
 /// A Hugging Face tokenizer. This build has none.
 #[derive(Debug)]

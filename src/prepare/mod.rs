@@ -23,9 +23,11 @@ use serde::Serialize;
 pub use self::pipeline::Tokenizer;
 pub(crate) use self::provenance::Provenance;
 use self::syntax::Syntax;
+use crate::base::Result;
+use crate::base::tokens::Dtype;
 use crate::comm::Comm;
-use crate::format::with_suffix;
-use crate::{DataPath, Dtype, Result, Settings};
+use crate::settings::{DataPath, Settings};
+use crate::storage::with_suffix;
 
 /// What [`prepare`] is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

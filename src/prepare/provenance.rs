@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::without_bom;
-use crate::{Dtype, Error, Result};
+use crate::base::text::without_bom;
+use crate::base::tokens::Dtype;
+use crate::base::{Error, Result};
 
 pub const SUFFIX: &str = ".prepared";
 pub const VERSION: u64 = 1;

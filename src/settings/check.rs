@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::sources::check_weight;
 use super::{Named, Order, Packing, Settings};
-use crate::message::{first_few, name_of};
-use crate::{Error, Result};
+use crate::base::message::{first_few, name_of};
+use crate::base::{Error, Result};
 
 const MOST_SAMPLES_IN_A_STEP: u64 = 1 << 30;
 const MOST_SAMPLES_BALANCED: u64 = 1 << 22;

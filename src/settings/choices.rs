@@ -1,10 +1,10 @@
 //! The settings that take one of a few names. The comment on each name is its line in `--help`.
 
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 /// The order of the samples in each pass over the data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Order {
@@ -19,7 +19,8 @@ pub enum Order {
 }
 
 /// How tokens are cut into samples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Packing {
@@ -32,7 +33,8 @@ pub enum Packing {
 }
 
 /// What a row costs, when a step is dealt to the ranks by cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Balance {
@@ -43,7 +45,8 @@ pub enum Balance {
 }
 
 /// The type of a batch's tokens and labels. A token that it cannot hold is an error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum OutputDtype {
@@ -52,13 +55,14 @@ pub enum OutputDtype {
     /// Half the memory
     Int32,
     /// The narrowest of uint16, int32, uint32 and int64 that holds the type of every file
-    #[value(alias = "as-stored")]
+    #[cfg_attr(feature = "cli", value(alias = "as-stored"))]
     #[serde(alias = "as-stored")]
     Stored,
 }
 
 /// How token files are read. The batches are the same either way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Io {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Balance, Order, Packing, Settings};
-use crate::format::Separators;
-use crate::{Error, Result};
+use super::{Balance, Order, Packing, RowKind, Settings};
+use crate::base::tokens::Separators;
+use crate::base::{Error, Result};
 
 /// What data is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +57,11 @@ impl Settings {
     pub fn has_records(&self) -> bool {
         let in_tables = self.source.values().any(|source| !source.manifest.is_empty());
         in_tables || !self.manifest.is_empty() || !self.valid_manifest.is_empty()
+    }
+
+    /// What the rows hold: records if there is a manifest, and otherwise tokens.
+    pub fn row_kind(&self) -> RowKind {
+        if self.has_records() { RowKind::Records } else { RowKind::Tokens }
     }
 
     /// These settings as a plan reads them: a record is a document, and a row of one target.

@@ -4,6 +4,7 @@ mod check;
 mod choices;
 mod data_path;
 mod derived;
+mod row_kind;
 mod seed;
 mod sources;
 mod split;
@@ -17,9 +18,10 @@ use serde::Deserialize;
 
 pub use self::choices::{Balance, Io, Order, OutputDtype, Packing};
 pub use self::derived::Phase;
+pub use self::row_kind::RowKind;
 pub use self::sources::{Named, SourceSettings, Stage, check_count};
 pub use self::{data_path::DataPath, seed::Seed, split::Split, step_set::StepSet};
-use crate::Dtype;
+use crate::base::tokens::Dtype;
 
 const DATA: &str = "Data";
 const PLAN: &str = "What each step holds";

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 const EXPECTED: &str = "a whole number from 0 up, or \"random\"";
 

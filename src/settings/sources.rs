@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{DataPath, Settings, data_path};
-use crate::{Dtype, Error, Result};
+use crate::base::tokens::Dtype;
+use crate::base::{Error, Result};
 
 /// Megatron's limit, since its blend numbers them in 16 bits.
 pub const MOST_SOURCES: usize = 32_767;

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use serde::de::{self, SeqAccess, Visitor, value::SeqAccessDeserializer};
 use serde::{Deserialize, Deserializer};
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 const EXPECTED: &str = "up to three shares that are not all 0, such as \"99,1\" or \"969,30,1\"";
 

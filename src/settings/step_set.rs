@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 const EXPECTED: &str = "step numbers and rising ranges, such as 5-7,20";
 

@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use multiversion::multiversion;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use pretrain_loader::comm::{self, Comm, Solo, Term};
+use pretrain_loader::comm::{self, Comm, SharedSetting, Solo};
 use pretrain_loader::{Loader, Order, Result, with_token_type};
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +52,7 @@ struct Figures {
 
 pub fn bench(mut call: Invocation, mpi_up: Instant, comm: &dyn Comm) -> Result<Outcome> {
     let seconds = call.options.seconds.unwrap_or(5.0);
-    comm::agree(comm, &[Term::new("--seconds", seconds)])?;
+    comm::agree(comm, &[SharedSetting::new("--seconds", seconds)])?;
     let window = match seconds {
         1e-6..=1e9 => Ok(Duration::from_secs_f64(seconds / WINDOWS as f64)),
         _ => {

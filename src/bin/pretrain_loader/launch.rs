@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use pretrain_loader::comm::{self, Comm, Term};
+use pretrain_loader::comm::{self, Comm, SharedSetting};
 use pretrain_loader::{Checkpoints, Loader, Preview, Result, Seed, Settings};
 
 use crate::cli::{Command, Invocation};
@@ -12,7 +12,7 @@ use crate::{bad_settings, logging};
 /// Every rank must call this. With no data given, it points `settings` at a generated corpus.
 pub fn open_loader(settings: &mut Settings, comm: &dyn Comm) -> Result<Loader> {
     let data = if settings.has_data() { "some" } else { "not set" };
-    comm::agree(comm, &[Term::new("--data-path", data)])?;
+    comm::agree(comm, &[SharedSetting::new("--data-path", data)])?;
     comm::settle(comm, generate_if_no_data(settings))?;
 
     let loader = Loader::new(settings, comm)?;

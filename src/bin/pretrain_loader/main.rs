@@ -21,7 +21,7 @@ mod world;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use pretrain_loader::comm::{self, Comm, Launcher, Solo, Term};
+use pretrain_loader::comm::{self, Comm, Launcher, SharedSetting, Solo};
 use pretrain_loader::{Error, ErrorKind, Result, Settings};
 
 use self::cli::{Command, Invocation, Parsed};
@@ -86,7 +86,7 @@ fn dispatch(call: Result<Invocation>, comm: &dyn Comm) -> Result<Outcome> {
     let started = Instant::now();
     pretrain_loader::trap_bus_errors();
     let call = comm::settle(comm, call)?;
-    comm::agree(comm, &[Term::new("the command", call.command.name())])?;
+    comm::agree(comm, &[SharedSetting::new("the command", call.command.name())])?;
     match call.command {
         Command::Run => run::run(call, started, comm),
         Command::Bench => bench::bench(call, started, comm),

@@ -18,9 +18,9 @@ use mpi::traits::{Communicator, Equivalence};
 use self::roll_call::RollCall;
 use self::watchdog::with_watchdog;
 use super::{Comm, Launcher, Pending, Reduce, gather, host};
-use crate::message::first_few;
+use crate::base::message::first_few;
+use crate::base::{Error, Result};
 use crate::sys::InFlight;
-use crate::{Error, Result};
 
 /// A wait yields the core for this long, which covers ranks that are in step, and then sleeps.
 const BUSY_WAIT: Duration = Duration::from_micros(200);

@@ -5,8 +5,8 @@ use std::{process, thread};
 
 use crossbeam_channel::RecvTimeoutError;
 
+use crate::base::deadline::receive_within;
 use crate::comm::host;
-use crate::deadline::receive_within;
 
 /// Runs `call`, and ends the process if that outlasts `timeout`. The launcher then ends the rest.
 pub fn with_watchdog<T>(

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::format::ReadAt;
+use crate::base::Result;
+use crate::storage::ReadAt;
 
 /// An array of `WIDTH`-byte signed integers in the index file.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::{Array, bad_entry};
-use crate::Result;
-use crate::format::ReadAt;
+use crate::base::Result;
+use crate::storage::ReadAt;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ends {

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::array::Array;
 pub(super) use self::ends::{Ends, Numbers};
 pub(super) use self::sequences::Sequences;
-use super::ReadAt;
-use crate::{Error, Result};
+use crate::base::{Error, Result};
+use crate::storage::ReadAt;
 
 pub(super) const COPY_AGAIN: &str = "copy or prepare the data again";
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::{Array, bad_entry};
-use crate::format::ReadAt;
-use crate::{Error, Result};
+use crate::base::{Error, Result};
+use crate::storage::ReadAt;
 
 /// A document is a run of sequences: usually one, but one for each sentence in some files.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Result;
-use crate::text::{Lines, bad_line, json_hint};
+use crate::base::Result;
+use crate::base::text::{Lines, bad_line, json_hint};
 
 pub struct Line {
     pub number: u64,

@@ -10,19 +10,21 @@ use std::collections::{HashMap, HashSet};
 
 pub use self::manifest::{Line, read_lines};
 pub use self::shard_ids::{check_same_ids, pair, with_bracket_ranges};
-use super::listing::{Contents, Lister, Placement};
-use super::{DataFile, Dtype, Format, ReadAt, foreign, tar};
-use crate::message::{first_few, warn_of};
-use crate::{Error, ErrorKind, Result};
+use super::listing::{Contents, IndexWriter, Placement};
+use super::{Format, foreign, tar};
+use crate::base::message::{first_few, warn_of};
+use crate::base::tokens::Dtype;
+use crate::base::{Error, ErrorKind, Result};
+use crate::storage::{Blob, ReadAt};
 
 /// Lists the records of a tar, given its `lines`. The user knows the two as `names`.
 pub fn list(
-    file: &DataFile,
+    file: &Blob,
     lines: &[Line],
     names: [&str; 2],
-    lister: &mut Lister<'_>,
+    writer: &mut IndexWriter<'_>,
 ) -> Result<Contents> {
-    let members = members_of(file, lister)?;
+    let members = members_of(file, writer)?;
     let mut lines_of: HashMap<&str, Vec<&Line>> =
         members.iter().map(|it| (&*it.name, Vec::new())).collect();
     let mut absent = Vec::new();
@@ -42,7 +44,7 @@ pub fn list(
         let lines = lines_of.get_mut(&*member.name).expect("it was put there");
         lines.sort_by_key(|line| &line.audio_filepath);
         let mut kept = lines.iter().filter(|line| !line.is_skipped);
-        kept.try_for_each(|line| lister.add_record(member, &line.text))?;
+        kept.try_for_each(|line| writer.add_record(member, &line.text))?;
     }
     let mut seen = HashSet::new();
     let again = lines.iter().filter(|line| !line.is_skipped && !seen.insert(&line.text));
@@ -51,7 +53,7 @@ pub fn list(
     Ok(Contents { skipped, ..Contents::new(Format::Nemo, Dtype::Uint8, Placement::Records) })
 }
 
-fn members_of(file: &DataFile, lister: &Lister<'_>) -> Result<Vec<tar::Member>> {
+fn members_of(file: &Blob, writer: &IndexWriter<'_>) -> Result<Vec<tar::Member>> {
     if !tar::is_tar(file)? {
         let found = foreign::by_content(&file.head(512)?).unwrap_or("something else");
         return Err(file.error(format!(
@@ -67,7 +69,7 @@ fn members_of(file: &DataFile, lister: &Lister<'_>) -> Result<Vec<tar::Member>> 
             );
         }
         members.push(member);
-        lister.beat()
+        writer.beat()
     })?;
     Ok(members)
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::disagreement;
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// What a name must hold: `WORD…_DIGITS…SUFFIX`, all between two slashes.
 #[derive(Clone, Copy)]

@@ -3,8 +3,8 @@ use std::collections::HashSet;
 use proptest::prelude::*;
 
 use super::*;
+use crate::base::testing::seeded;
 use crate::order::{Purpose, mix};
-use crate::testing::seeded;
 
 /// Each part's document starts, ending with its total.
 struct Starts(Vec<Vec<u64>>);

@@ -10,9 +10,10 @@ use rayon::prelude::*;
 use super::Launch;
 use super::journal::{Body, Counts, Stored};
 use super::output::OutputFormat;
-use crate::comm::Pulse;
+use crate::base::tokens::Dtype;
+use crate::base::{Error, Result};
+use crate::comm::Heartbeat;
 use crate::prepare::provenance::{self, Provenance};
-use crate::{Dtype, Error, Result};
 
 /// A thread syncs after this many, so that no sync takes long and the disk works all along.
 const PARTS_BETWEEN_SYNCS: usize = 16;
@@ -71,13 +72,13 @@ impl Drafts {
     }
 
     /// Copies this rank's share of the parts.
-    pub fn fill(&self, launch: &Launch, pulse: &Pulse) -> Result<()> {
-        let cut = |place| self.parts.len() * place / launch.crew.size;
-        let own = &self.parts[cut(launch.crew.place)..cut(launch.crew.place + 1)];
-        let copy = |body: &mut Body, run| self.copy(run, body, launch, pulse);
+    pub fn fill(&self, launch: &Launch, heartbeat: &Heartbeat) -> Result<()> {
+        let cut = |place| self.parts.len() * place / launch.folder_group.size;
+        let own = &self.parts[cut(launch.folder_group.place)..cut(launch.folder_group.place + 1)];
+        let copy = |body: &mut Body, run| self.copy(run, body, launch, heartbeat);
         let runs = own.par_chunks(PARTS_BETWEEN_SYNCS);
         let copy_all = || launch.pool.install(|| runs.try_for_each_init(Body::default, copy));
-        pulse.on(launch.workshop.name(), copy_all)
+        heartbeat.on(launch.workshop.name(), copy_all)
     }
 
     fn copy(
@@ -85,7 +86,7 @@ impl Drafts {
         run: &[(Stored, Counts)],
         body: &mut Body,
         launch: &Launch,
-        pulse: &Pulse,
+        heartbeat: &Heartbeat,
     ) -> Result<()> {
         let Launch { workshop, output, encoder, .. } = launch;
         let failed = |cause| workshop.cannot_write(&cause);
@@ -106,7 +107,7 @@ impl Drafts {
                 OutputFormat::Datatrove => write_datatrove(body, encoder.dtype, *before, write),
             };
             written.map_err(failed)?;
-            pulse.beat(body.tokens.len() as u64)?;
+            heartbeat.beat(body.tokens.len() as u64)?;
         }
         files.iter().try_for_each(File::sync_data).map_err(failed)
     }

@@ -6,8 +6,9 @@ use super::job::{Eod, Job};
 use super::journal::Body;
 use super::shape::Shape;
 use super::tokenizer::Tokenizer;
-use crate::comm::Pulse;
-use crate::{Dtype, Error, Result};
+use crate::base::tokens::Dtype;
+use crate::base::{Error, Result};
+use crate::comm::Heartbeat;
 
 /// Threads share the pulse, so they do not touch it for every short record.
 const TEXT_BETWEEN_BEATS: usize = 32 << 10;
@@ -51,23 +52,23 @@ impl Encoder {
 /// The documents of one piece.
 pub struct Documents<'a> {
     encoder: &'a Encoder,
-    pulse: &'a Pulse,
+    heartbeat: &'a Heartbeat,
     body: Body,
     tokens: Vec<PipelineToken>,
     text_since_beat: usize,
 }
 
 impl<'a> Documents<'a> {
-    pub fn new(encoder: &'a Encoder, pulse: &'a Pulse) -> Self {
-        Self { encoder, pulse, body: Body::default(), tokens: Vec::new(), text_since_beat: 0 }
+    pub fn new(encoder: &'a Encoder, heartbeat: &'a Heartbeat) -> Self {
+        Self { encoder, heartbeat, body: Body::default(), tokens: Vec::new(), text_since_beat: 0 }
     }
 
     pub fn shape(&self) -> &'a Shape {
         &self.encoder.shape
     }
 
-    pub fn pulse(&self) -> &'a Pulse {
-        self.pulse
+    pub fn heartbeat(&self) -> &'a Heartbeat {
+        self.heartbeat
     }
 
     /// `texts` has one for each of the shape's keys. A prompt is tokenized by itself, so that no
@@ -98,7 +99,7 @@ impl<'a> Documents<'a> {
     pub fn beat(&mut self) -> Result<()> {
         if self.text_since_beat >= TEXT_BETWEEN_BEATS {
             self.text_since_beat = 0;
-            self.pulse.beat(0)?;
+            self.heartbeat.beat(0)?;
         }
         Ok(())
     }

@@ -9,8 +9,9 @@ use atomic_write_file::AtomicWriteFile;
 use serde::de::IgnoredAny;
 use ureq::{AgentBuilder, RedirectAuthHeaders};
 
-use crate::comm::Pulse;
-use crate::{Error, ErrorKind, Result, Settings};
+use crate::base::{Error, ErrorKind, Result};
+use crate::comm::Heartbeat;
+use crate::settings::Settings;
 
 /// Several times the largest tokenizer.
 pub const MOST_BYTES: u64 = 256 << 20;
@@ -21,20 +22,21 @@ pub fn fetch(
     name: &str,
     file: &str,
     settings: &Settings,
-    pulse: &Pulse,
+    heartbeat: &Heartbeat,
 ) -> Result<Option<PathBuf>> {
     let own = settings.cache_folder()?.join("hub").join(name).join(file);
     let cached =
         || own.is_file().then(|| own.clone()).or_else(|| in_hugging_faces_cache(name, file));
-    if let Some(path) = pulse.on(own.display().to_string(), cached) {
+    if let Some(path) = heartbeat.on(own.display().to_string(), cached) {
         return Ok(Some(path));
     }
     let what = format!("{file} of {name} on the hub");
-    let json =
-        pulse.on(what.clone(), || download(name, file, settings, pulse)).map_err(|problem| {
+    let json = heartbeat.on(what.clone(), || download(name, file, settings, heartbeat)).map_err(
+        |problem| {
             let fix = "or download it elsewhere and give --tokenizer its path";
             Error::new(ErrorKind::File, format!("cannot fetch {what}: {problem}, {fix}"))
-        })?;
+        },
+    )?;
     let Some(json) = json else { return Ok(None) };
     keep(&own, &json).map_err(|cause| Error::io("write", &own, &cause))?;
     Ok(Some(own))
@@ -53,7 +55,7 @@ fn download(
     name: &str,
     file: &str,
     settings: &Settings,
-    pulse: &Pulse,
+    heartbeat: &Heartbeat,
 ) -> Result<Option<Vec<u8>>, String> {
     let is_true = |value: String| ["1", "true", "on", "yes"].contains(&&*value.to_lowercase());
     if variable("HF_HUB_OFFLINE").is_some_and(is_true) {
@@ -83,7 +85,7 @@ fn download(
     };
     let mut json = Vec::new();
     while body.by_ref().take(64 << 10).read_to_end(&mut json).map_err(|it| network(&it))? > 0 {
-        pulse.beat(0).map_err(|cancelled| cancelled.to_string())?;
+        heartbeat.beat(0).map_err(|cancelled| cancelled.to_string())?;
     }
     // A proxy's page must not be kept.
     match serde_json::from_slice(&json) {

@@ -10,10 +10,10 @@ use twox_hash::XxHash3_64;
 use super::job::hash_of;
 use super::shape::Shape;
 use super::{json, parquet};
-use crate::format::{DataFile, ReadAt};
+use crate::base::text::{Compression, Lines, bad_line};
+use crate::base::{Error, Result};
 use crate::prepare::syntax::Syntax;
-use crate::text::{Compression, Lines, bad_line};
-use crate::{Error, Result};
+use crate::storage::{Blob, ReadAt};
 
 #[derive(Serialize, Deserialize)]
 pub struct Input {
@@ -42,7 +42,7 @@ impl Input {
         if path.to_str().is_none() {
             return Err(Error::file(path, "the name is not valid UTF-8; rename the file"));
         }
-        let file = DataFile::open(path)?;
+        let file = Blob::open(path)?;
         let head = file.head(4)?;
         let syntax = match Syntax::by_name(path) {
             _ if head == parquet::MAGIC => Syntax::Parquet,
@@ -68,16 +68,16 @@ impl Input {
     }
 
     pub fn open(&self) -> Result<File> {
-        let sampled = DataFile::open(&self.path)?;
+        let sampled = Blob::open(&self.path)?;
         if sampled.len() != self.len || hash_samples(&sampled)? != self.sample_hash {
             return Err(self.changed());
         }
-        // Anew, since a `DataFile` turns the kernel's read-ahead off.
+        // Anew, since a `Blob` turns the kernel's read-ahead off.
         File::open(&self.path).map_err(|cause| Error::io("open", &self.path, &cause))
     }
 
     pub fn check_date(&self) -> Result<()> {
-        let now = DataFile::open(&self.path)?;
+        let now = Blob::open(&self.path)?;
         (date_of(&now) == self.modified).then_some(()).ok_or_else(|| self.changed())
     }
 
@@ -98,11 +98,11 @@ fn first(path: &Path, syntax: Syntax, field: Option<&str>) -> Result<Option<Shap
     shape.map(Some).map_err(|problem| bad_line(path, number, problem))
 }
 
-fn date_of(file: &DataFile) -> (i64, i64) {
+fn date_of(file: &Blob) -> (i64, i64) {
     (file.metadata.mtime(), file.metadata.mtime_nsec())
 }
 
-fn hash_samples(file: &DataFile) -> Result<u64> {
+fn hash_samples(file: &Blob) -> Result<u64> {
     let mut sample = vec![0; file.len().min(4096) as usize];
     let last = file.len() - sample.len() as u64;
     [0, last / 2, last].into_iter().try_fold(0, |hash, start| {

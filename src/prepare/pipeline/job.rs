@@ -11,12 +11,14 @@ use super::input::Input;
 use super::origin::{self, Origin};
 use super::shape::Shape;
 use super::stream::Stream;
-use crate::comm::Pulse;
-use crate::deadline::thread_pool;
-use crate::message::warn_of;
+use crate::base::deadline::thread_pool;
+use crate::base::message::warn_of;
+use crate::base::{Error, Result};
+use crate::comm::Heartbeat;
+use crate::discovery;
 use crate::prepare::syntax::{self, Syntax};
 use crate::prepare::{Inputs, is_input};
-use crate::{Error, Result, Settings, paths};
+use crate::settings::Settings;
 
 /// Raise this when the same request would give other bytes, so that caches are not mistaken.
 const REVISION: u32 = 1;
@@ -44,15 +46,15 @@ pub enum Eod {
 }
 
 impl Job {
-    pub fn survey(settings: &Settings, inputs: Inputs, pulse: &Pulse) -> Result<Self> {
+    pub fn survey(settings: &Settings, inputs: Inputs, heartbeat: &Heartbeat) -> Result<Self> {
         let tokenizer = origin::name_in(settings)?.to_owned();
-        let (inputs, shape) = survey_inputs(&list(inputs, pulse)?, settings, pulse)?;
+        let (inputs, shape) = survey_inputs(&list(inputs, heartbeat)?, settings, heartbeat)?;
         let origin = Origin::of(&tokenizer, settings)?;
-        let tokenizer_json = origin.tokenizer_json(pulse)?;
+        let tokenizer_json = origin.tokenizer_json(heartbeat)?;
         let eod_token = match settings.eod_token {
             _ if !settings.append_eod => None,
             Some(token) => Some(Eod::Given(token)),
-            None => Some(Eod::Own(origin.end_token(pulse)?)),
+            None => Some(Eod::Own(origin.end_token(heartbeat)?)),
         };
         let (tokenizer_hash, bos_token) =
             (XxHash3_128::oneshot(tokenizer_json.as_bytes()), settings.bos_token);
@@ -90,9 +92,9 @@ impl Job {
     }
 
     /// Finds an input that has been written to since the survey.
-    pub fn check_dates(&self, pulse: &Pulse) -> Result<()> {
-        let check = |input: &Input| pulse.on(input.name(), || input.check_date());
-        self.inputs.iter().try_for_each(|input| check(input).and(pulse.beat(0)))
+    pub fn check_dates(&self, heartbeat: &Heartbeat) -> Result<()> {
+        let check = |input: &Input| heartbeat.on(input.name(), || input.check_date());
+        self.inputs.iter().try_for_each(|input| check(input).and(heartbeat.beat(0)))
     }
 
     fn recipe(&self) -> u128 {
@@ -104,12 +106,11 @@ pub fn hash_of(value: &impl Serialize) -> u128 {
     XxHash3_128::oneshot(&serde_json::to_vec(value).expect("plain data"))
 }
 
-fn list(inputs: Inputs, pulse: &Pulse) -> Result<Vec<PathBuf>> {
+fn list(inputs: Inputs, heartbeat: &Heartbeat) -> Result<Vec<PathBuf>> {
     let files = match inputs {
         Inputs::Listed(files) => files,
-        Inputs::Named(names) => {
-            pulse.on("--input".into(), || paths::files(&names, is_input, syntax::EXPECTED))?
-        }
+        Inputs::Named(names) => heartbeat
+            .on("--input".into(), || discovery::files(&names, is_input, syntax::EXPECTED))?,
     };
     if files.is_empty() {
         return Err(Error::settings("there is nothing to prepare; give --input"));
@@ -121,11 +122,11 @@ fn list(inputs: Inputs, pulse: &Pulse) -> Result<Vec<PathBuf>> {
 fn survey_inputs(
     files: &[PathBuf],
     settings: &Settings,
-    pulse: &Pulse,
+    heartbeat: &Heartbeat,
 ) -> Result<(Vec<Input>, Shape)> {
     let survey = |path: &PathBuf| {
-        pulse.beat(0)?;
-        pulse.on(path.display().to_string(), || Input::survey(path, settings.field.as_deref()))
+        heartbeat.beat(0)?;
+        heartbeat.on(path.display().to_string(), || Input::survey(path, settings.field.as_deref()))
     };
     let pool = thread_pool(files.len().min(SURVEY_THREADS))?;
     let surveyed: Vec<_> = pool.install(|| files.par_iter().map(survey).collect());

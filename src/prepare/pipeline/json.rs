@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use super::shape::{PROMPT, Shape, quoted};
-use crate::text::json_hint;
+use crate::base::text::json_hint;
 
 pub fn keys(line: &str) -> Result<Vec<String>, String> {
     let object: BTreeMap<String, IgnoredAny> = serde_json::from_str(line).map_err(|cause| {

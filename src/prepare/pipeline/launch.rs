@@ -13,11 +13,12 @@ use super::journal::{Parts, Stored};
 use super::output::Output;
 use super::tokenize::missing_parts;
 use super::workshop::Workshop;
-use crate::comm::{self, Comm, Crew, Pulse, Reduce};
-use crate::cores::share_of_cores;
-use crate::deadline::{Deadline, thread_pool};
+use crate::base::Result;
+use crate::base::deadline::{Deadline, thread_pool};
+use crate::comm::cores::share_of_cores;
+use crate::comm::{self, Comm, FolderGroup, Heartbeat, Reduce};
 use crate::prepare::Activity;
-use crate::{Result, Seed};
+use crate::settings::Seed;
 
 /// One rank's part in one attempt to make the output.
 pub struct Launch {
@@ -26,7 +27,7 @@ pub struct Launch {
     pub encoder: Encoder,
     pub workshop: Workshop,
     /// The ranks that make one copy together.
-    pub crew: Crew,
+    pub folder_group: FolderGroup,
     /// False if this rank sees a finished copy, and only keeps the others company.
     has_work: bool,
     pub pool: ThreadPool,
@@ -46,12 +47,21 @@ impl Launch {
         let sent = || Ok((job.tokenizer_json.clone(), Seed::Random.draw()));
         let (json, launch) = comm::from_rank_0(comm, sent)?;
         let encoder = comm::settle(comm, Encoder::new(job, &json))?;
-        let crew = Crew::of(output.folder(), has_work.into(), deadline, comm)?;
+        let folder_group = FolderGroup::of(output.folder(), has_work.into(), deadline, comm)?;
         let threads = threads.unwrap_or(share_of_cores(comm)?);
         let pool = comm::settle(comm, thread_pool(threads))?;
         let workshop = Workshop::new(&output.stem, launch, comm.rank());
         let (job, output) = (Arc::clone(job), Arc::clone(output));
-        Ok(Arc::new(Self { job, output, encoder, workshop, crew, has_work, pool, deadline }))
+        Ok(Arc::new(Self {
+            job,
+            output,
+            encoder,
+            workshop,
+            folder_group,
+            has_work,
+            pool,
+            deadline,
+        }))
     }
 
     /// Every rank must call this. Gives the bytes of input that earlier launches had done.
@@ -60,9 +70,12 @@ impl Launch {
         self.leader(comm, |it, _| {
             it.output.remove_stray_provenance().and(it.workshop.open(it.deadline))
         })?;
-        let found = self.each(comm, drop, |Self { job, workshop, crew, pool, .. }, pulse| {
-            pulse.on(workshop.name(), || workshop.salvage(&job.streams(), *crew, pool, pulse))
-        })?;
+        let found =
+            self.each(comm, drop, |Self { job, workshop, folder_group, pool, .. }, heartbeat| {
+                heartbeat.on(workshop.name(), || {
+                    workshop.salvage(&job.streams(), *folder_group, pool, heartbeat)
+                })
+            })?;
         parts.extend(self.of_crew(found, comm)?);
         let (reused, all) = (parts.input_bytes(), self.job.input_bytes());
         if comm.rank() == 0 {
@@ -71,15 +84,17 @@ impl Launch {
 
         let (known, report) =
             (parts.clone(), self.begin(Activity::Tokenizing, (reused, all), comm, progress)?);
-        let made = self.each(comm, report, move |it, pulse| missing_parts(it, &known, pulse))?;
+        let made =
+            self.each(comm, report, move |it, heartbeat| missing_parts(it, &known, heartbeat))?;
         parts.extend(self.of_crew(made, comm)?);
         // Other hosts may hold copies of the inputs, with dates of their own.
         let (job, is_first) = (Arc::clone(&self.job), comm.rank() == 0);
-        let check = move |pulse: &Pulse| is_first.then(|| job.check_dates(pulse)).transpose();
+        let check =
+            move |heartbeat: &Heartbeat| is_first.then(|| job.check_dates(heartbeat)).transpose();
         comm::long_work(comm, self.deadline, drop, check)?;
 
         let written = self.write(parts, comm, progress);
-        if written.is_err() && self.crew.place == 0 {
+        if written.is_err() && self.folder_group.place == 0 {
             let it = Arc::clone(self);
             let _ = self.deadline.run("the drafts", move || it.workshop.remove_drafts());
         }
@@ -102,10 +117,10 @@ impl Launch {
 
         let created = Arc::clone(&drafts);
         self.leader(comm, move |it, _| created.create(it))?;
-        self.each(comm, report, move |it, pulse| drafts.fill(it, pulse))?;
-        self.leader(comm, |it, pulse| {
+        self.each(comm, report, move |it, heartbeat| drafts.fill(it, heartbeat))?;
+        self.leader(comm, |it, heartbeat| {
             it.output.publish(&it.workshop)?;
-            it.workshop.clear(pulse);
+            it.workshop.clear(heartbeat);
             Ok(())
         })
     }
@@ -130,11 +145,11 @@ impl Launch {
         self: &Arc<Self>,
         comm: &dyn Comm,
         progress: impl FnMut(u64),
-        work: impl FnOnce(&Self, &Pulse) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Self, &Heartbeat) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let it = Arc::clone(self);
-        comm::long_work(comm, self.deadline, progress, move |pulse| match it.has_work {
-            true => work(&it, pulse),
+        comm::long_work(comm, self.deadline, progress, move |heartbeat| match it.has_work {
+            true => work(&it, heartbeat),
             false => Ok(T::default()),
         })
     }
@@ -143,18 +158,21 @@ impl Launch {
     fn leader(
         self: &Arc<Self>,
         comm: &dyn Comm,
-        work: impl FnOnce(&Self, &Pulse) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&Self, &Heartbeat) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        self.each(comm, drop, |it, pulse| match it.crew.place {
-            0 => pulse.on(it.output.token_file().display().to_string(), || work(it, pulse)),
+        self.each(comm, drop, |it, heartbeat| match it.folder_group.place {
+            0 => heartbeat.on(it.output.token_file().display().to_string(), || work(it, heartbeat)),
             _ => Ok(()),
         })
     }
 
     /// Every rank must call this. Gives the parts of all ranks in this one's crew.
     fn of_crew(&self, mine: Vec<Stored>, comm: &dyn Comm) -> Result<Vec<Stored>> {
-        let all = comm::gather(comm, &(self.crew.leader, mine))?.into_iter();
-        Ok(all.filter(|(leader, _)| *leader == self.crew.leader).flat_map(|it| it.1).collect())
+        let all = comm::gather(comm, &(self.folder_group.leader, mine))?.into_iter();
+        Ok(all
+            .filter(|(leader, _)| *leader == self.folder_group.leader)
+            .flat_map(|it| it.1)
+            .collect())
     }
 
     /// Every rank must call this, with the bytes that its crew has done and has in all. Reports the
@@ -166,7 +184,7 @@ impl Launch {
         comm: &dyn Comm,
         progress: Progress<'a>,
     ) -> Result<impl FnMut(u64) + use<'a>> {
-        let counts = self.has_work && self.crew.place == 0;
+        let counts = self.has_work && self.folder_group.place == 0;
         let own = [done, all].map(|bytes| if counts { bytes as i64 } else { 0 });
         let sums = comm.all_reduce(own.into(), Reduce::Sum)?;
         let (first, total) = (sums[0] as u64, sums[1] as u64);

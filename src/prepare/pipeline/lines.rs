@@ -7,10 +7,10 @@ use super::encoder::Documents;
 use super::input::Input;
 use super::json::Values;
 use super::stream::{Piece, Reader, Records, Stream};
-use crate::comm::Pulse;
+use crate::base::text::{self, LONGEST_LINE, bad_line};
+use crate::base::{Error, Result};
+use crate::comm::Heartbeat;
 use crate::prepare::syntax::Syntax;
-use crate::text::{self, LONGEST_LINE, bad_line};
-use crate::{Error, Result};
 
 const EXPECTED: &str = "expected lines of UTF-8 text";
 
@@ -89,7 +89,7 @@ impl<'a> Lines<'a> {
     }
 
     /// No rank knows the lines before its own, so they are counted only when one is bad.
-    fn number_of_line_at(&self, start: usize, pulse: &Pulse) -> Result<u64> {
+    fn number_of_line_at(&self, start: usize, heartbeat: &Heartbeat) -> Result<u64> {
         let path = &self.input.path;
         let (mut before, mut number) = (text::open(path)?.take(self.offset + start as u64), 1);
         loop {
@@ -100,7 +100,7 @@ impl<'a> Lines<'a> {
             }
             number += memchr::memchr_iter(b'\n', block).count() as u64;
             before.consume(len);
-            pulse.beat(0)?;
+            heartbeat.beat(0)?;
         }
     }
 }
@@ -115,7 +115,7 @@ impl Records for Lines<'_> {
                 _ => documents.add(values.read(line)?),
             });
             if let Err(problem) = added {
-                let number = self.number_of_line_at(start, documents.pulse())?;
+                let number = self.number_of_line_at(start, documents.heartbeat())?;
                 return Err(bad_line(&self.input.path, number, problem));
             }
             documents.beat()?;

@@ -33,9 +33,9 @@ use self::launch::Launch;
 use self::output::Output;
 pub use self::tokenizer::Tokenizer;
 use super::{Activity, Place, Report, Request};
-use crate::Result;
-use crate::comm::{self, Comm, Pulse, Reduce};
-use crate::deadline::Deadline;
+use crate::base::Result;
+use crate::base::deadline::Deadline;
+use crate::comm::{self, Comm, Heartbeat, Reduce};
 
 type Progress<'a> = &'a mut dyn FnMut(Activity, u64, u64);
 
@@ -45,8 +45,9 @@ pub(super) fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) ->
     let deadline = comm::settle(comm, settings.check_ranges().and(Deadline::of(&settings)))?;
 
     let (is_first, asked) = (comm.rank() == 0, settings.clone());
-    let survey =
-        move |pulse: &Pulse| is_first.then(|| Job::survey(&asked, inputs, pulse)).transpose();
+    let survey = move |heartbeat: &Heartbeat| {
+        is_first.then(|| Job::survey(&asked, inputs, heartbeat)).transpose()
+    };
     let job = comm::long_work(comm, deadline, drop, survey)?;
     let job = Arc::new(comm::from_rank_0(comm, || Ok(job.expect("rank 0 has surveyed")))?);
     let stem = match place {

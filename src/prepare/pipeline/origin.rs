@@ -7,9 +7,10 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::hub::{MOST_BYTES, fetch};
-use crate::comm::Pulse;
-use crate::text::without_bom;
-use crate::{Error, Result, Settings};
+use crate::base::text::without_bom;
+use crate::base::{Error, Result};
+use crate::comm::Heartbeat;
+use crate::settings::Settings;
 
 const EXPECTED: &str = "a tokenizer.json, a folder with one, or a name on the Hugging Face hub \
                         such as openai-community/gpt2";
@@ -52,12 +53,12 @@ impl<'a> Origin<'a> {
         }
     }
 
-    pub fn tokenizer_json(&self, pulse: &Pulse) -> Result<String> {
+    pub fn tokenizer_json(&self, heartbeat: &Heartbeat) -> Result<String> {
         let path = match *self {
             Self::File(path) => path.to_owned(),
             Self::Folder(folder) => folder.join(TOKENIZER),
             Self::Hub(name, settings) => {
-                fetch(name, TOKENIZER, settings, pulse)?.ok_or_else(|| {
+                fetch(name, TOKENIZER, settings, heartbeat)?.ok_or_else(|| {
                     Error::settings(format!(
                         "--tokenizer is {name}, but there is no such file, and the hub has no such \
                      model with a {TOKENIZER}; check the name"
@@ -65,30 +66,34 @@ impl<'a> Origin<'a> {
                 })?
             }
         };
-        read(&path, pulse)
+        read(&path, heartbeat)
     }
 
     /// The text of the token that the tokenizer's configuration says ends a document.
-    pub fn end_token(&self, pulse: &Pulse) -> Result<Option<String>> {
+    pub fn end_token(&self, heartbeat: &Heartbeat) -> Result<Option<String>> {
         let path = match *self {
             Self::File(_) => None,
             Self::Folder(folder) => Some(folder.join(CONFIGURATION)).filter(|path| path.exists()),
-            Self::Hub(name, settings) => fetch(name, CONFIGURATION, settings, pulse)
+            Self::Hub(name, settings) => fetch(name, CONFIGURATION, settings, heartbeat)
                 .map_err(|error| error.context("--append-eod without --eod-token"))?,
         };
         let Some(path) = path else { return Ok(None) };
-        let configuration: Value = serde_json::from_str(&read(&path, pulse)?).map_err(|cause| {
-            Error::file(&path, format!("{cause}; expected JSON; correct it, or give --eod-token"))
-        })?;
+        let configuration: Value =
+            serde_json::from_str(&read(&path, heartbeat)?).map_err(|cause| {
+                Error::file(
+                    &path,
+                    format!("{cause}; expected JSON; correct it, or give --eod-token"),
+                )
+            })?;
         let token = &configuration["eos_token"];
         Ok(token.as_str().or(token["content"].as_str()).map(String::from))
     }
 }
 
-fn read(path: &Path, pulse: &Pulse) -> Result<String> {
+fn read(path: &Path, heartbeat: &Heartbeat) -> Result<String> {
     let mut text = String::new();
     let read = || File::open(path)?.take(MOST_BYTES).read_to_string(&mut text);
-    pulse.on(path.display().to_string(), read).map_err(|cause| {
+    heartbeat.on(path.display().to_string(), read).map_err(|cause| {
         Error::file(path, format!("{cause}; expected a Hugging Face tokenizer's JSON, in UTF-8"))
     })?;
     Ok(without_bom(&text).to_owned())

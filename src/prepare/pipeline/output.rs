@@ -8,9 +8,9 @@ use tempfile::TempPath;
 
 use super::job::Job;
 use super::workshop::Workshop;
-use crate::format::with_suffix;
+use crate::base::{Error, Result};
 use crate::prepare::provenance::{self, Provenance};
-use crate::{Error, Result};
+use crate::storage::with_suffix;
 
 #[derive(Clone, Copy)]
 pub enum OutputFormat {

@@ -16,7 +16,7 @@ use super::encoder::Documents;
 use super::input::Entries;
 use super::shape::Shape;
 use super::stream::{Piece, Reader, Records, Stream};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 pub const MAGIC: &[u8] = b"PAR1";
 /// Few, since a row may be a whole book.

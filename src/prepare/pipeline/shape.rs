@@ -5,7 +5,7 @@ use std::sync::Once;
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::{first_few, warn_of};
+use crate::base::message::{first_few, warn_of};
 
 pub const PROMPT: &str = "prompt";
 

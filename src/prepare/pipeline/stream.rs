@@ -7,7 +7,7 @@ use super::input::{Entries, Input};
 use super::job::hash_of;
 use super::shape::Shape;
 use super::{lines, parquet};
-use crate::Result;
+use crate::base::Result;
 
 /// Opening Parquet reads its whole footer, so small row groups are taken together.
 const PIECES_IN_ROW_GROUPS: u64 = 8;

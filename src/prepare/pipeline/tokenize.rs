@@ -10,22 +10,22 @@ use super::Launch;
 use super::encoder::Documents;
 use super::journal::{Journal, Label, Parts, Sealed, Stored};
 use super::stream::{Piece, Reader, Stream};
-use crate::comm::Pulse;
-use crate::{Error, Result};
+use crate::base::{Error, Result};
+use crate::comm::Heartbeat;
 
 /// Makes this rank's share of the parts that are not `known`.
-pub fn missing_parts(launch: &Launch, known: &Parts, pulse: &Pulse) -> Result<Vec<Stored>> {
+pub fn missing_parts(launch: &Launch, known: &Parts, heartbeat: &Heartbeat) -> Result<Vec<Stored>> {
     let mut streams = launch.job.streams();
     streams.retain(|stream| !known.has_all_of(stream));
-    let seats = Seat::all(streams.iter().map(Stream::weight), launch.crew.size);
-    let journal = pulse.on(launch.workshop.name(), || launch.workshop.start_journal())?;
+    let seats = Seat::all(streams.iter().map(Stream::weight), launch.folder_group.size);
+    let journal = heartbeat.on(launch.workshop.name(), || launch.workshop.start_journal())?;
     let (made, failure) = (Mutex::new((journal, Vec::new())), OnceLock::new());
 
-    let work = Work { launch, known, pulse, made, failure };
+    let work = Work { launch, known, heartbeat, made, failure };
     // From outside the pool, so that its threads go on with open streams before they open others.
     launch.pool.in_place_scope(|scope| {
         for (stream, seat) in streams.iter().zip(seats) {
-            if seat.ranks().contains(&launch.crew.place) {
+            if seat.ranks().contains(&launch.folder_group.place) {
                 work.spawn(scope, Cursor { stream, seat, reader: None, nth: 0, read_so_far: 0 });
             }
         }
@@ -80,7 +80,7 @@ struct Cursor<'a> {
 struct Work<'a> {
     launch: &'a Launch,
     known: &'a Parts,
-    pulse: &'a Pulse,
+    heartbeat: &'a Heartbeat,
     made: Mutex<(Journal, Vec<Stored>)>,
     failure: OnceLock<Error>,
 }
@@ -97,28 +97,28 @@ impl Work<'_> {
     /// A thread reads one piece, and hands the stream on before it tokenizes that. So there are
     /// never more pieces in memory than threads.
     fn advance<'a>(&'a self, scope: &Scope<'a>, mut cursor: Cursor<'a>) -> Result<()> {
-        let read = self.pulse.on(cursor.stream.input.name(), || self.next_own(&mut cursor))?;
+        let read = self.heartbeat.on(cursor.stream.input.name(), || self.next_own(&mut cursor))?;
         let Some((label, piece)) = read else { return Ok(()) };
         if !piece.is_last {
             self.spawn(scope, cursor);
         }
 
-        let mut documents = Documents::new(&self.launch.encoder, self.pulse);
+        let mut documents = Documents::new(&self.launch.encoder, self.heartbeat);
         piece.records.add_to(&mut documents)?;
         drop(piece);
         let part = Sealed::new(label, documents.finish());
         let workshop = &self.launch.workshop;
-        self.pulse.on(workshop.name(), || {
+        self.heartbeat.on(workshop.name(), || {
             let (journal, made) = &mut *self.made.lock();
             made.push(journal.append(&part).map_err(|cause| workshop.cannot_write(&cause))?);
-            self.pulse.beat(label.input_bytes)
+            self.heartbeat.beat(label.input_bytes)
         })
     }
 
     fn next_own<'a>(&'a self, cursor: &mut Cursor<'a>) -> Result<Option<(Label, Piece<'a>)>> {
         let Cursor { stream, seat, reader, nth, read_so_far } = cursor;
         while self.failure.get().is_none() {
-            self.pulse.beat(0)?;
+            self.heartbeat.beat(0)?;
             let piece = match reader {
                 Some(reader) => reader.next()?,
                 None => reader.insert(stream.open(&self.launch.job.shape)?).next()?,
@@ -127,7 +127,7 @@ impl Work<'_> {
             let label =
                 Label { stream: stream.key, nth: *nth, is_last: piece.is_last, input_bytes };
             *nth += 1;
-            let is_own = seat.rank_of(label.nth) == self.launch.crew.place;
+            let is_own = seat.rank_of(label.nth) == self.launch.folder_group.place;
             if is_own && self.known.get(stream, label.nth).is_none() {
                 return Ok(Some((label, piece)));
             }

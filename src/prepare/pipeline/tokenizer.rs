@@ -11,9 +11,10 @@ use tokenizers::utils::byte_level::BYTES_CHAR_LOOKUP;
 use twox_hash::XxHash3_64;
 
 use super::origin::{self, Origin};
-use crate::comm::Pulse;
-use crate::message::first_few;
-use crate::{Error, Result, Settings};
+use crate::base::message::first_few;
+use crate::base::{Error, Result};
+use crate::comm::Heartbeat;
+use crate::settings::Settings;
 
 /// As Megatron's `preprocess_data.py` does it: all of the text, and nothing around it.
 const WHOLE_AND_BARE: EncodeOptions = EncodeOptions {
@@ -50,7 +51,7 @@ impl Tokenizer {
     /// The one that [`Settings::tokenizer`] names. One from the hub is kept in the cache folder.
     pub fn open(settings: &Settings) -> Result<Self> {
         let name = origin::name_in(settings)?;
-        Self::parse(name, &Origin::of(name, settings)?.tokenizer_json(&Pulse::default())?)
+        Self::parse(name, &Origin::of(name, settings)?.tokenizer_json(&Heartbeat::default())?)
     }
 
     /// The text of `tokens`, special ones included. An id that the tokenizer lacks reads `<|id|>`.

@@ -12,10 +12,10 @@ use rayon::prelude::*;
 
 use super::journal::{Body, Journal, Stored};
 use super::stream::Stream;
-use crate::comm::{Crew, Pulse};
-use crate::deadline::Deadline;
-use crate::format::with_suffix;
-use crate::{Error, Result};
+use crate::base::deadline::Deadline;
+use crate::base::{Error, Result};
+use crate::comm::{FolderGroup, Heartbeat};
+use crate::storage::with_suffix;
 
 const JOURNAL: &str = "journal";
 const DRAFT: &str = "draft";
@@ -52,13 +52,14 @@ impl Workshop {
     pub fn salvage(
         &self,
         streams: &[Stream<'_>],
-        crew: Crew,
+        folder_group: FolderGroup,
         pool: &ThreadPool,
-        pulse: &Pulse,
+        heartbeat: &Heartbeat,
     ) -> Result<Vec<Stored>> {
         let wanted: HashSet<_> = streams.iter().map(|stream| stream.key).collect();
         let id_of = |path: PathBuf| u64::from_str_radix(path.file_stem()?.to_str()?, 16).ok();
-        let ids: Vec<_> = crew.share(self.list(JOURNAL)?.into_iter().filter_map(id_of)).collect();
+        let ids: Vec<_> =
+            folder_group.share(self.list(JOURNAL)?.into_iter().filter_map(id_of)).collect();
         let salvage = |&id: &u64| {
             let path = self.journal(id);
             let failed = |cause| Error::io("read", &path, &cause);
@@ -69,7 +70,7 @@ impl Workshop {
                     true => parts.push(part),
                     false => has_others = true,
                 }
-                pulse.beat(0)?;
+                heartbeat.beat(0)?;
             }
             if has_others && parts.is_empty() {
                 let _ = fs::remove_file(&path);
@@ -125,9 +126,9 @@ impl Workshop {
     }
 
     /// Removes only what launches put there. What cannot be removed does no harm.
-    pub fn clear(&self, pulse: &Pulse) {
+    pub fn clear(&self, heartbeat: &Heartbeat) {
         for path in [JOURNAL, DRAFT].into_iter().flat_map(|it| self.list(it).unwrap_or_default()) {
-            let _ = (fs::remove_file(path), pulse.beat(0));
+            let _ = (fs::remove_file(path), heartbeat.beat(0));
         }
         let _ = fs::remove_dir(&self.folder);
     }

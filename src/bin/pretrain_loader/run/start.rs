@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use pretrain_loader::comm::{self, Comm, Solo, StopVote, Term};
+use pretrain_loader::comm::{self, Comm, SharedSetting, Solo, StopVote};
 use pretrain_loader::{Checkpoints, Loader, Order, Outline, Result, Settings};
 
 use super::tally::Tally;
@@ -25,9 +25,12 @@ impl<'a> Job<'a> {
         let Invocation { settings, options, .. } = call;
         // These decide when the ranks meet, so a difference would set them waiting for each other.
         let terms = [
-            Term::optional("--eval-interval", options.eval_interval),
-            Term::optional("--save-interval", options.save_interval),
-            Term::optional("--checkpoint", options.checkpoint.as_ref().map(|_| "a folder")),
+            SharedSetting::optional("--eval-interval", options.eval_interval),
+            SharedSetting::optional("--save-interval", options.save_interval),
+            SharedSetting::optional(
+                "--checkpoint",
+                options.checkpoint.as_ref().map(|_| "a folder"),
+            ),
         ];
         comm::agree(comm, &terms)?;
         let step_time = comm::settle(comm, options.step_time())?;

@@ -1,0 +1,29 @@
+//! Putting values into messages.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+/// Joins the first few of `items` for a message, and counts the rest.
+pub fn first_few<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// Warns of the first few of `items`, if there are any.
+pub fn warn_of<T: Display>(what: &str, items: impl IntoIterator<Item = T>) {
+    let items = first_few(items);
+    if !items.is_empty() {
+        log::warn!("{what}: {items}");
+    }
+}
+
+/// The name by which users give `choice`, which is a variant of an enum.
+pub fn name_of(choice: &impl Serialize) -> String {
+    serde_plain::to_string(choice).expect("a choice is a plain name")
+}

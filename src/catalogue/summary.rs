@@ -1,0 +1,94 @@
+//! The catalogue, as users see it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::source::NamedSource;
+use super::{Catalogue, Source, Unit};
+use crate::base::Result;
+use crate::base::tokens::Dtype;
+use crate::comm::Solo;
+use crate::format::Format;
+use crate::settings::Settings;
+
+/// What the data paths hold, from headers alone.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DataSummary {
+    /// The shards of the training sources, in the order in which they are read.
+    pub shards: Vec<ShardSummary>,
+    /// The shards of [`Settings::valid_data_path`].
+    pub valid_shards: Vec<ShardSummary>,
+    /// Tokens to train on, after any split.
+    pub training_tokens: u64,
+    /// Tokens to validate on.
+    pub validation_tokens: u64,
+}
+
+/// One token file.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ShardSummary {
+    /// The name of its source.
+    pub source: String,
+    /// The file that holds the tokens, or the `pipe:` command that gives it.
+    pub path: PathBuf,
+    /// Its format.
+    pub format: Format,
+    /// How its tokens are stored.
+    pub dtype: Dtype,
+    /// How many it holds.
+    pub tokens: u64,
+    /// How many documents its index lists, if it has one.
+    pub documents: Option<u64>,
+    /// The tar member or MDS column that holds them.
+    pub field: Option<String>,
+    /// Whether a loss mask lies beside it.
+    pub has_mask: bool,
+    /// Records that its manifest says to leave out.
+    pub skipped_records: u64,
+}
+
+impl DataSummary {
+    /// Reads the headers of the data that `settings` names, on this process alone.
+    pub fn read(settings: &Settings) -> Result<Self> {
+        let settings = &settings.resolved();
+        settings.check_ranges()?;
+        settings.check_validation_source()?;
+        Ok(Self::of(&Catalogue::share(settings, &Solo)?))
+    }
+
+    pub(crate) fn of(catalogue: &Catalogue) -> Self {
+        let shards_of = |named: &NamedSource| {
+            let source = named.name.clone();
+            catalogue.shards[named.shards.clone()].iter().map(move |shard| ShardSummary {
+                source: source.clone(),
+                path: shard.name.clone(),
+                format: shard.format,
+                dtype: shard.dtype,
+                tokens: shard.tokens,
+                documents: shard.count(Unit::Document),
+                field: shard.field.clone(),
+                has_mask: shard.mask.is_some(),
+                skipped_records: shard.skipped,
+            })
+        };
+        let tokens = |sources: &[Arc<Source>]| {
+            sources.iter().map(|it| it.tokens()).fold(0, u64::saturating_add)
+        };
+        Self {
+            shards: catalogue.named_sources.iter().flat_map(shards_of).collect(),
+            valid_shards: catalogue.named_valid_sources.iter().flat_map(shards_of).collect(),
+            training_tokens: tokens(&catalogue.training),
+            validation_tokens: tokens(&catalogue.validation),
+        }
+    }
+
+    /// Tokens that the split gives to neither training nor validation.
+    pub fn held_out_tokens(&self) -> u64 {
+        let all = self.shards.iter().chain(&self.valid_shards).map(|shard| shard.tokens);
+        all.sum::<u64>() - self.training_tokens - self.validation_tokens
+    }
+}

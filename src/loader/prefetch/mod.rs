@@ -1,0 +1,6 @@
+//! Reading micro-batches before they are asked for.
+
+pub mod batch_reader;
+pub mod memory;
+pub mod prefetcher;
+pub mod worker_pool;

@@ -1,0 +1,4 @@
+//! Looking at a run or its data without running it: `plan`, `show`, `find` and `verify`.
+
+pub mod preview;
+pub mod verify;
