@@ -86,8 +86,8 @@ pub use crate::order::dispatch;
 pub use crate::plan::{Outline, SourceOutline, SourceUse, StageOutline, State};
 pub use crate::read::StallWatch;
 pub use crate::settings::{
-    Balance, DataPath, Io, Order, OutputDtype, Packing, RowKind, Seed, Settings, SourceSettings,
-    Split, Stage, StepSet,
+    Balance, DataPath, Io, Order, OutputDtype, Packing, PlanFile, RowKind, Seed, Settings,
+    SourceSettings, Split, Stage, StepSet,
 };
 pub use crate::sys::trap_bus_errors;
 pub use crate::tools::preview::{Appearance, FoundDocument, Preview, ShownStep, Span};

@@ -3,6 +3,7 @@
 mod batch;
 mod checkpoint;
 mod loss;
+mod plan_file;
 mod plan_view;
 mod prefetch;
 mod rank_spec;

@@ -1,10 +1,10 @@
+//! A name for data, as the user wrote it.
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::de::{self, SeqAccess, Visitor, value::SeqAccessDeserializer};
-use serde::{Deserialize, Deserializer};
-
-use super::Settings;
+use serde::{Deserialize, Deserializer, de};
+use serde_untagged::UntaggedEnumVisitor;
 
 /// A name for token files: a file, a Megatron prefix, a folder, a glob or a brace range. In a
 /// list of them, a number is the weight of the names that follow it.
@@ -19,31 +19,19 @@ pub struct DataPath {
 
 impl DataPath {
     /// Makes a relative name start from `folder`, which is not itself read as a pattern.
-    #[doc(hidden)]
+    /// An absolute name stays as it is.
+    ///
+    /// ```
+    /// let mut shards = pretrain_loader::DataPath::from("part_*");
+    /// shards.start_from("run [2]".as_ref());
+    /// assert_eq!(shards.to_string(), "run [2]/part_*");
+    /// ```
     pub fn start_from(&mut self, folder: &Path) {
         self.folder = folder.join(&self.folder);
     }
 
     pub(crate) fn command(&self) -> Option<&str> {
         self.pattern.strip_prefix("pipe:")
-    }
-}
-
-impl Settings {
-    /// Makes every relative path in these settings start from `folder`, as in a plan file.
-    #[doc(hidden)]
-    pub fn start_paths_from(&mut self, folder: &Path) {
-        let Self { data_path, valid_data_path, manifest, valid_manifest, source, .. } = self;
-        let of_sources = source.values_mut().flat_map(|it| [&mut it.path, &mut it.manifest]);
-        let lists = of_sources.chain([data_path, valid_data_path, manifest, valid_manifest]);
-        lists.flatten().for_each(|name| name.start_from(folder));
-        if let Some(cache) = self.cache_dir.as_mut().filter(|it| !it.as_os_str().is_empty()) {
-            *cache = folder.join(&*cache);
-        }
-        // Otherwise it is a name on the hub.
-        if let Some(name) = self.tokenizer.as_mut().filter(|name| folder.join(name).exists()) {
-            *name = folder.join(&*name).display().to_string();
-        }
     }
 }
 
@@ -98,27 +86,13 @@ impl<'de> Deserialize<'de> for DataPath {
 
 /// Lets a plan file say `path = "a"` as well as `path = ["a", "b"]`.
 pub(super) fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<DataPath>, D::Error> {
-    struct OneOrMany;
-
-    impl<'de> Visitor<'de> for OneOrMany {
-        type Value = Vec<DataPath>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a path or a list of paths")
-        }
-
-        fn visit_str<E: de::Error>(self, path: &str) -> Result<Self::Value, E> {
-            Ok(vec![path.into()])
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, paths: A) -> Result<Self::Value, A::Error> {
-            let paths = Vec::deserialize(SeqAccessDeserializer::new(paths))?;
-            if paths.is_empty() {
-                return Err(de::Error::custom("the list is empty; name a path, or drop the key"));
-            }
-            Ok(paths)
-        }
+    let paths = UntaggedEnumVisitor::new()
+        .expecting("a path or a list of paths")
+        .string(|path| Ok(vec![path.into()]))
+        .seq(|paths| paths.deserialize())
+        .deserialize(input)?;
+    if paths.is_empty() {
+        return Err(de::Error::custom("the list is empty; name a path, or drop the key"));
     }
-
-    input.deserialize_any(OneOrMany)
+    Ok(paths)
 }

@@ -1,8 +1,11 @@
+//! The seed of the sample order.
+
+use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
-use serde::de::{self, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de};
+use serde_untagged::UntaggedEnumVisitor;
 
 use crate::base::{Error, Result};
 
@@ -28,6 +31,15 @@ impl Seed {
     }
 }
 
+impl fmt::Display for Seed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(seed) => seed.fmt(f),
+            Self::Random => f.write_str("random"),
+        }
+    }
+}
+
 impl FromStr for Seed {
     type Err = Error;
 
@@ -41,28 +53,11 @@ impl FromStr for Seed {
 
 impl<'de> Deserialize<'de> for Seed {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct NumberOrText;
-
-        impl Visitor<'_> for NumberOrText {
-            type Value = Seed;
-
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(EXPECTED)
-            }
-
-            fn visit_u64<E: de::Error>(self, seed: u64) -> Result<Seed, E> {
-                Ok(Seed::Fixed(seed))
-            }
-
-            fn visit_i64<E: de::Error>(self, seed: i64) -> Result<Seed, E> {
-                self.visit_str(&seed.to_string())
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Seed, E> {
-                text.parse().map_err(E::custom)
-            }
-        }
-
-        input.deserialize_any(NumberOrText)
+        let from_text = |text: &str| text.parse().map_err(de::Error::custom);
+        UntaggedEnumVisitor::new()
+            .expecting(EXPECTED)
+            .i128(|number| from_text(&number.to_string()))
+            .string(from_text)
+            .deserialize(input)
     }
 }

@@ -1,8 +1,10 @@
+//! How each shard is cut into training, validation and held-out parts.
+
 use std::fmt;
 use std::str::FromStr;
 
-use serde::de::{self, SeqAccess, Visitor, value::SeqAccessDeserializer};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de};
+use serde_untagged::UntaggedEnumVisitor;
 
 use crate::base::{Error, Result};
 
@@ -25,7 +27,9 @@ impl Split {
         if given.len() > 3 || !valid {
             return Err(Error::settings(format!("expected {EXPECTED}")));
         }
-        Ok(Self(std::array::from_fn(|part| given.get(part).copied().unwrap_or(0.0))))
+        let mut shares = [0.0; 3];
+        shares[..given.len()].copy_from_slice(given);
+        Ok(Self(shares))
     }
 
     pub(crate) fn has_validation(&self) -> bool {
@@ -37,8 +41,8 @@ impl Split {
     pub(crate) fn edges(&self, count: u64) -> [u64; 2] {
         let [train, valid, held_out] = self.0;
         let total = train + valid + held_out;
-        [train / total, train / total + valid / total]
-            .map(|edge| ((edge * count as f64).round_ties_even() as u64).min(count))
+        let edge_at = |share: f64| ((share * count as f64).round_ties_even() as u64).min(count);
+        [edge_at(train / total), edge_at(train / total + valid / total)]
     }
 }
 
@@ -53,34 +57,23 @@ impl FromStr for Split {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let shares = text.split([',', '/', ' ']).filter(|share| !share.is_empty());
-        let shares: Result<Vec<f64>, _> = shares.map(str::parse).collect();
-        Self::new(&shares.unwrap_or_default())
+        let items = text.split([',', '/', ' ']).filter(|item| !item.is_empty());
+        let shares: Result<Vec<f64>, _> = items.map(str::parse).collect();
+        let shares = shares.map_err(|_| Error::settings(format!("expected {EXPECTED}")))?;
+        Self::new(&shares)
     }
 }
 
 impl<'de> Deserialize<'de> for Split {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct TextOrList;
-
-        impl<'de> Visitor<'de> for TextOrList {
-            type Value = Split;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(EXPECTED)
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Split, E> {
-                text.parse().map_err(E::custom)
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, shares: A) -> Result<Split, A::Error> {
-                let shares = Vec::deserialize(SeqAccessDeserializer::new(shares))?;
-                Split::new(&shares).map_err(de::Error::custom)
-            }
-        }
-
-        input.deserialize_any(TextOrList)
+        UntaggedEnumVisitor::new()
+            .expecting(EXPECTED)
+            .string(|text| text.parse().map_err(de::Error::custom))
+            .seq(|list| {
+                let shares: Vec<f64> = list.deserialize()?;
+                Self::new(&shares).map_err(de::Error::custom)
+            })
+            .deserialize(input)
     }
 }
 

@@ -1,3 +1,5 @@
+//! Sets of steps, for `--skip-steps` and `--step`.
+
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use std::str::FromStr;
@@ -19,8 +21,8 @@ pub struct StepSet {
 impl StepSet {
     /// Whether `step` is in the set.
     pub fn contains(&self, step: u64) -> bool {
-        let run = self.runs.get(self.runs.partition_point(|run| run.end <= step));
-        run.is_some_and(|run| run.contains(&step))
+        let runs_before = self.runs.partition_point(|run| run.end <= step);
+        self.runs.get(runs_before).is_some_and(|run| run.contains(&step))
     }
 
     /// The steps, in order.
@@ -30,15 +32,21 @@ impl StepSet {
 
     /// How many of the steps in `range` are in the set.
     pub fn count_in(&self, range: Range<u64>) -> u64 {
-        self.runs
-            .iter()
-            .map(|run| run.end.min(range.end).saturating_sub(run.start.max(range.start)))
-            .sum()
+        let mut count = 0;
+        for run in &self.runs {
+            let start = run.start.max(range.start);
+            let end = run.end.min(range.end);
+            count += end.saturating_sub(start);
+        }
+        count
     }
 
     /// The first step of the set that is not before `step`, or `u64::MAX`.
     pub(crate) fn first_from(&self, step: u64) -> u64 {
-        self.runs.iter().find(|run| run.end > step).map_or(u64::MAX, |run| run.start.max(step))
+        match self.runs.iter().find(|run| run.end > step) {
+            Some(run) => run.start.max(step),
+            None => u64::MAX,
+        }
     }
 
     pub(crate) fn union(&self, other: &Self) -> Self {
@@ -47,31 +55,33 @@ impl StepSet {
 
     /// The runs of `range` that are not in the set.
     pub(crate) fn gaps_in(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        // A gap starts where one run ends, and ends where the next starts.
         let starts = [0].into_iter().chain(self.runs.iter().map(|run| run.end));
         let ends = self.runs.iter().map(|run| run.start).chain([u64::MAX]);
-        let within = move |(start, end): (u64, u64)| start.max(range.start)..end.min(range.end);
-        starts.zip(ends).map(within).filter(|gap| !gap.is_empty())
+        starts
+            .zip(ends)
+            .map(move |(start, end)| start.max(range.start)..end.min(range.end))
+            .filter(|gap| !gap.is_empty())
     }
 
     fn of_runs(mut runs: Vec<Range<u64>>) -> Self {
         runs.retain(|run| !run.is_empty());
         runs.sort_by_key(|run| run.start);
-        runs.dedup_by(|next, run| {
-            let touches = next.start <= run.end;
-            if touches {
-                run.end = run.end.max(next.end);
+        let mut joined: Vec<Range<u64>> = Vec::new();
+        for run in runs {
+            match joined.last_mut() {
+                Some(last) if run.start <= last.end => last.end = last.end.max(run.end),
+                _ => joined.push(run),
             }
-            touches
-        });
-        Self { runs }
+        }
+        Self { runs: joined }
     }
 }
 
 impl FromIterator<RangeInclusive<u64>> for StepSet {
     fn from_iter<I: IntoIterator<Item = RangeInclusive<u64>>>(ranges: I) -> Self {
-        Self::of_runs(
-            ranges.into_iter().map(|it| *it.start()..it.end().saturating_add(1)).collect(),
-        )
+        let runs = ranges.into_iter().map(|range| *range.start()..range.end().saturating_add(1));
+        Self::of_runs(runs.collect())
     }
 }
 
@@ -79,27 +89,37 @@ impl FromStr for StepSet {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let range = |item: &str| {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|it| !it.is_empty())
-        };
-        let items = text.split(',').filter(|item| !item.trim().is_empty());
-        items
-            .map(|item| {
-                range(item)
-                    .ok_or_else(|| Error::settings(format!("found {item:?}; expected {EXPECTED}")))
-            })
-            .collect()
+        let mut ranges = Vec::new();
+        for item in text.split(',').filter(|item| !item.trim().is_empty()) {
+            let Some(range) = parse_range(item) else {
+                return Err(Error::settings(format!("found {item:?}; expected {EXPECTED}")));
+            };
+            ranges.push(range);
+        }
+        Ok(Self::from_iter(ranges))
     }
+}
+
+/// Reads `5-7` or `20`.
+fn parse_range(item: &str) -> Option<RangeInclusive<u64>> {
+    let (first, last) = item.split_once('-').unwrap_or((item, item));
+    let first = first.trim().parse().ok()?;
+    let last = last.trim().parse().ok()?;
+    (first <= last).then_some(first..=last)
 }
 
 impl fmt::Display for StepSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let item = |run: &Range<u64>| match run.end - 1 {
-            last if last == run.start => last.to_string(),
-            last => format!("{}-{last}", run.start),
-        };
-        f.write_str(&self.runs.iter().map(item).collect::<Vec<_>>().join(","))
+        let mut items = Vec::new();
+        for run in &self.runs {
+            let last = run.end - 1;
+            if last == run.start {
+                items.push(last.to_string());
+            } else {
+                items.push(format!("{}-{last}", run.start));
+            }
+        }
+        f.write_str(&items.join(","))
     }
 }
 
@@ -111,6 +131,7 @@ impl Serialize for StepSet {
 
 impl<'de> Deserialize<'de> for StepSet {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        // Not `serde_untagged`, which would lose the line of a bad item in a list of many lines.
         struct TextNumberOrList;
 
         impl<'de> Visitor<'de> for TextNumberOrList {
@@ -154,7 +175,9 @@ mod tests {
         let set: StepSet = "20, 5-7,8,6-6,0,".parse().unwrap();
         assert_eq!(set.to_string(), "0,5-8,20");
         assert_eq!(set.gaps_in(0..21).collect::<Vec<_>>(), [1..5, 9..20]);
-        assert_eq!((set.count_in(6..20), set.contains(8), set.contains(9)), (3, true, false));
+        assert_eq!(set.count_in(6..20), 3);
+        assert!(set.contains(8));
+        assert!(!set.contains(9));
         for bad in ["7-5", "-1", "1-", "a", "1-2-3", "1.5"] {
             assert!(bad.parse::<StepSet>().is_err(), "{bad}");
         }

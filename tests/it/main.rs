@@ -20,6 +20,7 @@ mod mutations;
 mod output_dtype;
 mod peer_orders;
 mod pipes;
+mod plan_files;
 #[cfg(feature = "prepare")]
 mod prepare;
 mod preview;

@@ -24,6 +24,11 @@ use Command::{Bench, Find, Inspect, Plan, Prepare, Run, Show, Verify};
 impl Command {
     pub(super) const ALL: [Self; 8] = [Run, Bench, Plan, Show, Find, Inspect, Verify, Prepare];
 
+    pub(super) fn named(name: &str) -> Self {
+        let found = Self::ALL.into_iter().find(|command| command.name() == name);
+        found.expect("the grammar has no other commands")
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Run => "run",
@@ -91,7 +96,8 @@ impl Command {
         Options::augment_args(Settings::augment_args(command.arg(config)))
             .args_override_self(true)
             .mut_args(|flag| {
-                let (is_used, takes_values) = (self.uses(&flag), flag.get_action().takes_values());
+                let is_used = self.uses(&flag);
+                let takes_values = flag.get_action().takes_values();
                 // So that `--seed -1` is called a bad value rather than an unknown flag.
                 self.reworded(flag).hide(!is_used).allow_negative_numbers(takes_values)
             })

@@ -4,16 +4,14 @@
 //! as they are. A command's help shows only those that it uses.
 
 mod command;
-mod keys;
 mod options;
-mod plan_file;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, FromArgMatches};
-use pretrain_loader::{Result, Settings};
+use clap::{ArgMatches, Args, FromArgMatches};
+use pretrain_loader::{Error, PlanFile, Result, Settings};
 
 pub use self::command::Command;
 pub use self::options::Options;
@@ -63,41 +61,49 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Parsed> {
     let mut matches = match grammar().try_get_matches_from(arguments) {
         Ok(matches) => matches,
         Err(help) if !help.use_stderr() => return Ok(Parsed::Help(text_of(&help))),
-        Err(error) => return Err(bad_settings(text_of(&error))),
+        Err(error) => return Err(bad_flags(error)),
     };
-    let (name, flags) = matches.remove_subcommand().unwrap_or_else(|| (String::new(), matches));
-    let command = Command::ALL.into_iter().find(|it| it.name() == name).unwrap_or(Command::Run);
+    let (command, flags) = match matches.remove_subcommand() {
+        Some((name, flags)) => (Command::named(&name), flags),
+        None => (Command::Run, matches),
+    };
 
-    let (mut settings, mut options) = match flags.get_one::<PathBuf>("config") {
-        Some(path) => plan_file::read(path)?,
-        None => Default::default(),
-    };
-    let mut given = without_defaults(flags, command);
-    clear_what_flags_replace(&mut settings, &given);
-    settings
-        .update_from_arg_matches_mut(&mut given)
-        .and_then(|()| options.update_from_arg_matches_mut(&mut given))
-        .map_err(|error| bad_settings(text_of(&error)))?;
-    options.check_paths()?;
-    Ok(Parsed::Work(Box::new(Invocation { command, settings, options })))
+    let mut invocation =
+        Invocation { command, settings: Settings::default(), options: Options::default() };
+    if let Some(path) = flags.get_one::<PathBuf>("config") {
+        invocation.read_plan_file(path)?;
+    }
+    invocation.override_with(without_defaults(flags, command))?;
+    invocation.options.check_paths()?;
+    Ok(Parsed::Work(Box::new(invocation)))
 }
 
-/// Where there are several ways to say one thing, a flag for any of them overrides all the keys.
-fn clear_what_flags_replace(settings: &mut Settings, flags: &ArgMatches) {
-    let has_any = |ids: &[&str]| ids.iter().any(|id| flags.contains_id(id));
-    if has_any(&["epochs", "train_iters", "train_samples"]) {
-        (settings.epochs, settings.train_iters, settings.train_samples) = (None, None, None);
+impl Invocation {
+    fn read_plan_file(&mut self, path: &Path) -> Result<()> {
+        let file = PlanFile::read(path)?;
+        self.settings = file.settings()?;
+        self.options = file.command_options()?;
+        self.options.start_paths_from(file.folder());
+        Ok(())
     }
-    if has_any(&["start_step", "consumed_samples"]) {
-        (settings.start_step, settings.consumed_samples) = (0, None);
-    }
-    if has_any(&["data_path"]) {
-        settings.source.clear();
+
+    fn override_with(&mut self, mut flags: ArgMatches) -> Result<()> {
+        // Only the loader's own flags count: the `--source` of `find` is not the key `source`.
+        for flag in Settings::augment_args(clap::Command::new("")).get_arguments() {
+            let key = flag.get_id().as_str();
+            if flags.contains_id(key) {
+                self.settings.clear_alternatives_to(key);
+            }
+        }
+        self.settings.update_from_arg_matches_mut(&mut flags).map_err(bad_flags)?;
+        self.options.update_from_arg_matches_mut(&mut flags).map_err(bad_flags)
     }
 }
 
 fn grammar() -> clap::Command {
-    let subcommand = |it: Command| it.with_flags(clap::Command::new(it.name())).about(it.about());
+    let subcommands = Command::ALL.map(|command| {
+        command.with_flags(clap::Command::new(command.name())).about(command.about())
+    });
     Command::Run
         .with_flags(clap::Command::new("pretrain_loader"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
@@ -105,7 +111,7 @@ fn grammar() -> clap::Command {
         .after_help(EXAMPLES)
         .max_term_width(100)
         .args_conflicts_with_subcommands(true)
-        .subcommands(Command::ALL.map(subcommand))
+        .subcommands(subcommands)
         .mut_subcommand("run", |run| run.after_help(EXAMPLES))
 }
 
@@ -120,6 +126,10 @@ fn without_defaults(mut flags: ArgMatches, command: Command) -> ArgMatches {
         }
     }
     flags
+}
+
+fn bad_flags(error: clap::Error) -> Error {
+    bad_settings(text_of(&error))
 }
 
 fn text_of(message: &clap::Error) -> String {

@@ -1,4 +1,6 @@
 //! The settings that belong to the commands rather than to the loader.
+//!
+//! Each is also a key of a plan file, and so is listed in `PlanFile::COMMAND_KEYS`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -97,17 +99,24 @@ pub struct Options {
 impl Options {
     /// Makes every relative path start from `folder`, as in a plan file.
     pub fn start_paths_from(&mut self, folder: &Path) {
-        self.input.iter_mut().for_each(|name| name.start_from(folder));
-        for (_, path) in self.named_paths().filter(|(_, path)| !path.as_os_str().is_empty()) {
-            *path = folder.join(&*path);
+        for name in &mut self.input {
+            name.start_from(folder);
+        }
+        for (_, path) in self.named_paths() {
+            // An empty one is left for `check_paths` to refuse.
+            if !path.as_os_str().is_empty() {
+                *path = folder.join(&*path);
+            }
         }
     }
 
     pub fn check_paths(&mut self) -> Result<()> {
-        match self.named_paths().find(|(_, path)| path.as_os_str().is_empty()) {
-            Some((flag, _)) => Err(bad_settings(format!("--{flag} is empty; give it a path"))),
-            None => Ok(()),
+        for (flag, path) in self.named_paths() {
+            if path.as_os_str().is_empty() {
+                return Err(bad_settings(format!("--{flag} is empty; give it a path")));
+            }
         }
+        Ok(())
     }
 
     fn named_paths(&mut self) -> impl Iterator<Item = (&str, &mut PathBuf)> {
@@ -142,4 +151,21 @@ fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<DataPath>, D::
         Paths::One(path) => vec![path],
         Paths::Many(paths) => paths,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use pretrain_loader::PlanFile;
+
+    use super::*;
+
+    #[test]
+    fn the_library_leaves_aside_exactly_these_keys() {
+        let command = Options::augment_args(clap::Command::new(""));
+        let mut flags: Vec<_> =
+            command.get_arguments().map(|flag| flag.get_id().as_str()).collect();
+        // In a plan file, `source` holds the source tables.
+        flags.retain(|&flag| flag != "source");
+        assert_eq!(flags, PlanFile::COMMAND_KEYS);
+    }
 }

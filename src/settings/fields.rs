@@ -1,0 +1,260 @@
+//! Every setting of the loader, declared once for Rust callers, flags, plan files and Python.
+//!
+//! The comment on a field is also its flag's line in `--help`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use smart_default::SmartDefault;
+
+use super::choices::{Balance, Io, Order, OutputDtype, Packing};
+use super::data_path::{DataPath, one_or_many};
+use super::seed::Seed;
+use super::split::Split;
+use super::step_set::StepSet;
+use super::tables::{SourceSettings, Stage};
+use crate::base::tokens::Dtype;
+
+#[cfg(feature = "cli")]
+const DATA: &str = "Data";
+#[cfg(feature = "cli")]
+const PLAN: &str = "What each step holds";
+#[cfg(feature = "cli")]
+const DOCUMENTS: &str = "Documents";
+#[cfg(feature = "cli")]
+const LAYOUT: &str = "Who reads it, and how";
+
+/// How a [`Loader`](crate::Loader) is set up. Start from [`Settings::default`] or
+/// [`Settings::from_file`], and assign fields.
+///
+/// Each field is also a flag of the binary (`seq_length` is `--seq-length`), which is how error
+/// messages spell it, and a key of a plan file.
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::Args), command(about = None, long_about = None))]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Token files, prefixes, folders, globs or brace ranges, read as one stream; or a mixture of
+    /// such sources, as WEIGHT PATH WEIGHT PATH...
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA))]
+    #[serde(deserialize_with = "one_or_many")]
+    pub data_path: Vec<DataPath>,
+
+    /// Instead of `data_path`: the sources of a mixture, by name.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub source: BTreeMap<String, SourceSettings>,
+
+    /// Changes of weights and of the global batch size in the course of the run.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub stage: Vec<Stage>,
+
+    /// Validation data, named in the same ways
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA))]
+    #[serde(deserialize_with = "one_or_many")]
+    pub valid_data_path: Vec<DataPath>,
+
+    /// Cut each shard into training, validation and held-out parts, such as 99,1 or 969,30,1
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PARTS", help_heading = DATA))]
+    pub split: Option<Split>,
+
+    /// The token type of files that do not record it
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TYPE", help_heading = DATA))]
+    pub dtype: Option<Dtype>,
+
+    /// The manifests of NeMo tars, named as --data-path is; the tars then give records, not tokens
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA))]
+    #[serde(deserialize_with = "one_or_many")]
+    pub manifest: Vec<DataPath>,
+
+    /// The manifests of the tars in --valid-data-path
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA))]
+    #[serde(deserialize_with = "one_or_many")]
+    pub valid_manifest: Vec<DataPath>,
+
+    /// The tar member or MDS column that holds the tokens, or the key that holds the text
+    #[cfg_attr(feature = "cli", arg(long, value_name = "NAME", help_heading = DATA))]
+    pub field: Option<String>,
+
+    /// Where fetched shards, tokenized text and indexes are kept (unless set, in the user's cache)
+    #[cfg_attr(feature = "cli", arg(long, value_name = "DIR", help_heading = DATA))]
+    pub cache_dir: Option<PathBuf>,
+
+    /// For text: a tokenizer.json, a folder with one, or a name on the Hugging Face hub
+    #[cfg_attr(feature = "cli", arg(long, value_name = "NAME", help_heading = DATA))]
+    pub tokenizer: Option<String>,
+
+    /// For text: end each document with the tokenizer's end token, or with --eod-token
+    #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
+    pub append_eod: bool,
+
+    /// Accept data that was prepared with different tokenizers or settings
+    #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
+    pub allow_mixed_tokenizers: bool,
+
+    /// Make any token outside 0..V an error
+    #[cfg_attr(feature = "cli", arg(long, value_name = "V", help_heading = DATA))]
+    pub vocab_size: Option<u64>,
+
+    /// Input tokens in a sample
+    #[default(2048)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "L", help_heading = PLAN))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().seq_length))]
+    pub seq_length: usize,
+
+    /// Samples in a step, over all ranks
+    #[default(64)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "G", help_heading = PLAN))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().global_batch_size))]
+    pub global_batch_size: u64,
+
+    /// A whole number, or "random"; rank 0's is used by all
+    #[default(Seed::Fixed(1234))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N|random", help_heading = PLAN))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().seed))]
+    pub seed: Seed,
+
+    /// The order of the samples in each pass over the data
+    #[default(Order::Shuffle)]
+    #[cfg_attr(feature = "cli", arg(long, value_enum, help_heading = PLAN))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().order))]
+    pub order: Order,
+
+    /// How tokens are cut into samples
+    #[default(Packing::Windows)]
+    #[cfg_attr(feature = "cli", arg(long, value_enum, help_heading = PLAN))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().packing))]
+    pub packing: Packing,
+
+    /// Passes over the data, each reshuffled and cut into whole steps (1 if no length is set)
+    #[cfg_attr(feature = "cli", arg(long, value_name = "E", help_heading = PLAN))]
+    pub epochs: Option<u64>,
+
+    /// End each epoch with a padded step instead of leaving samples over
+    #[cfg_attr(feature = "cli", arg(long, help_heading = PLAN))]
+    pub no_drop_last: bool,
+
+    /// Instead of epochs: N steps of one unbroken stream. 0 only validates
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = PLAN))]
+    pub train_iters: Option<u64>,
+
+    /// Under --order megatron, instead of --train-iters: the samples in the run
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = PLAN))]
+    pub train_samples: Option<u64>,
+
+    /// Under --order megatron, instead of --start-step: the samples already used
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = PLAN))]
+    pub consumed_samples: Option<u64>,
+
+    /// Steps to leave out, such as 5-7,20; later ones keep their numbers
+    #[cfg_attr(feature = "cli", arg(long, value_name = "STEPS", help_heading = PLAN))]
+    #[cfg_attr(feature = "cli", arg(default_value_t, hide_default_value = true))]
+    pub skip_steps: StepSet,
+
+    /// Begin at this step
+    #[default(0)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = PLAN))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().start_step))]
+    pub start_step: u64,
+
+    /// Stop before this step
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = PLAN))]
+    pub stop_step: Option<u64>,
+
+    /// Validate on a fixed, seeded subset of at most N samples of each source
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = PLAN))]
+    pub eval_samples: Option<u64>,
+
+    /// Restart position ids, and attention, at each document
+    #[cfg_attr(feature = "cli", arg(long, help_heading = DOCUMENTS))]
+    pub reset_position_ids: bool,
+
+    /// Mask the labels that begin a document
+    #[cfg_attr(feature = "cli", arg(long, help_heading = DOCUMENTS))]
+    pub eod_mask_loss: bool,
+
+    /// The token that ends a document; without this or --bos-token, the index says where they end
+    #[cfg_attr(feature = "cli", arg(long, value_name = "ID", help_heading = DOCUMENTS))]
+    pub eod_token: Option<u32>,
+
+    /// The token that begins a document
+    #[cfg_attr(feature = "cli", arg(long, value_name = "ID", help_heading = DOCUMENTS))]
+    pub bos_token: Option<u32>,
+
+    /// Keep each run of K documents side by side in one micro-batch
+    #[default(1)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "K", help_heading = DOCUMENTS))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().group_size))]
+    pub group_size: u64,
+
+    /// Deal each step to the ranks by this cost
+    #[cfg_attr(feature = "cli", arg(long, value_enum, help_heading = DOCUMENTS))]
+    pub balance: Option<Balance>,
+
+    /// Rows in a micro-batch
+    #[default(1)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "M", help_heading = LAYOUT))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().micro_batch_size))]
+    pub micro_batch_size: usize,
+
+    /// Add padding rows where a step does not divide evenly among the ranks
+    #[cfg_attr(feature = "cli", arg(long, help_heading = LAYOUT))]
+    pub allow_padding: bool,
+
+    /// Ranks that share a replica's tensors, and so its batches
+    #[default(1)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = LAYOUT))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().tensor_model_parallel_size))]
+    pub tensor_model_parallel_size: usize,
+
+    /// Ranks that share a replica's sequences; each gets the whole rows
+    #[default(1)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = LAYOUT))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().context_parallel_size))]
+    pub context_parallel_size: usize,
+
+    /// Pipeline stages in a replica; each gets its batches
+    #[default(1)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = LAYOUT))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().pipeline_model_parallel_size))]
+    pub pipeline_model_parallel_size: usize,
+
+    /// Threads that fill batches (unless set, this rank's share of the cores, up to 4). 0 fills
+    /// them on the caller's thread
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = LAYOUT))]
+    pub threads: Option<usize>,
+
+    /// Micro-batches to keep ready (unless set, about 4 MiB of them)
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = LAYOUT))]
+    pub prefetch: Option<usize>,
+
+    /// The type of a batch's tokens and labels
+    #[default(OutputDtype::Int64)]
+    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "TYPE", help_heading = LAYOUT))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().output_dtype))]
+    pub output_dtype: OutputDtype,
+
+    /// For the Python binding: make a batch's tokens, and its labels, one array each with no gaps.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub contiguous: bool,
+
+    /// How token files are read
+    #[default(Io::Mmap)]
+    #[cfg_attr(feature = "cli", arg(long, value_enum, help_heading = LAYOUT))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().io))]
+    pub io: Io,
+
+    /// MiB of mapped pages and page tables that a rank may hold before it releases them
+    #[default(4096)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "MIB", help_heading = LAYOUT))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().map_budget_mib))]
+    pub map_budget_mib: u64,
+
+    /// Seconds to wait for other ranks, or for a read, before ending the job
+    #[default(600.0)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "S", help_heading = LAYOUT))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().timeout))]
+    pub timeout: f64,
+}

@@ -1,0 +1,83 @@
+//! Reaching a field of [`Settings`] by its name, as plan files and overrides must.
+
+use super::fields::Settings;
+
+macro_rules! keys {
+    ($($field:ident,)*) => {
+        /// The name of every setting, in the order of their declaration.
+        pub const KEYS: &[&str] = &[$(stringify!($field)),*];
+
+        /// Gives `to` the value that `from` has for `key`.
+        pub fn copy_setting(key: &str, from: &Settings, to: &mut Settings) {
+            // With no `..`, this stops compiling when a field is missing from the list below.
+            let Settings { $($field,)* contiguous: _ } = from;
+            $(if key == stringify!($field) {
+                to.$field.clone_from($field);
+            })*
+        }
+    };
+}
+
+keys! {
+    data_path,
+    source,
+    stage,
+    valid_data_path,
+    split,
+    dtype,
+    manifest,
+    valid_manifest,
+    field,
+    cache_dir,
+    tokenizer,
+    append_eod,
+    allow_mixed_tokenizers,
+    vocab_size,
+    seq_length,
+    global_batch_size,
+    seed,
+    order,
+    packing,
+    epochs,
+    no_drop_last,
+    train_iters,
+    train_samples,
+    consumed_samples,
+    skip_steps,
+    start_step,
+    stop_step,
+    eval_samples,
+    reset_position_ids,
+    eod_mask_loss,
+    eod_token,
+    bos_token,
+    group_size,
+    balance,
+    micro_batch_size,
+    allow_padding,
+    tensor_model_parallel_size,
+    context_parallel_size,
+    pipeline_model_parallel_size,
+    threads,
+    prefetch,
+    output_dtype,
+    io,
+    map_budget_mib,
+    timeout,
+}
+
+#[cfg(all(test, feature = "cli"))]
+mod tests {
+    use clap::Args;
+
+    use super::*;
+
+    #[test]
+    fn every_setting_is_both_a_flag_and_a_key_unless_it_is_a_table() {
+        let command = Settings::augment_args(clap::Command::new(""));
+        let flags: Vec<_> = command.get_arguments().map(|flag| flag.get_id().as_str()).collect();
+        let mut keys = KEYS.to_vec();
+        keys.retain(|key| !["source", "stage"].contains(key));
+        assert_eq!(keys, flags);
+    }
+}
