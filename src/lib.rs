@@ -89,6 +89,7 @@ pub use crate::settings::{
     Balance, DataPath, Io, Order, OutputDtype, Packing, PlanFile, RowKind, Seed, Settings,
     SourceSettings, Split, Stage, StepSet,
 };
+pub use crate::storage::MemoryStore;
 pub use crate::sys::trap_bus_errors;
 pub use crate::tools::preview::{Appearance, FoundDocument, Preview, ShownStep, Span};
 pub use crate::tools::verify;

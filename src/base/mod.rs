@@ -1,12 +1,16 @@
 //! What every layer needs: the error type, token types, deadlines, and the wording of values.
 
-pub mod deadline;
 mod error;
 pub mod interrupt;
 pub mod message;
+pub mod progress;
+pub mod random;
+pub mod table;
 #[cfg(test)]
 pub mod testing;
 pub mod text;
+pub mod threads;
 pub mod tokens;
+pub mod version;
 
 pub use self::error::{Error, ErrorKind, Result};

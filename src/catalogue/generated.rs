@@ -1,17 +1,14 @@
 //! A corpus for trying things out. It is an ordinary raw token file that lives in memory, so it
 //! takes the same path through the loader as real data, and leaves nothing behind.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::fd::IntoRawFd;
 use std::path::Path;
-
-use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
 use crate::order::mix;
 use crate::settings::Settings;
+use crate::storage::disk;
 
 const FEWEST_TOKENS: u64 = 1 << 22;
 const MOST_TOKENS: u64 = 1 << 27;
@@ -29,10 +26,11 @@ impl Settings {
         let step = self.global_batch_size.saturating_mul(self.seq_length as u64);
         let tokens = step.saturating_mul(2).clamp(FEWEST_TOKENS, MOST_TOKENS);
         let vocab_size = self.vocab_size.map_or(VOCAB_SIZE, |size| size.clamp(1, VOCAB_SIZE));
-        let file = generate(tokens, vocab_size)
-            .map_err(|cause| Error::io("write", Path::new("the generated corpus"), &cause))?;
+        let path =
+            disk::create_anonymous("generated-corpus", |file| generate(file, tokens, vocab_size))
+                .map_err(|cause| Error::io("write", Path::new("the generated corpus"), &cause))?;
 
-        self.data_path = vec![format!("/proc/self/fd/{}", file.into_raw_fd()).into()];
+        self.data_path = vec![path.into()];
         self.dtype = Some(Dtype::Uint16);
         self.allow_padding = true;
         if self.split.is_none() && self.valid_data_path.is_empty() {
@@ -43,13 +41,12 @@ impl Settings {
 }
 
 /// Low ids are far more frequent than high ones, so a model has something to learn.
-fn generate(tokens: u64, vocab_size: u64) -> io::Result<File> {
-    let file = File::from(memfd_create("generated-corpus", MFdFlags::MFD_CLOEXEC)?);
+fn generate(file: impl Write, tokens: u64, vocab_size: u64) -> io::Result<()> {
     let mut writer = BufWriter::with_capacity(1 << 16, file);
     for position in 1..=tokens {
         let random = mix(position);
         let token = ((random >> 32) * vocab_size) >> 32 >> (random % 16);
         writer.write_all(&(token as u16).to_le_bytes())?;
     }
-    Ok(writer.into_inner()?)
+    writer.flush()
 }

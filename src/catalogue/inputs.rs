@@ -1,18 +1,21 @@
 //! From the settings to each source's files, before any is opened.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::cache::pipe::Pipe;
-use crate::base::deadline::Deadline;
+use super::cache::names::fetched_name;
 use crate::base::message::{first_few, warn_of};
+use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
-use crate::discovery::{self, braces};
+use crate::discovery::{Finder, braces};
 use crate::format::{Hints, nemo};
+use crate::order::mix;
 use crate::prepare;
-use crate::settings::{DataPath, Phase, Settings, SourceSettings};
+use crate::settings::{DataPath, Phase, RowKind, Settings, SourceSettings};
+use crate::storage::{Lookup, Pipe, has_extension};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SourceInputs {
@@ -28,11 +31,24 @@ pub struct SourceInputs {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifests {
     pub files: Vec<Input>,
-    /// Each tar's shard id, and its manifest's place among the files.
-    pub of_tars: Vec<(u64, usize)>,
+    /// By tar.
+    pub pairs: Vec<nemo::Pair>,
+    /// Of the tars' shard ids.
     pub ids_hash: u64,
     /// The tars and the manifests, as the user wrote them.
     pub written: [String; 2],
+}
+
+impl Manifests {
+    /// The manifest of the source's `nth` tar.
+    pub fn of_tar(&self, nth: usize) -> &Input {
+        &self.files[self.pairs[nth].manifest]
+    }
+
+    /// Whether one manifest has the lines of all the tars.
+    pub fn is_combined(&self) -> bool {
+        self.files.len() == 1
+    }
 }
 
 /// A file, which may have to be fetched first.
@@ -53,34 +69,52 @@ impl From<PathBuf> for Input {
 impl Input {
     /// Makes an `error` about a copy in the cache speak of this input.
     pub fn blame(&self, error: Error) -> Error {
-        match self.pipe {
-            Some(_) => error
-                .renaming(&self.path, &format!("{} (kept as {})", self.name, self.path.display())),
-            None => error,
+        if self.pipe.is_none() {
+            return error;
         }
+        error.renaming(&self.path, &format!("{} (kept as {})", self.name, self.path.display()))
     }
 }
 
+/// One shard among the sources.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub source: usize,
+    /// Counted within the source.
+    pub shard: usize,
+}
+
+impl Place {
+    pub fn input(self, sources: &[SourceInputs]) -> &Input {
+        &sources[self.source].shards[self.shard]
+    }
+}
+
+/// Those of all the shards, source by source.
+pub fn places(sources: &[SourceInputs]) -> impl Iterator<Item = Place> {
+    let numbered = sources.iter().enumerate();
+    numbered.flat_map(|(source, inputs)| {
+        (0..inputs.shards.len()).map(move |shard| Place { source, shard })
+    })
+}
+
 /// The training sources, and then those of `--valid-data-path`.
-pub fn of(settings: &Settings, deadline: Deadline) -> Result<Vec<SourceInputs>> {
-    let training = settings.training_sources()?.into_iter().map(|it| (Phase::Training, it));
-    let validation = settings.validation_sources()?.into_iter().map(|it| (Phase::Validation, it));
+pub fn of(settings: &Settings, heartbeat: &Heartbeat) -> Result<Vec<SourceInputs>> {
+    let training = settings.training_sources()?.into_iter().map(|named| (Phase::Training, named));
+    let validation =
+        settings.validation_sources()?.into_iter().map(|named| (Phase::Validation, named));
     let sources: Vec<_> = training.chain(validation).collect();
-    let written: Vec<_> = sources.iter().map(|(_, (_, source))| first_few(&source.path)).collect();
-    let settings = settings.clone();
-    deadline.map(
-        sources.len(),
-        |number| written[number].clone(),
-        move |number| {
-            let (phase, (name, source)) = &sources[number];
-            source.written_weight.iter().try_for_each(discovery::check_is_not_data)?;
-            let (shards, manifests) = match source.manifest.is_empty() {
-                true => (tokens_or_text(source, &settings)?, None),
-                false => tars_and_manifests(source, &settings)
-                    .map_err(|it| it.context(format!("source {name}")))?,
-            };
+
+    let lookup = Arc::new(Lookup::default());
+    let names = Names { settings, finder: Finder { lookup: &lookup, heartbeat } };
+    heartbeat.map(
+        &sources,
+        |(_, (_, source))| first_few(&source.path),
+        |(phase, (name, source))| {
+            let (shards, manifests) = names.files_of(name, source)?;
             let dtype = source.dtype.or(settings.dtype);
-            let hints = Hints::new(dtype, source.field.clone().or(settings.field.clone()));
+            let field = source.field.clone().or(settings.field.clone());
+            let hints = Hints::new(dtype, field, Arc::clone(&lookup));
             Ok(SourceInputs {
                 name: name.clone(),
                 weight: source.weight,
@@ -93,88 +127,114 @@ pub fn of(settings: &Settings, deadline: Deadline) -> Result<Vec<SourceInputs>> 
     )
 }
 
-/// A folder stands for its text only if it has no token files, since `show` takes a tokenizer to
-/// print those, and they often lie beside the text that they were made from.
-fn tokens_or_text(source: &SourceSettings, settings: &Settings) -> Result<Vec<Input>> {
-    expand(&source.path, settings, |names| match discovery::token_files(names) {
-        Err(error) if settings.tokenizer.is_some() => {
-            discovery::files(names, prepare::is_input, "text").map_err(|_| error)
+/// Turns what the settings name into inputs.
+struct Names<'a> {
+    settings: &'a Settings,
+    finder: Finder<'a>,
+}
+
+impl Names<'_> {
+    fn files_of(
+        &self,
+        name: &str,
+        source: &SourceSettings,
+    ) -> Result<(Vec<Input>, Option<Manifests>)> {
+        if let Some(weight) = &source.written_weight {
+            self.finder.check_is_not_data(weight)?;
         }
-        files => files,
-    })
-}
+        if source.manifest.is_empty() {
+            return Ok((self.tokens_or_text(source)?, None));
+        }
+        let found = self.tars_and_manifests(source);
+        let (tars, manifests) = found.map_err(|error| error.context(format!("source {name}")))?;
+        Ok((tars, Some(manifests)))
+    }
 
-fn tars_and_manifests(
-    source: &SourceSettings,
-    settings: &Settings,
-) -> Result<(Vec<Input>, Option<Manifests>)> {
-    let tars = expand(&source.path, settings, |names| {
-        discovery::files(names, |path| path.extension().is_some_and(|it| it == "tar"), "tars")
-    })?;
-    let files = expand(&source.manifest, settings, |names| {
-        let is_json = |path: &std::path::Path| {
-            path.extension().is_some_and(|it| it == "json" || it == "jsonl")
-        };
-        discovery::files(names, is_json, "manifests")
-    })?;
-    let written = [first_few(&source.path), first_few(&source.manifest)];
-    let [tar_names, names] =
-        [&tars, &files].map(|all| all.iter().map(|it| &*it.name).collect::<Vec<_>>());
-    let pairs = nemo::pair(&tar_names, &names, written.each_ref().map(String::as_str))?;
-    let of_tars = pairs.iter().map(|pair| (pair.id, pair.manifest)).collect();
-    let ids_hash =
-        pairs.iter().fold(1, |hash, pair| crate::order::mix(hash ^ pair.id).wrapping_add(1));
-    let tars = pairs.iter().map(|pair| tars[pair.tar].clone()).collect();
-    Ok((tars, Some(Manifests { files, of_tars, ids_hash, written })))
-}
+    /// A folder stands for its text only if it has no token files, since `show` takes a tokenizer to
+    /// print those, and they often lie beside the text that they were made from.
+    fn tokens_or_text(&self, source: &SourceSettings) -> Result<Vec<Input>> {
+        self.expand(&source.path, |names| match self.finder.token_files(names) {
+            Err(error) if self.settings.tokenizer.is_some() => {
+                self.finder.files(names, prepare::is_input, "text").map_err(|_| error)
+            }
+            files => files,
+        })
+    }
 
-/// `find` gives the files of names that are not commands.
-fn expand(
-    names: &[DataPath],
-    settings: &Settings,
-    find: impl Fn(&[DataPath]) -> Result<Vec<PathBuf>>,
-) -> Result<Vec<Input>> {
-    let names: Vec<_> =
-        names.iter().map(|name| with_braces(name, settings.has_records())).collect();
-    let mut inputs = Vec::new();
-    for names in names.chunk_by(|a, b| a.command().or(b.command()).is_none()) {
-        let Some(command) = names[0].command() else {
-            inputs.extend(find(names)?.into_iter().map(Input::from));
-            continue;
-        };
+    fn tars_and_manifests(&self, source: &SourceSettings) -> Result<(Vec<Input>, Manifests)> {
+        let is_tar = |path: &Path| has_extension(path, "tar");
+        let is_json = |path: &Path| has_extension(path, "json") || has_extension(path, "jsonl");
+        let tars = self.expand(&source.path, |names| self.finder.files(names, is_tar, "tars"))?;
+        let files =
+            self.expand(&source.manifest, |names| self.finder.files(names, is_json, "manifests"))?;
+
+        let written = [first_few(&source.path), first_few(&source.manifest)];
+        let pairs = nemo::pair(
+            &names_of(&tars),
+            &names_of(&files),
+            written.each_ref().map(String::as_str),
+        )?;
+        let ids_hash = pairs.iter().fold(1, |hash, pair| mix(hash ^ pair.id).wrapping_add(1));
+        let tars = pairs.iter().map(|pair| tars[pair.tar].clone()).collect();
+        Ok((tars, Manifests { files, pairs, ids_hash, written }))
+    }
+
+    /// `find` gives the files of names that are not commands.
+    fn expand(
+        &self,
+        names: &[DataPath],
+        find: impl Fn(&[DataPath]) -> Result<Vec<PathBuf>>,
+    ) -> Result<Vec<Input>> {
+        let names: Vec<_> = names.iter().map(|name| self.with_braces(name)).collect();
+        let mut inputs = Vec::new();
+        for run in names.chunk_by(|one, next| one.command().or(next.command()).is_none()) {
+            match run[0].command() {
+                Some(command) => inputs.extend(self.pipes(&run[0], command)?),
+                None => inputs.extend(find(run)?.into_iter().map(Input::from)),
+            }
+        }
+
+        let mut seen = HashSet::new();
+        let (inputs, repeated): (Vec<_>, Vec<_>) =
+            inputs.into_iter().partition(|input| seen.insert(input.path.clone()));
+        warn_of("named more than once, but read only once", names_of(&repeated));
+
+        let piped = inputs.iter().filter(|input| input.pipe.is_some()).map(|input| &input.name);
+        let of_datatrove =
+            piped.filter(|name| name.split_whitespace().any(|word| word.ends_with(".ds")));
+        warn_of("read without any index or loss mask, which pipe: does not bring", of_datatrove);
+        Ok(inputs)
+    }
+
+    /// One for each command that the braces in `command` make.
+    fn pipes(&self, name: &DataPath, command: &str) -> Result<Vec<Input>> {
         let commands = braces::expand(command)
-            .map_err(|problem| Error::settings(format!("{} {problem}", names[0])))?;
+            .map_err(|problem| Error::settings(format!("{name} {problem}")))?;
+        let mut inputs = Vec::new();
         for command in commands {
-            let pipe = Pipe::new(command, &names[0].folder)?;
-            let path = settings.cache_folder()?.join(pipe.file_name());
+            let pipe = Pipe::new(command, &name.folder)?;
+            let path = self.settings.cache_folder()?.join(fetched_name(&pipe));
             inputs.push(Input { name: pipe.to_string(), path, pipe: Some(pipe) });
         }
+        Ok(inputs)
     }
-    let mut seen = HashSet::new();
-    let (inputs, again): (Vec<_>, Vec<_>) =
-        inputs.into_iter().partition(|it| seen.insert(it.path.clone()));
-    warn_of("named more than once, but read only once", again.iter().map(|it| &it.name));
-    let is_half = |it: &&Input| {
-        it.pipe.is_some() && it.name.split_whitespace().any(|word| word.ends_with(".ds"))
-    };
-    warn_of(
-        "read without any index or loss mask, which pipe: does not bring",
-        inputs.iter().filter(is_half).map(|it| &it.name),
-    );
-    Ok(inputs)
+
+    /// Undoes NeMo's other ways to write braces, unless something exists under that very name.
+    fn with_braces(&self, name: &DataPath) -> DataPath {
+        let mut pattern = name.pattern.clone();
+        if pattern.contains("_OP_") && pattern.contains("_CL_") {
+            pattern = pattern.replace("_OP_", "{").replace("_CL_", "}");
+        }
+        if pattern.contains(['(', '[', '<']) && self.settings.row_kind() == RowKind::Records {
+            pattern = nemo::with_bracket_ranges(&pattern);
+        }
+        if pattern == name.pattern || self.finder.exists(name) {
+            return name.clone();
+        }
+        DataPath { pattern, ..name.clone() }
+    }
 }
 
-/// Undoes NeMo's other ways to write braces, unless something exists under that very name.
-fn with_braces(name: &DataPath, has_records: bool) -> DataPath {
-    let mut pattern = name.pattern.clone();
-    if pattern.contains("_OP_") && pattern.contains("_CL_") {
-        pattern = pattern.replace("_OP_", "{").replace("_CL_", "}");
-    }
-    if has_records {
-        pattern = nemo::with_bracket_ranges(&pattern);
-    }
-    match pattern == name.pattern || discovery::exists(name) {
-        true => name.clone(),
-        false => DataPath { pattern, ..name.clone() },
-    }
+fn names_of(inputs: &[Input]) -> Vec<&str> {
+    inputs.iter().map(|input| input.name.as_str()).collect()
 }

@@ -1,19 +1,21 @@
 //! Which shards there are, and their indexes.
+//!
+//! [`read_headers`] finds the files, fetches and indexes what needs it, and describes each as a
+//! [`Shard`], once a job. The [`Catalogue`] keeps those, and strings their parts into sources.
 
 mod cache;
-#[expect(clippy::module_inception)]
-mod catalogue;
+mod checks;
+mod document_scan;
 mod generated;
+mod headers;
 mod inputs;
 mod prepared;
-mod separators;
 mod shard;
-mod source;
+mod sources;
+mod start_up;
 mod summary;
-mod survey;
 
-pub use self::catalogue::Catalogue;
-pub use self::shard::{Cutting, Shard, Unit};
-pub use self::source::{Identity, Part, Source, TokenSpan};
+pub use self::headers::{Headers, read_headers};
+pub use self::shard::{CutRules, Shard};
+pub use self::sources::Catalogue;
 pub use self::summary::{DataSummary, ShardSummary};
-pub use self::survey::Survey;

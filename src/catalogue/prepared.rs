@@ -1,11 +1,10 @@
 //! Text among the data, which is replaced by its prepared copy; and how prepared files were made.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use super::Shard;
 use super::inputs::{Input, SourceInputs};
-use crate::base::deadline::Deadline;
+use super::shard::Shard;
+use super::sources::Catalogue;
 use crate::base::message::warn_of;
 use crate::base::{Error, Result};
 use crate::comm::{self, Comm, SharedSetting};
@@ -31,7 +30,7 @@ pub fn tokenize_text(
 
     for source in sources.iter_mut().filter(|source| source.manifests.is_none()) {
         let named = std::mem::take(&mut source.shards);
-        for run in named.chunk_by(|a, b| is_text(a) == is_text(b)) {
+        for run in named.chunk_by(|one, next| is_text(one) == is_text(next)) {
             if is_text(&run[0]) {
                 let files: Vec<_> = run.iter().map(|input| input.path.clone()).collect();
                 let field = source.hints.field.as_deref();
@@ -44,25 +43,42 @@ pub fn tokenize_text(
     Ok(())
 }
 
-/// Holds the shards and the settings to what `prepare` recorded.
-pub fn check_provenance(shards: &[Shard], settings: &Settings) -> Result<()> {
-    let paths: Arc<[PathBuf]> = shards.iter().map(|shard| shard.file.path.clone()).collect();
-    let read =
-        move |nth: usize| Ok(Provenance::beside(&paths[nth])?.map(|it| (paths[nth].clone(), it)));
-    let name = |nth: usize| shards[nth].name.display().to_string();
-    let provenances = Deadline::of(settings)?.map(shards.len(), name, read)?;
-    let known =
-        || shards.iter().zip(&provenances).filter_map(|(shard, it)| Some((shard, &it.as_ref()?.1)));
-    if let Some((shard, _)) = known().find(|(shard, it)| it.has_mask() && shard.mask.is_none()) {
-        let problem = "it was prepared with a loss mask, but has no .ds.loss beside it, so its \
-                       prompts would be trained on; restore the mask, or remove the .prepared file";
-        return Err(Error::file(&shard.name, problem));
+/// Every rank must call this. Holds the shards and the settings to what `prepare` recorded.
+pub fn check_provenance(catalogue: &Catalogue, settings: &Settings, comm: &dyn Comm) -> Result<()> {
+    let paths: Vec<_> = catalogue.shards.iter().map(|shard| shard.file.path.clone()).collect();
+    let found =
+        comm::long_work_if(catalogue.read_here, comm, settings.deadline()?, move |heartbeat| {
+            heartbeat.map(
+                &paths,
+                |path| path.display().to_string(),
+                |path| Provenance::beside(path),
+            )
+        })?;
+    let shards = catalogue.shards.iter().zip(found.unwrap_or_default());
+    let prepared: Vec<_> =
+        shards.filter_map(|(shard, provenance)| Some((shard, provenance?))).collect();
+    comm::settle(comm, check(prepared, settings))
+}
+
+fn check(prepared: Vec<(&Shard, Provenance)>, settings: &Settings) -> Result<()> {
+    for (shard, provenance) in &prepared {
+        if provenance.has_mask() && shard.mask.is_none() {
+            let problem = "it was prepared with a loss mask, but has no .ds.loss beside it, so its \
+                           prompts would be trained on; restore the mask, or remove the .prepared file";
+            return Err(Error::file(&shard.name, problem));
+        }
     }
-    let apart = known().filter(|(_, it)| it.has_pairs() && !settings.group_size.is_multiple_of(2));
-    let what = "chosen and rejected stay together only with --packing documents --group-size 2";
-    warn_of(what, apart.map(|(shard, _)| shard.name.display()));
-    match settings.allow_mixed_tokenizers {
-        true => Ok(()),
-        false => Provenance::refuse_mix(&provenances.into_iter().flatten().collect::<Vec<_>>()),
+    if !settings.group_size.is_multiple_of(2) {
+        let of_pairs = prepared.iter().filter(|(_, provenance)| provenance.has_pairs());
+        let what = "chosen and rejected stay together only with --packing documents --group-size 2";
+        warn_of(what, of_pairs.map(|(shard, _)| shard.name.display()));
     }
+    if settings.allow_mixed_tokenizers {
+        return Ok(());
+    }
+    let by_path: Vec<(PathBuf, _)> = prepared
+        .into_iter()
+        .map(|(shard, provenance)| (shard.file.path.clone(), provenance))
+        .collect();
+    Provenance::refuse_mix(&by_path)
 }

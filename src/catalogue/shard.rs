@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::table::SharedSlice;
 use crate::base::tokens::{Dtype, TokenLimit};
 use crate::base::{Error, Result};
-use crate::comm::Section;
-use crate::format::listing::{self, Placement};
+use crate::format::cached_index::{self, Placement};
 use crate::format::{Format, Header, Index};
-use crate::order::mix;
-use crate::settings::{Packing, Split};
+use crate::order::packing::Items;
+use crate::order::{Cut, Unit, mix};
+use crate::settings::{Phase, Settings, Split};
 use crate::storage::{Blob, PinnedFile};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,79 +28,48 @@ pub struct Shard {
     /// What its tokens and its index are known by. Saved states depend on them.
     pub tokens_hash: u64,
     pub index_hash: u64,
-    /// Whether its index is a listing in the cache.
-    pub is_listed: bool,
+    /// Whether its index is one of our own, in the cache.
+    pub has_cached_index: bool,
     /// The member or column that holds its tokens.
     pub field: Option<String>,
     /// Records that its manifest says to leave out.
     pub skipped: u64,
     /// In place of an index: each document's first token and then the end, from a scan.
     #[serde(skip)]
-    pub scanned: Option<Section<u64>>,
-    /// What the plan cuts it into. These are its **items**.
+    pub scanned: Option<SharedSlice<u64>>,
+    /// What the plan cuts it into.
     pub unit: Unit,
     /// Where the split's training and validation parts end.
     pub cuts: [Cut; 2],
 }
 
-/// The two things that an index lists. Those of a scan are both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Unit {
-    Sequence,
-    Document,
-}
-
-/// A place between two items.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Cut {
-    pub token: u64,
-    pub item: u64,
-}
-
 /// The settings that decide how a shard is cut.
 #[derive(Clone, Copy, Debug)]
-pub struct Cutting {
-    pub split: Option<Split>,
-    pub packing: Packing,
-    pub group_size: u64,
+pub struct CutRules {
+    split: Option<Split>,
+    items: Option<Items>,
+    group_size: u64,
 }
 
-impl Cutting {
-    pub const WHOLE: Self = Self { split: None, packing: Packing::Windows, group_size: 1 };
+impl CutRules {
+    pub const WHOLE: Self = Self { split: None, items: None, group_size: 1 };
+
+    /// For the shards that were named for `phase`.
+    pub fn of(settings: &Settings, phase: Phase) -> Self {
+        Self {
+            split: settings.split.filter(|_| phase == Phase::Training),
+            items: settings.packing_rules(phase).items,
+            group_size: settings.group_size,
+        }
+    }
 }
 
 impl Shard {
-    /// One whose index is a `listing` in the cache.
-    pub fn listed(name: &str, file: &Blob, listing: Blob, cutting: Cutting) -> Result<Self> {
-        let parsed = listing.reopen()?;
-        let (header, footer) = listing::read(listing)?;
-        let placement = footer.contents.placement;
-        let shard = Self::new(
-            name,
-            if placement == Placement::Parsed { &parsed } else { file },
-            header,
-            cutting,
-        )?;
-        let tokens_hash = match placement {
-            Placement::BackToBack => shard.tokens_hash,
-            Placement::Apart | Placement::Records => mix(shard.tokens_hash) ^ footer.digest,
-            Placement::Parsed => footer.digest,
-        };
-        Ok(Self {
-            tokens_hash,
-            index_hash: footer.digest,
-            is_listed: true,
-            field: footer.contents.field,
-            skipped: footer.contents.skipped,
-            ..shard
-        })
-    }
-
     /// Costs a few small reads, whatever the size of the file.
-    pub fn new(name: &str, file: &Blob, header: Header, cutting: Cutting) -> Result<Self> {
-        let by_tokens = cutting.split.map_or([header.tokens; 2], |it| it.edges(header.tokens));
+    pub fn new(name: &str, file: &Blob, header: Header, rules: CutRules) -> Result<Self> {
         let file = PinnedFile::new(file, header.offset)?;
         let mask = header.mask.map(|mask| PinnedFile::new(&mask, 0)).transpose()?;
+        let edges = rules.split.map_or([header.tokens; 2], |split| split.edges(header.tokens));
         let mut shard = Self {
             name: name.into(),
             format: header.format,
@@ -108,37 +78,68 @@ impl Shard {
             index: None,
             tokens_hash: file.sample_hash ^ mask.as_ref().map_or(0, |mask| mix(mask.sample_hash)),
             index_hash: 0,
-            is_listed: false,
+            has_cached_index: false,
             field: None,
             skipped: 0,
             file,
             mask,
             scanned: None,
             unit: Unit::Sequence,
-            cuts: by_tokens.map(|token| Cut { token, item: 0 }),
+            cuts: edges.map(|token| Cut { token, item: 0 }),
         };
-        let Some((file, index)) = header.index else { return Ok(shard) };
-
-        let known = PinnedFile::new(&file, 0)?;
-        (shard.index_hash, shard.index) = (known.sample_hash, Some((known, index.clone())));
-        shard.unit = match cutting.packing {
-            Packing::Windows => Unit::Sequence,
-            // Sequences take a third of the reads to find.
-            Packing::ShuffledDocuments if index.seems_one_to_one(&file)? => Unit::Sequence,
-            Packing::ShuffledDocuments | Packing::Documents => Unit::Document,
-        };
-        shard.cuts = match shard.unit {
-            Unit::Sequence => shard.cut(cutting, |item| index.checked_sequence_start(&file, item)),
-            Unit::Document => shard.cut(cutting, |item| index.document_start(&file, item)),
-        }?;
+        if let Some((file, index)) = header.index {
+            shard.set_index(&file, index, rules)?;
+        }
         Ok(shard)
     }
 
+    /// One whose index is the file `cached`, in the cache.
+    pub fn with_cached_index(
+        name: &str,
+        file: &Blob,
+        cached: Blob,
+        rules: CutRules,
+    ) -> Result<Self> {
+        let (header, footer) = cached_index::read(cached.clone())?;
+        let placement = footer.contents.placement;
+        let holder_of_tokens = if placement == Placement::Parsed { &cached } else { file };
+        let shard = Self::new(name, holder_of_tokens, header, rules)?;
+        let tokens_hash = match placement {
+            Placement::BackToBack => shard.tokens_hash,
+            Placement::Apart | Placement::Records => mix(shard.tokens_hash) ^ footer.digest,
+            Placement::Parsed => footer.digest,
+        };
+        Ok(Self {
+            tokens_hash,
+            index_hash: footer.digest,
+            has_cached_index: true,
+            field: footer.contents.field,
+            skipped: footer.contents.skipped,
+            ..shard
+        })
+    }
+
+    fn set_index(&mut self, file: &Blob, index: Index, rules: CutRules) -> Result<()> {
+        let pinned = PinnedFile::new(file, 0)?;
+        self.index_hash = pinned.sample_hash;
+        self.index = Some((pinned, index.clone()));
+        self.unit = match rules.items {
+            None | Some(Items::StoredSequences) => Unit::Sequence,
+            Some(Items::DocumentsAsSequences) if index.seems_one_to_one(file)? => Unit::Sequence,
+            Some(Items::DocumentsAsSequences | Items::Documents) => Unit::Document,
+        };
+        self.cuts = self.cut(rules, |item| match self.unit {
+            Unit::Sequence => index.checked_sequence_start(file, item),
+            Unit::Document => index.document_start(file, item),
+        })?;
+        Ok(())
+    }
+
     /// Gives it the documents that a scan found. Windows are still cut between tokens.
-    pub fn set_scanned(&mut self, starts: Section<u64>, cutting: Cutting) -> Result<()> {
+    pub fn set_scanned(&mut self, starts: SharedSlice<u64>, rules: CutRules) -> Result<()> {
         self.scanned = Some(starts.clone());
-        if cutting.packing != Packing::Windows {
-            self.cuts = self.cut(cutting, |item| Ok(starts[item as usize]))?;
+        if rules.items.is_some() {
+            self.cuts = self.cut(rules, |item| Ok(starts[item as usize]))?;
         }
         Ok(())
     }
@@ -157,9 +158,10 @@ impl Shard {
         Cut { token: self.tokens, item: self.count(self.unit).unwrap_or(0) }
     }
 
-    /// Its tokens, its index and its mask.
-    pub fn files(&self) -> [Option<&PinnedFile>; 3] {
-        [Some(&self.file), self.index.as_ref().map(|(file, _)| file), self.mask.as_ref()]
+    /// Its tokens, and any index and mask.
+    pub fn files(&self) -> impl Iterator<Item = &PinnedFile> {
+        let index = self.index.as_ref().map(|(file, _)| file);
+        [&self.file].into_iter().chain(index).chain(&self.mask)
     }
 
     /// Whether something else lies between its documents.
@@ -178,10 +180,10 @@ impl Shard {
         &self,
         (position, byte): (u64, u64),
         value: i64,
-        ceiling: Option<TokenLimit>,
+        limit: Option<TokenLimit>,
     ) -> Error {
-        let fault = match ceiling.filter(|_| value >= 0) {
-            Some(ceiling) => format!("{ceiling}, or"),
+        let fault = match limit.filter(|_| value >= 0) {
+            Some(limit) => format!("{limit}, or"),
             None => "in no vocabulary;".to_owned(),
         };
         let value: i128 =
@@ -201,12 +203,14 @@ impl Shard {
              lengths to match. Find the fault with `verify`, and copy or prepare the data again",
             entries.start, entries.end
         );
-        Error::file(&self.index.as_ref().map_or(&self.file, |(file, _)| file).path, problem)
+        let file = self.index.as_ref().map_or(&self.file, |(file, _)| file);
+        Error::file(&file.path, problem)
     }
 
     /// Cuts between items as Megatron does, and never within a group.
-    fn cut(&self, cutting: Cutting, start: impl Fn(u64) -> Result<u64>) -> Result<[Cut; 2]> {
-        let (items, group) = (self.end().item, cutting.group_size);
+    fn cut(&self, rules: CutRules, start_of: impl Fn(u64) -> Result<u64>) -> Result<[Cut; 2]> {
+        let items = self.end().item;
+        let group = rules.group_size;
         if !items.is_multiple_of(group) {
             return Err(Error::settings(format!(
                 "{} has {items} documents, which is not a multiple of --group-size {group}; \
@@ -214,12 +218,15 @@ impl Shard {
                 self.name.display()
             )));
         }
-        let Some(split) = cutting.split else { return Ok([self.end(); 2]) };
-        let [first, second] = split.edges(items / group).map(|groups| groups * group);
-        let cuts = [
-            Cut { token: start(first)?, item: first },
-            Cut { token: start(second)?, item: second },
-        ];
-        if cuts[0].token > cuts[1].token { Err(self.out_of_order(first..second)) } else { Ok(cuts) }
+        let Some(split) = rules.split else { return Ok([self.end(); 2]) };
+        let cut_at =
+            |groups| Ok::<_, Error>(Cut { token: start_of(groups * group)?, item: groups * group });
+        let [first, second] = split.edges(items / group);
+        let first = cut_at(first)?;
+        let second = cut_at(second)?;
+        if first.token > second.token {
+            return Err(self.out_of_order(first.item..second.item));
+        }
+        Ok([first, second])
     }
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::source::NamedSource;
-use super::{Catalogue, Source, Unit};
+use super::sources::{Catalogue, NamedSource};
 use crate::base::Result;
 use crate::base::tokens::Dtype;
 use crate::comm::Solo;
 use crate::format::Format;
+use crate::order::Unit;
+use crate::plan::Source;
 use crate::settings::Settings;
 
 /// What the data paths hold, from headers alone.
@@ -63,7 +64,7 @@ impl DataSummary {
     pub(crate) fn of(catalogue: &Catalogue) -> Self {
         let shards_of = |named: &NamedSource| {
             let source = named.name.clone();
-            catalogue.shards[named.shards.clone()].iter().map(move |shard| ShardSummary {
+            catalogue.shards_of(named).iter().map(move |shard| ShardSummary {
                 source: source.clone(),
                 path: shard.name.clone(),
                 format: shard.format,
@@ -76,7 +77,7 @@ impl DataSummary {
             })
         };
         let tokens = |sources: &[Arc<Source>]| {
-            sources.iter().map(|it| it.tokens()).fold(0, u64::saturating_add)
+            sources.iter().map(|source| source.tokens()).fold(0, u64::saturating_add)
         };
         Self {
             shards: catalogue.named_sources.iter().flat_map(shards_of).collect(),

@@ -1,13 +1,14 @@
+//! Ranks that are threads.
+
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 use std::{fmt, thread};
 
-use parking_lot::{Condvar, Mutex};
-
 use super::{Comm, Pending, Reduce};
 use crate::base::message::first_few;
+use crate::base::threads::lock;
 use crate::base::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -40,8 +41,8 @@ impl InProcess {
         thread::scope(|scope| {
             let spawn = |rank| {
                 let rounds = Arc::clone(&rounds);
-                let (comm, job) =
-                    (Self { rank, size, collectives_started: 0.into(), rounds }, &job);
+                let comm = Self { rank, size, collectives_started: 0.into(), rounds };
+                let job = &job;
                 scope.spawn(move || job(&comm))
             };
             let ranks: Vec<_> = (0..size).map(spawn).collect();
@@ -55,15 +56,16 @@ impl InProcess {
         let number = self.collectives_started.replace(self.collectives_started.get() + 1);
         let (rounds, changed) = &*self.rounds;
         let empty = || Round { parts: vec![None; self.size], readers_left: self.size };
-        rounds.lock().entry(number).or_insert_with(empty).parts[self.rank] = Some(part);
+        lock(rounds).entry(number).or_insert_with(empty).parts[self.rank] = Some(part);
         changed.notify_all();
         number
     }
 
     fn collect(&self, number: u64) -> Result<Vec<Vec<u8>>> {
         let (rounds, changed) = &*self.rounds;
-        let mut rounds = rounds.lock();
-        changed.wait_while_for(&mut rounds, |all| all[&number].parts.contains(&None), TIMEOUT);
+        let lacks_a_part = |rounds: &mut HashMap<_, Round>| rounds[&number].parts.contains(&None);
+        let waited = changed.wait_timeout_while(lock(rounds), TIMEOUT, lacks_a_part);
+        let (mut rounds, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let round = rounds.get_mut(&number).expect("kept until this rank has read it");
         let parts = round.parts.iter().cloned().collect::<Option<_>>().ok_or_else(|| {
             let absent = (0..self.size).filter(|&rank| round.parts[rank].is_none());

@@ -1,51 +1,18 @@
-//! Work that may take far longer than the timeout, such as fetching or tokenizing.
+//! Work that may take far longer than the timeout, such as fetching, scanning or tokenizing.
 //!
 //! It runs on other threads while the ranks keep meeting. So a rank that has finished can wait for
 //! hours, yet a frozen rank, a stalled file or a failure anywhere still ends the job on time.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::thread;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use super::{Comm, Reduce, settle};
-use crate::base::deadline::{Deadline, catch_panic};
-use crate::base::{Error, Result, interrupt};
+use super::collectives::{Comm, Reduce};
+use super::exchange::settle;
+use crate::base::Result;
+use crate::base::progress::{Deadline, Heartbeat, Watched};
 
 const LONGEST_ROUND: Duration = Duration::from_millis(100);
 /// For cancelled work to remove its files and end its child processes.
 const TIME_TO_END: Duration = Duration::from_secs(2);
-
-/// How long work shows that it is alive, and learns that it is no longer wanted.
-#[derive(Default)]
-pub struct Heartbeat {
-    beats: AtomicU64,
-    done: AtomicU64,
-    is_cancelled: AtomicBool,
-    /// Oldest first.
-    files: Mutex<Vec<String>>,
-}
-
-impl Heartbeat {
-    /// Counts `units` of progress, which may be 0. Work that gets an error should return it.
-    pub fn beat(&self, units: u64) -> Result<()> {
-        self.beats.fetch_add(1, Relaxed);
-        self.done.fetch_add(units, Relaxed);
-        if self.is_cancelled.load(Relaxed) { Err(Error::job("cancelled")) } else { Ok(()) }
-    }
-
-    /// Does `work`, during which a stall is blamed on `file`.
-    pub fn on<T>(&self, file: String, work: impl FnOnce() -> T) -> T {
-        self.files.lock().push(file.clone());
-        let result = work();
-        let mut files = self.files.lock();
-        let place = files.iter().position(|it| *it == file).expect("pushed above");
-        files.remove(place);
-        result
-    }
-}
 
 /// Every rank must call this. Does this rank's `work`, which must beat at least once in each
 /// `deadline`, and returns when all ranks are done. `progress` is told the units over all ranks.
@@ -53,42 +20,58 @@ impl Heartbeat {
 pub fn long_work<T: Send + 'static>(
     comm: &dyn Comm,
     deadline: Deadline,
-    mut progress: impl FnMut(u64),
+    progress: impl FnMut(u64),
     work: impl FnOnce(&Heartbeat) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (heartbeat, (sender, receiver)) =
-        (Arc::new(Heartbeat::default()), crossbeam_channel::bounded(1));
-    let shared = Arc::clone(&heartbeat);
-    thread::spawn(move || sender.send(catch_panic(|| work(&shared))));
+    let result = meet_until_done(comm, deadline, progress, Some(work))?;
+    Ok(result.expect("with no failure, all have finished"))
+}
 
-    let round = LONGEST_ROUND.min(deadline.0 / 8);
-    let (mut result, mut beats, mut silence) = (None, 0, Duration::ZERO);
-    let mut meet_until_done = || loop {
-        if result.is_none() {
-            result = receiver.recv_timeout(round).ok();
-            let before = std::mem::replace(&mut beats, heartbeat.beats.load(Relaxed));
-            // Counting rounds rather than time keeps a suspended job from seeming stalled.
-            silence = if beats == before { silence + round } else { Duration::ZERO };
+/// Every rank must call this. As [`long_work`], but only the ranks that are `chosen` do the work,
+/// and the others wait for them.
+pub fn long_work_if<T: Send + 'static>(
+    chosen: bool,
+    comm: &dyn Comm,
+    deadline: Deadline,
+    work: impl FnOnce(&Heartbeat) -> Result<T> + Send + 'static,
+) -> Result<Option<T>> {
+    meet_until_done(comm, deadline, drop, chosen.then_some(work))
+}
+
+fn meet_until_done<T: Send + 'static>(
+    comm: &dyn Comm,
+    deadline: Deadline,
+    mut progress: impl FnMut(u64),
+    work: Option<impl FnOnce(&Heartbeat) -> Result<T> + Send + 'static>,
+) -> Result<Option<T>> {
+    let (mut watched, mut result) = match work.map(|work| Watched::start(deadline, work)) {
+        Some(Ok(watched)) => (Some(watched), None),
+        Some(Err(error)) => (None, Some(Err(error))),
+        None => (None, None),
+    };
+    let failures = loop {
+        if let Some(watched) = &mut watched
+            && result.is_none()
+        {
+            result = watched.poll(LONGEST_ROUND);
         }
-        if result.is_none() && silence > deadline.0 {
-            let file = heartbeat.files.lock().first().cloned().unwrap_or("this rank's work".into());
-            result = Some(Err(deadline.missed_on(file)));
-        }
-        if let Err(interrupted) = interrupt::check() {
-            result = Some(Err(interrupted));
-        }
+        let is_busy = watched.is_some() && result.is_none();
         let has_failed = matches!(result, Some(Err(_)));
-        let mine =
-            vec![result.is_none().into(), has_failed.into(), heartbeat.done.load(Relaxed) as i64];
-        let sums = comm.all_reduce(mine, Reduce::Sum)?;
-        progress(sums[2] as u64);
-        if sums[0] == 0 || sums[1] > 0 {
-            return Ok(());
+        let units = watched.as_ref().map_or(0, Watched::units_done);
+        let mine = vec![is_busy.into(), has_failed.into(), units as i64];
+        match comm.all_reduce(mine, Reduce::Sum).as_deref() {
+            Ok(&[busy, failures, units]) => {
+                progress(units as u64);
+                if busy == 0 || failures > 0 {
+                    break Ok(failures);
+                }
+            }
+            Ok(_) => unreachable!("an all-reduce keeps the length"),
+            Err(error) => break Err(error.clone()),
         }
     };
-    let met = meet_until_done();
-    heartbeat.is_cancelled.store(true, Relaxed);
-    let _ = receiver.recv_timeout(TIME_TO_END);
-    met?;
-    Ok(settle(comm, result.transpose())?.expect("with no failure, all have finished"))
+    if let Some(watched) = watched {
+        watched.cancel(TIME_TO_END);
+    }
+    if failures? == 0 { result.transpose() } else { settle(comm, result.transpose()) }
 }

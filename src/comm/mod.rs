@@ -4,108 +4,31 @@
 //! in the same order.
 
 mod agreement;
-pub(crate) mod cores;
+mod collectives;
+mod cores;
 mod exchange;
 mod folder_group;
+mod host;
+mod host_table;
 mod in_process;
 mod launcher;
 mod long_work;
 #[cfg(feature = "mpi")]
 mod mpi;
-mod node_table;
 mod stop;
 
-#[doc(hidden)]
 pub use self::agreement::{SharedSetting, agree};
+pub use self::collectives::{Comm, Pending, Reduce, Solo};
+pub(crate) use self::cores::share_of_cores;
 pub(crate) use self::exchange::lowest_rank_that;
-pub use self::exchange::settle;
-#[doc(hidden)]
-pub use self::exchange::{from_rank_0, gather};
+pub use self::exchange::{from_rank_0, gather, settle};
 pub(crate) use self::folder_group::FolderGroup;
+pub use self::host::host;
+pub(crate) use self::host_table::{build_table, share_table};
 pub use self::in_process::InProcess;
-#[doc(hidden)]
 pub use self::launcher::Launcher;
-pub(crate) use self::long_work::{Heartbeat, long_work};
+pub(crate) use self::long_work::{long_work, long_work_if};
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
-pub(crate) use self::node_table::{Built, NodeTable, Section, Sections};
 pub use self::stop::StopVote;
-use crate::base::Result;
-
-/// The collectives of a group of ranks. Every rank calls each with the same lengths and arguments.
-pub trait Comm {
-    /// This rank's number, from 0.
-    fn rank(&self) -> usize;
-
-    /// The number of ranks.
-    fn size(&self) -> usize;
-
-    /// Starts combining `values`, place by place, over all ranks, and returns without waiting.
-    fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending;
-
-    /// Waits for an all-reduce that was started on this same `Comm`. Ranks need not call this at
-    /// the same time, nor at all.
-    fn finish_all_reduce(&self, pending: Pending) -> Result<Vec<i64>>;
-
-    /// Gives `root`'s `bytes` to every rank.
-    fn broadcast(&self, root: usize, bytes: Vec<u8>) -> Result<Vec<u8>>;
-
-    /// Gives every rank's `bytes`, joined in rank order.
-    fn all_gather(&self, bytes: Vec<u8>) -> Result<Vec<u8>>;
-
-    /// Combines `values`, place by place, over all ranks.
-    fn all_reduce(&self, values: Vec<i64>, op: Reduce) -> Result<Vec<i64>> {
-        self.finish_all_reduce(self.start_all_reduce(values, op))
-    }
-}
-
-/// An all-reduce under way. It holds whatever numbers its [`Comm`] needs to find it again, and
-/// borrows nothing, so that it can be kept from one step to the next.
-#[derive(Debug)]
-#[must_use]
-pub struct Pending(pub Vec<i64>);
-
-/// How an all-reduce combines values. Every [`Comm`] must handle each, so there will be no more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reduce {
-    /// Their sum.
-    Sum,
-    /// The greatest of them.
-    Max,
-}
-
-/// The group of one rank, for a process that works alone.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Solo;
-
-impl Comm for Solo {
-    fn rank(&self) -> usize {
-        0
-    }
-
-    fn size(&self) -> usize {
-        1
-    }
-
-    fn start_all_reduce(&self, values: Vec<i64>, _: Reduce) -> Pending {
-        Pending(values)
-    }
-
-    fn finish_all_reduce(&self, Pending(values): Pending) -> Result<Vec<i64>> {
-        Ok(values)
-    }
-
-    fn broadcast(&self, _: usize, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        Ok(bytes)
-    }
-
-    fn all_gather(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        Ok(bytes)
-    }
-}
-
-/// The name of this machine, as messages about ranks give it.
-#[doc(hidden)]
-pub fn host() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
-}
+pub use crate::base::progress::Watchdog;

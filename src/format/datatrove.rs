@@ -5,33 +5,37 @@
 
 use std::path::{Path, PathBuf};
 
-use super::index::{Array, COPY_AGAIN, Ends};
-use super::{Format, Header, Hints, Index, Recognised, Recogniser, raw};
+use super::header::Header;
+use super::index::{Array, COPY_AGAIN, Ends, Index};
+use super::kind::Format;
+use super::raw;
+use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
-use crate::base::text::{Lines, bad_line};
+use crate::base::text::bad_line;
 use crate::base::tokens::Dtype;
-use crate::storage::{Blob, ReadAt, with_suffix, without_suffix};
+use crate::storage::{Access, Blob, Lines, Lookup, ReadAt, with_suffix, without_suffix};
 
 pub const RECOGNISER: Recogniser =
     Recogniser { token_file_for, notes: &[".ds.metadata"], ..Recogniser::new(&["ds"], recognise) };
 
-fn token_file_for(name: &Path) -> Option<PathBuf> {
+fn token_file_for(name: &Path, lookup: &Lookup) -> Option<PathBuf> {
     let companions = [".ds.index", ".ds.loss", ".ds.metadata"];
     let prefix = companions.into_iter().find_map(|suffix| without_suffix(name, suffix));
-    let prefix = prefix.or_else(|| (!name.exists()).then(|| name.to_owned()))?;
-    Some(with_suffix(&prefix, ".ds")).filter(|file| file.is_file())
+    let prefix = prefix.or_else(|| (!lookup.exists(name)).then(|| name.to_owned()))?;
+    Some(with_suffix(&prefix, ".ds")).filter(|file| lookup.is_file(file))
 }
 
 fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
-    if without_suffix(&file.path, ".ds").is_none() {
+    if without_suffix(file.path(), ".ds").is_none() {
         return Ok(None);
     }
-    let beside = |suffix| Blob::open_if_there(&with_suffix(&file.path, suffix));
+    let beside =
+        |suffix| hints.lookup.open_if_there(&with_suffix(file.path(), suffix), Access::Header);
     let index = beside(".index")?.map(read_index).transpose()?;
-    let recorded = beside(".metadata")?.map(|it| dtype_in(&it.path, file)).transpose()?.flatten();
+    let recorded = beside(".metadata")?.map(|it| dtype_in(it.path(), file)).transpose()?.flatten();
     let dtype = match (&index, recorded) {
         (Some((index, ends)), None) => {
-            raw::dtype_by_count(file, ends.tokens, &index.path, hints.dtype)?
+            raw::dtype_by_count(file, ends.tokens, index.path(), hints.dtype)?
         }
         _ => raw::header(file, recorded.or(hints.dtype))?.dtype,
     };
@@ -40,14 +44,14 @@ fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
     if let Some((index, ends)) = index {
         if ends.tokens != header.tokens {
             let described = u128::from(ends.tokens) * u128::from(dtype.width());
-            return Err(file.wrong_size(index.path.display(), described));
+            return Err(file.wrong_size(index.path().display(), described));
         }
         header = header.with_index(index, Index::Ends(ends));
     }
     header.mask = beside(".loss")?;
     match header.mask.as_ref().filter(|mask| mask.len() != header.tokens) {
-        Some(mask) => Err(mask.wrong_size(file.path.display(), header.tokens.into())),
-        None => header.found(),
+        Some(mask) => Err(mask.wrong_size(file.path().display(), header.tokens.into())),
+        None => Ok(Some(header.into())),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Files that are known not to be bare tokens. Any bytes pass for raw tokens, so without this
 //! list `--dtype` would train on headers, text and archives.
 
-use super::{Hints, Recognised, Recogniser};
+use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
 use crate::storage::{Blob, ReadAt};
 
@@ -46,7 +46,7 @@ fn is_text(head: &[u8]) -> bool {
 }
 
 fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
-    let suffix = file.path.extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
+    let suffix = file.path().extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
     let by_suffix = SUFFIXES.iter().find(|(all, _)| all.contains(&suffix)).map(|known| known.1);
     match by_suffix.or(by_content(&file.head(512)?)) {
         None => Ok(None),

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::index::{Array, COPY_AGAIN, Ends, Numbers};
-use super::{Format, Header, Hints, Index, Recognised, Recogniser};
+use super::header::Header;
+use super::index::{Array, COPY_AGAIN, Ends, Index, Numbers};
+use super::kind::Format;
+use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
 use crate::base::tokens::Dtype;
 use crate::storage::{Blob, ReadAt};
@@ -19,8 +21,9 @@ fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
     let end = if offset == 4 * (items + 2) { file.words(offset - 4)? } else { None };
     let is_whole = end == Some([file.len()]);
 
-    let list = hints.shard_lists.of(file.path.parent().unwrap_or(Path::new("")))?;
-    let name = Path::new(file.path.file_name().unwrap_or_default());
+    let list =
+        hints.shard_lists.of(file.path().parent().unwrap_or(Path::new("")), &hints.lookup)?;
+    let name = Path::new(file.path().file_name().unwrap_or_default());
     let entry =
         list.as_ref().and_then(|it| Some((it.config.as_ref()?, it.chunk_tokens.get(name)?)));
     let Some((config, &listed_tokens)) = entry else {
@@ -45,7 +48,7 @@ fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
     let ends =
         Ends { ends, origin: offset, scale: dtype.width(), tokens, places: None, notes: None };
     let header = Header { offset, ..Header::bare(Format::Litdata, dtype, tokens) };
-    header.with_index(file.reopen()?, Index::Ends(ends)).found()
+    Ok(Some(header.with_index(file.clone(), Index::Ends(ends)).into()))
 }
 
 fn dtype_of(config: &Value) -> Result<Dtype, String> {

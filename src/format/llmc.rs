@@ -1,7 +1,9 @@
 //! llm.c and modded-nanogpt: a header of 256 `i32` (magic, version, token count), then the tokens.
 
+use super::header::Header;
 use super::index::COPY_AGAIN;
-use super::{Format, Header, Hints, Recognised, Recogniser};
+use super::kind::Format;
+use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
 use crate::base::tokens::Dtype;
 use crate::storage::{Blob, ReadAt};
@@ -23,5 +25,5 @@ fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     } else if described != file.len() {
         return Err(file.wrong_size("its llm.c header", described.into()));
     }
-    Header { offset: HEADER_LEN, ..Header::bare(Format::Llmc, dtype, tokens) }.found()
+    Ok(Some(Header { offset: HEADER_LEN, ..Header::bare(Format::Llmc, dtype, tokens) }.into()))
 }

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
+use super::cached_index::{Contents, IndexWriter, Placement};
 use super::index::{Array, COPY_AGAIN, Numbers};
-use super::listing::{Contents, IndexWriter, Placement};
-use super::{Format, Hints, Recognised, Recogniser};
+use super::kind::Format;
+use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::message::first_few;
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
@@ -26,10 +27,10 @@ struct Schema {
 
 fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     let is_mds = read_schema(file)?.is_some();
-    if !is_mds && file.path.extension().is_some_and(|suffix| suffix == "mds") {
+    if !is_mds && file.path().extension().is_some_and(|suffix| suffix == "mds") {
         return Err(file.error(format!("does not begin as an MDS shard does; {COPY_AGAIN}")));
     }
-    Ok(is_mds.then_some(Recognised::Unlisted { list, sidecar: None }))
+    Ok(is_mds.then_some(Recognised::NeedsIndex { write_index, sidecar: None }))
 }
 
 /// Also gives the table of offsets.
@@ -52,10 +53,10 @@ fn read_schema(file: &Blob) -> Result<Option<(Schema, Numbers)>> {
     }
 }
 
-fn list(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
+fn write_index(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
     let (schema, offsets) =
-        read_schema(file)?.ok_or_else(|| crate::storage::shrank(&file.path, file.len()))?;
-    let column = schema.column_of_tokens(hints).map_err(|it| it.context(file.path.display()))?;
+        read_schema(file)?.ok_or_else(|| crate::storage::shrank(file.path(), file.len()))?;
+    let column = schema.column_of_tokens(hints).map_err(|it| it.context(file.path().display()))?;
     let (name, encoding) = (&schema.column_names[column], &schema.column_encodings[column]);
     // Then a sample's size tells its layout, and a shard of equal samples need not be read at all.
     let size_tells =
@@ -73,7 +74,7 @@ fn list(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Cont
             let mut head = vec![0; (bytes.end - bytes.start).min(2) as usize];
             file.read_into(bytes.start, &mut head)?;
             let (dtype, skipped) = decode(encoding, &head, hints.dtype).map_err(|error| {
-                error.context(format!("{}: column {name}", file.path.display()))
+                error.context(format!("{}: column {name}", file.path().display()))
             })?;
             let len = (bytes.end - bytes.start).checked_sub(skipped).ok_or_else(damaged)?;
             if !len.is_multiple_of(dtype.width()) || last.is_some_and(|last| last.1 != dtype) {

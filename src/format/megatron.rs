@@ -8,11 +8,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::index::{Array, COPY_AGAIN, Sequences};
-use super::{Format, Header, Hints, Index, Recognised, Recogniser};
+use super::header::Header;
+use super::index::{Array, COPY_AGAIN, Index, Sequences};
+use super::kind::Format;
+use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
 use crate::base::tokens::Dtype;
-use crate::storage::{Blob, ReadAt, with_suffix};
+use crate::storage::{Access, Blob, Lookup, ReadAt, with_suffix};
 
 pub const RECOGNISER: Recogniser = Recogniser {
     token_file_for,
@@ -23,20 +25,23 @@ const MAGIC: &[u8] = b"MMIDIDX\0\0";
 const HEADER_LEN: u64 = 34;
 const FAIRSEQ_HEADER_LEN: u64 = 26;
 
-fn token_file_for(name: &Path) -> Option<PathBuf> {
+fn token_file_for(name: &Path, lookup: &Lookup) -> Option<PathBuf> {
     let bin = with_suffix(name, ".bin");
-    if with_suffix(name, ".idx").is_file() || (!name.exists() && bin.is_file()) {
+    if lookup.is_file(&with_suffix(name, ".idx")) || (!lookup.exists(name) && lookup.is_file(&bin))
+    {
         return Some(bin);
     }
-    let is_index = name.extension().is_some_and(|suffix| suffix == "idx") && name.is_file();
+    let is_index = name.extension().is_some_and(|suffix| suffix == "idx") && lookup.is_file(name);
     is_index.then(|| name.with_extension("bin"))
 }
 
-fn recognise(bin: &Blob, _: &Hints) -> Result<Option<Recognised>> {
-    if bin.path.extension().is_none_or(|suffix| suffix != "bin") {
+fn recognise(bin: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
+    if bin.path().extension().is_none_or(|suffix| suffix != "bin") {
         return Ok(None);
     }
-    let Some(file) = Blob::open_if_there(&bin.path.with_extension("idx"))? else {
+    let Some(file) =
+        hints.lookup.open_if_there(&bin.path().with_extension("idx"), Access::Header)?
+    else {
         return Ok(None);
     };
     let (dtype, sequences, edges) = read_header(&file)?;
@@ -53,14 +58,13 @@ fn recognise(bin: &Blob, _: &Hints) -> Result<Option<Recognised>> {
 
     let described = index.end_of_first(&file, sequences)?;
     if described != i128::from(token_bytes) {
-        return Err(
-            bin.wrong_size(format!("its index {}", file.path.display()), described.max(0) as u128)
-        );
+        return Err(bin
+            .wrong_size(format!("its index {}", file.path().display()), described.max(0) as u128));
     }
     index.document_start(&file, 0)?;
     index.document_start(&file, index.documents())?;
     let tokens = token_bytes / token_width;
-    Header::bare(format, dtype, tokens).with_index(file, Index::Sequences(index)).found()
+    Ok(Some(Header::bare(format, dtype, tokens).with_index(file, Index::Sequences(index)).into()))
 }
 
 /// Gives the token type and the numbers of sequences and document edges, which fit the file.

@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
-use super::{Format, Header, Hints, Index, Recognised, Recogniser};
+use super::header::Header;
+use super::index::Index;
+use super::kind::Format;
+use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
 use crate::base::tokens::Dtype;
 use crate::storage::{Blob, ReadAt};
@@ -29,11 +32,8 @@ fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     }
     let Array { dtype, offset, rows, row_len } = read_array(file, 0..file.len())?;
     let header = Header { offset, ..Header::bare(Format::Npy, dtype, rows.unwrap_or(1) * row_len) };
-    match rows {
-        Some(count) => header.with_index(file.reopen()?, Index::Rows { count, len: row_len }),
-        None => header,
-    }
-    .found()
+    let Some(count) = rows else { return Ok(Some(header.into())) };
+    Ok(Some(header.with_index(file.clone(), Index::Rows { count, len: row_len }).into()))
 }
 
 /// The array that takes exactly `bytes` of the file.

@@ -3,30 +3,33 @@
 
 use std::path::{Path, PathBuf};
 
-use super::listing::{Contents, IndexWriter, Placement};
-use super::{Format, Hints, Recognised, Recogniser, raw};
-use crate::base::{Error, Result, text};
-use crate::storage::{Blob, with_suffix, without_suffix};
+use super::cached_index::{Contents, IndexWriter, Placement};
+use super::kind::Format;
+use super::raw;
+use super::recogniser::{Hints, Recognised, Recogniser};
+use crate::base::text::bad_line;
+use crate::base::{Error, Result};
+use crate::storage::{Blob, Lookup, ReadAt, open_text, with_suffix, without_suffix};
 
 pub const RECOGNISER: Recogniser = Recogniser { token_file_for, ..Recogniser::new(&[], recognise) };
 
-fn token_file_for(name: &Path) -> Option<PathBuf> {
-    Some(with_suffix(&without_suffix(name, ".csv.gz")?, ".npy")).filter(|file| file.is_file())
+fn token_file_for(name: &Path, lookup: &Lookup) -> Option<PathBuf> {
+    Some(with_suffix(&without_suffix(name, ".csv.gz")?, ".npy")).filter(|file| lookup.is_file(file))
 }
 
 fn sidecar_of(file: &Blob) -> Option<PathBuf> {
-    Some(with_suffix(&without_suffix(&file.path, ".npy")?, ".csv.gz"))
+    Some(with_suffix(&without_suffix(file.path(), ".npy")?, ".csv.gz"))
 }
 
-fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
-    let sidecar = sidecar_of(file).filter(|path| path.symlink_metadata().is_ok());
-    Ok(sidecar.is_some().then_some(Recognised::Unlisted { list, sidecar }))
+fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
+    let sidecar = sidecar_of(file).filter(|path| hints.lookup.is_taken(path));
+    Ok(sidecar.is_some().then_some(Recognised::NeedsIndex { write_index, sidecar }))
 }
 
-fn list(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
+fn write_index(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
     let path = sidecar_of(file).expect("it was recognised");
     let mut rows = csv::ReaderBuilder::new();
-    let mut rows = rows.has_headers(false).flexible(true).from_reader(text::open(&path)?);
+    let mut rows = rows.has_headers(false).flexible(true).from_reader(open_text(&path)?);
     let (mut row, mut tokens) = (csv::ByteRecord::new(), 0);
     let unreadable = |cause| Error::file(&path, format!("{cause}; copy the file again"));
     while rows.read_byte_record(&mut row).map_err(unreadable)? {
@@ -38,7 +41,7 @@ fn list(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Cont
                  again",
                 found.join(",")
             );
-            return Err(text::bad_line(&path, row.position().map_or(0, |at| at.line()), problem));
+            return Err(bad_line(&path, row.position().map_or(0, |at| at.line()), problem));
         };
         writer.add(end - tokens, 0)?;
         tokens = end;

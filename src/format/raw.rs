@@ -2,23 +2,24 @@
 
 use std::path::Path;
 
-use super::{Format, Header};
+use super::header::Header;
+use super::kind::Format;
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
 use crate::storage::{Blob, ReadAt};
 
-pub const SUFFIXES: &[&str] = &["raw", "tokens", "u16", "u32"];
+pub const EXTENSIONS: &[&str] = &["raw", "tokens", "u16", "u32"];
 
 pub fn header(file: &Blob, dtype: Option<Dtype>) -> Result<Header> {
     let Some(dtype) = dtype else {
-        let index = match file.path.extension().is_some_and(|suffix| suffix == "bin") {
-            true => file.path.with_extension("idx").display().to_string(),
+        let index = match file.path().extension().is_some_and(|suffix| suffix == "bin") {
+            true => file.path().with_extension("idx").display().to_string(),
             false => "beside it".to_owned(),
         };
         return Err(Error::settings(format!(
             "{} does not record its token type, and there is no index {index}. If it had one, \
              restore it; if it is raw tokens, give --dtype, such as --dtype uint16",
-            file.path.display(),
+            file.path().display(),
         )));
     };
     if !file.len().is_multiple_of(dtype.width()) {

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use parking_lot::Mutex;
 use serde::Deserialize;
 
 use crate::base::text::without_bom;
+use crate::base::threads::lock;
 use crate::base::{Error, Result};
-use crate::storage::{Blob, ReadAt};
+use crate::storage::{Access, Lookup, ReadAt};
 
 const MOST_BYTES: u64 = 1 << 30;
 
@@ -49,16 +49,16 @@ type ReadOnce = Arc<OnceLock<Result<Option<Arc<ShardList>>>>>;
 pub struct ShardLists(Arc<Mutex<HashMap<PathBuf, ReadOnce>>>);
 
 impl ShardLists {
-    pub(super) fn of(&self, folder: &Path) -> Result<Option<Arc<ShardList>>> {
-        let list = Arc::clone(self.0.lock().entry(folder.to_owned()).or_default());
-        list.get_or_init(|| Ok(ShardList::of(folder)?.map(Arc::new))).clone()
+    pub(super) fn of(&self, folder: &Path, lookup: &Lookup) -> Result<Option<Arc<ShardList>>> {
+        let list = Arc::clone(lock(&self.0).entry(folder.to_owned()).or_default());
+        list.get_or_init(|| Ok(ShardList::of(folder, lookup)?.map(Arc::new))).clone()
     }
 }
 
 impl ShardList {
     /// That of `folder`, if it has one.
-    fn of(folder: &Path) -> Result<Option<Self>> {
-        let Some(file) = Blob::open_if_there(&folder.join("index.json"))? else {
+    fn of(folder: &Path, lookup: &Lookup) -> Result<Option<Self>> {
+        let Some(file) = lookup.open_if_there(&folder.join("index.json"), Access::Scan)? else {
             return Ok(None);
         };
         let bytes = file.head(MOST_BYTES)?;
@@ -85,8 +85,8 @@ impl ShardList {
 }
 
 /// The shards of `folder`, if it lists them.
-pub fn shards_listed_in(folder: &Path) -> Result<Option<Vec<PathBuf>>> {
-    let Some(list) = ShardList::of(folder)? else { return Ok(None) };
+pub fn shards_listed_in(folder: &Path, lookup: &Lookup) -> Result<Option<Vec<PathBuf>>> {
+    let Some(list) = ShardList::of(folder, lookup)? else { return Ok(None) };
     let shards = list.shards.iter().map(|it| (&it.raw_data.basename, it.compression.as_ref()));
     let all = shards.chain(list.chunks.iter().map(|chunk| (&chunk.filename, None)));
     let path_of = |(name, compression): (&PathBuf, Option<&String>)| {
@@ -97,7 +97,7 @@ pub fn shards_listed_in(folder: &Path) -> Result<Option<Vec<PathBuf>>> {
             {
                 "lies outside its folder; name the shards directly".to_owned()
             }
-            Some(kind) if !folder.join(name).exists() => format!(
+            Some(kind) if !lookup.exists(&folder.join(name)) => format!(
                 "is compressed with {kind}, so it cannot be read in place; decompress the shards"
             ),
             _ => return Ok(folder.join(name)),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tar::{Archive, EntryType, Header};
 
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::storage::{Blob, ReadAt};
 
 const BLOCK: u64 = 512;
@@ -18,7 +18,7 @@ pub struct Member {
 
 pub fn is_tar(file: &Blob) -> Result<bool> {
     let head = file.head(BLOCK)?;
-    let is_named_so = file.path.extension().is_some_and(|suffix| suffix == "tar");
+    let is_named_so = file.path().extension().is_some_and(|suffix| suffix == "tar");
     Ok(head.get(257..262) == Some(b"ustar")
         || has_checksum(&head)
         || is_named_so && super::foreign::by_content(&head).is_none())
@@ -36,34 +36,25 @@ fn has_checksum(head: &[u8]) -> bool {
 
 /// Passes `each` the regular files in turn. A tar that ends early is an error, wherever it was cut.
 pub fn walk(file: &Blob, mut each: impl FnMut(Member) -> Result<()>) -> Result<()> {
-    let truncated = |place: String| {
-        file.error(format!(
-            "the tar is truncated: it ends at byte {}, {place}; copy it again",
-            file.len()
-        ))
-    };
-    let mut reader = &file.file;
-    reader.rewind().map_err(|cause| crate::Error::io("read", &file.path, &cause))?;
-    let (mut archive, mut end) = (Archive::new(reader), 0);
-    let damaged = |end: u64| {
-        move |cause: std::io::Error| {
-            let mut reader = &file.file;
-            if reader.stream_position().is_ok_and(|at| at >= file.len()) {
-                return truncated(format!("in the header after byte {end}"));
+    let mut archive = Archive::new(file.stream(0..file.len()));
+    // Where the members so far end.
+    let mut end = 0;
+    let mut unreadable = None;
+    let entries =
+        archive.entries_with_seek().map_err(|cause| Error::io("read", file.path(), &cause))?;
+    for entry in entries {
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(cause) => {
+                unreadable = Some(cause);
+                break;
             }
-            let cause = cause.to_string().escape_debug().to_string();
-            file.error(format!(
-                "expected a tar header after byte {end} ({cause:.80}); copy the tar again"
-            ))
-        }
-    };
-    for entry in archive.entries_with_seek().map_err(damaged(0))? {
-        let entry = entry.map_err(damaged(end))?;
+        };
         let name = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
-        let bytes =
-            entry.raw_file_position()..entry.raw_file_position().saturating_add(entry.size());
+        let start = entry.raw_file_position();
+        let bytes = start..start.saturating_add(entry.size());
         if bytes.end > file.len() {
-            return Err(truncated(format!("but member {name} ends at {}", bytes.end)));
+            return Err(truncated(file, &format!("but member {name} ends at {}", bytes.end)));
         }
         end = bytes.end.next_multiple_of(BLOCK);
         match entry.header().entry_type() {
@@ -80,9 +71,24 @@ pub fn walk(file: &Blob, mut each: impl FnMut(Member) -> Result<()>) -> Result<(
             }
         }
     }
-    check_ending(file, end).and_then(|is_closed| {
-        is_closed.then_some(()).ok_or_else(|| truncated("with no closing block".into()))
-    })
+
+    if let Some(cause) = unreadable {
+        if archive.into_inner().stream_position().is_ok_and(|position| position >= file.len()) {
+            return Err(truncated(file, &format!("in the header after byte {end}")));
+        }
+        let cause = cause.to_string().escape_debug().to_string();
+        let problem =
+            format!("expected a tar header after byte {end} ({cause:.80}); copy the tar again");
+        return Err(file.error(problem));
+    }
+    if check_ending(file, end)? { Ok(()) } else { Err(truncated(file, "with no closing block")) }
+}
+
+fn truncated(file: &Blob, place: &str) -> Error {
+    file.error(format!(
+        "the tar is truncated: it ends at byte {}, {place}; copy it again",
+        file.len()
+    ))
 }
 
 /// Whether zeros close the tar at `end`. More members behind them, as `cat` leaves, would be lost;

@@ -5,9 +5,11 @@ use std::io::{BufRead, BufReader, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::listing::{Contents, IndexWriter, Placement};
+use super::cached_index::{Contents, IndexWriter, Placement};
+use super::kind::Format;
+use super::npy;
+use super::recogniser::{Hints, Recognised, Recogniser};
 use super::tar::{self, Member};
-use super::{Format, Hints, Recognised, Recogniser, npy};
 use crate::base::message::first_few;
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
@@ -19,10 +21,10 @@ const ARRAYS: [&str; 7] = ["npy", "npz", "pt", "pth", "ten", "pyd", "safetensors
 const LONGEST_LIST: u64 = 1 << 30;
 
 fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
-    Ok(tar::is_tar(file)?.then_some(Recognised::Unlisted { list, sidecar: None }))
+    Ok(tar::is_tar(file)?.then_some(Recognised::NeedsIndex { write_index, sidecar: None }))
 }
 
-fn list(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
+fn write_index(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
     let (mut field, mut dtype) = (None, None);
     for_each_sample(file, |key, sample| {
         let field = match &field {
@@ -102,7 +104,7 @@ fn field_of_tokens(file: &Blob, hints: &Hints, sample: &[(String, Member)]) -> R
     Err(Error::settings(format!(
         "{}: --field is {}, and the first sample, at {}, has the fields {}; give the one that holds tokens, \
          as NumPy or a JSON list, or give --manifest to get the members as records",
-        file.path.display(),
+        file.path().display(),
         hints.field.as_deref().unwrap_or("not set"),
         sample[0].1.name,
         first_few(fields())
@@ -131,7 +133,7 @@ fn add_array(
 }
 
 fn text_of<'a>(file: &'a Blob, member: &Member) -> impl BufRead + use<'a> {
-    let stored = file.part(member.bytes.clone());
+    let stored = file.stream(member.bytes.clone());
     let text: Box<dyn Read> = match member.name.ends_with(".gz") {
         true => Box::new(MultiGzDecoder::new(stored)),
         false => Box::new(stored),

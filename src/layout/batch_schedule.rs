@@ -2,20 +2,20 @@
 
 use std::ops::Range;
 
-use super::Layout;
+use super::rank::Layout;
 use crate::plan::Plan;
 use crate::settings::StepSet;
 
 pub struct BatchSchedule {
-    legs: Vec<StepRange>,
+    ranges: Vec<StepRange>,
     len: u64,
 }
 
 /// Steps that follow each other and are of one size.
 struct StepRange {
-    first_number: u64,
+    first_batch: u64,
     first_step: u64,
-    per_step: u64,
+    batches_per_step: u64,
 }
 
 /// Where a micro-batch lies.
@@ -40,13 +40,14 @@ impl BatchPosition {
 
 impl BatchSchedule {
     pub fn new(plan: &Plan, steps: Range<u64>, skipped: &StepSet, layout: &Layout) -> Self {
-        let (mut legs, mut len) = (Vec::new(), 0u64);
-        for (steps, period) in skipped.gaps_in(steps).flat_map(|taken| plan.periods.over(taken)) {
-            let per_step = layout.micro_batches(period.global_batch_size);
-            legs.push(StepRange { first_number: len, first_step: steps.start, per_step });
-            len = len.saturating_add((steps.end - steps.start).saturating_mul(per_step));
+        let mut ranges = Vec::new();
+        let mut len = 0u64;
+        for (steps, stage) in skipped.gaps_in(steps).flat_map(|taken| plan.stages.over(taken)) {
+            let batches_per_step = layout.micro_batches(stage.global_batch_size);
+            ranges.push(StepRange { first_batch: len, first_step: steps.start, batches_per_step });
+            len = len.saturating_add((steps.end - steps.start).saturating_mul(batches_per_step));
         }
-        Self { legs, len }
+        Self { ranges, len }
     }
 
     pub fn len(&self) -> u64 {
@@ -55,12 +56,13 @@ impl BatchSchedule {
 
     /// `number` must be below the length.
     pub fn locate(&self, number: u64) -> BatchPosition {
-        let leg = &self.legs[self.legs.partition_point(|leg| leg.first_number <= number) - 1];
-        let (into_leg, micro_batches) = (number - leg.first_number, leg.per_step);
+        let range =
+            &self.ranges[self.ranges.partition_point(|range| range.first_batch <= number) - 1];
+        let into_range = number - range.first_batch;
         BatchPosition {
-            step: leg.first_step + into_leg / micro_batches,
-            place: into_leg % micro_batches,
-            micro_batches,
+            step: range.first_step + into_range / range.batches_per_step,
+            place: into_range % range.batches_per_step,
+            micro_batches: range.batches_per_step,
         }
     }
 }

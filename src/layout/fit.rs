@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Layout;
+use super::rank::Layout;
 use crate::base::message::first_few;
 use crate::base::{Error, Result};
 use crate::plan::Plan;
@@ -16,9 +16,9 @@ impl Layout {
         steps: Range<u64>,
         settings: &Settings,
     ) -> Result<()> {
-        plan.periods.over(steps).try_for_each(|(_, period)| {
-            let fits = self.check_fits(period.global_batch_size, settings);
-            fits.map_err(|error| match period.from_step {
+        plan.stages.over(steps).try_for_each(|(_, stage)| {
+            let fits = self.check_fits(stage.global_batch_size, settings);
+            fits.map_err(|error| match stage.from_step {
                 0 => error,
                 step => error.context(format!("the stage from step {step}")),
             })
@@ -56,7 +56,8 @@ impl Layout {
 
 /// The numbers of ranks among which every one of the global batch `sizes` divides, in rising order.
 pub fn rank_counts_that_fit(sizes: impl Iterator<Item = u64>, settings: &Settings) -> Vec<u64> {
-    let (sizes, micro) = (sizes.collect::<Vec<_>>(), settings.micro_batch_size as u64);
+    let sizes: Vec<_> = sizes.collect();
+    let micro = settings.micro_batch_size as u64;
     let fits = |replicas: &u64| sizes.iter().all(|size| size.is_multiple_of(replicas * micro));
     let replicas = divisors(sizes.first().map_or(0, |size| size / micro)).filter(fits);
     replicas.map(|replicas| replicas.saturating_mul(settings.ranks_per_replica() as u64)).collect()

@@ -2,6 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::base::testing::seeded;
+use crate::settings::{Order, Settings};
 
 #[test]
 fn ranks_are_in_megatrons_order() {
@@ -43,7 +44,7 @@ proptest! {
         for rank in 0..ranks {
             let layout = Layout::new(&settings, rank, ranks).unwrap();
             let rows = layout.micro_batches(groups * group_size) * layout.micro_batch_size;
-            dealt.extend((0..rows).filter_map(|row| layout.slot(&layout.hand(len), row)));
+            dealt.extend((0..rows).filter_map(|row| layout.slot(&layout.assignment(len), row)));
         }
         prop_assert!(order != Order::Shuffle || dealt.is_sorted());
         dealt.sort_unstable();

@@ -3,25 +3,23 @@
 //! There is one file, which rank 0 replaces by a rename. So whenever the job dies, the folder holds
 //! either the old checkpoint or the new one, whole.
 
-use std::fs;
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use atomic_write_file::AtomicWriteFile;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use twox_hash::XxHash3_64;
 
 use super::Loader;
-use crate::base::deadline::Deadline;
+use crate::base::progress::Deadline;
 use crate::base::text::without_bom;
+use crate::base::version::known_version;
 use crate::base::{Error, Result};
 use crate::comm::{self, Comm};
 use crate::plan::State;
-use crate::plan::state::known_version;
 use crate::settings::Settings;
-use crate::storage::{Blob, ReadAt};
+use crate::storage::{Access, Blob, Lookup, ReadAt, disk};
 
 const VERSION: u32 = 1;
 const FILE_NAME: &str = "checkpoint.json";
@@ -48,7 +46,7 @@ impl Checkpoints {
     /// Every rank must call this. Rank 0 creates `folder` and tries writing to it, so that a bad
     /// folder is found now rather than at the first save. No other rank needs to see it.
     pub fn open(folder: &Path, settings: &Settings, comm: &dyn Comm) -> Result<Self> {
-        let deadline = comm::settle(comm, Deadline::of(settings))?;
+        let deadline = comm::settle(comm, settings.deadline())?;
         let owned = folder.to_owned();
         comm::from_rank_0(comm, || deadline.run(folder.display(), move || prepare(&owned)))?;
         Ok(Self { file: folder.join(FILE_NAME), deadline })
@@ -91,7 +89,7 @@ impl Checkpoints {
             let text = render(&loader.state(), extra).map_err(|e| Error::file(&self.file, e))?;
             let file = self.file.clone();
             self.deadline.run(self.file.display(), move || {
-                write(&file, &text).and_then(AtomicWriteFile::commit).map_err(|cause| {
+                disk::replace(&file, text.as_bytes()).map_err(|cause| {
                     let advice = "any earlier checkpoint is intact, so mend this and resume";
                     Error::file(&file, format!("cannot save the checkpoint: {cause}; {advice}"))
                 })
@@ -102,15 +100,12 @@ impl Checkpoints {
 
 fn prepare(folder: &Path) -> Result<()> {
     let try_out = || {
-        fs::create_dir_all(folder)?;
-        for entry in folder.read_dir()? {
-            let entry = entry?;
-            // Left by a job that was killed while saving.
-            if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX) {
-                fs::remove_file(entry.path())?;
-            }
+        disk::create_folder(folder)?;
+        // Left by a job that was killed while saving.
+        for partial in disk::files_beginning(folder, PARTIAL_PREFIX)? {
+            disk::remove_file(partial)?;
         }
-        write(&folder.join(FILE_NAME), "{}")?.discard()
+        disk::check_replaceable(&folder.join(FILE_NAME))
     };
     try_out().map_err(|cause| {
         let advice = "give --checkpoint a writable folder with free space";
@@ -118,23 +113,16 @@ fn prepare(folder: &Path) -> Result<()> {
     })
 }
 
-fn write(file: &Path, text: &str) -> io::Result<AtomicWriteFile> {
-    let mut partial = AtomicWriteFile::open(file)?;
-    partial.write_all(text.as_bytes())?;
-    Ok(partial)
-}
-
 fn read(path: &Path) -> Result<Option<String>> {
-    if path.symlink_metadata().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound) {
+    if matches!(Lookup::default().kind(path), Ok(None)) {
         return Ok(None);
     }
-    let mut file = Blob::open(path)?;
+    let file = Blob::open(path, Access::Scan)?;
     if file.len() > MOST_BYTES {
         return Err(file.error(damaged(format!("it has {} bytes, far too many", file.len()))));
     }
-    let mut text = String::new();
-    file.file.read_to_string(&mut text).map_err(|cause| file.error(damaged(cause)))?;
-    Ok(Some(text))
+    let text = io::read_to_string(file.stream(0..file.len()));
+    text.map(Some).map_err(|cause| file.error(damaged(cause)))
 }
 
 fn render(state: &State, extra: &impl Serialize) -> Result<String, String> {

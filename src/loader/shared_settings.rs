@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::base::message::name_of;
-use crate::catalogue::{Catalogue, Source};
+use crate::catalogue::Catalogue;
 use crate::comm::SharedSetting;
+use crate::plan::Source;
 use crate::settings::Settings;
 
 /// The settings must have been checked.

@@ -8,8 +8,9 @@ use super::loss::LossSum;
 use super::plan_view::PlanView;
 use super::prefetch::batch_reader::BatchReader;
 use super::prefetch::memory::Memory;
-use super::prefetch::prefetcher::{Prefetcher, Task};
+use super::prefetch::prefetcher::Prefetcher;
 use super::prefetch::worker_pool::{self, WorkerPool};
+use super::prefetch::workers::Task;
 use super::rank_spec::RankSpec;
 use super::run_plan::RunPlan;
 use super::shared_settings;
@@ -78,7 +79,7 @@ impl Loader {
                 layout.check_fits(settings.global_batch_size, settings)?;
             }
             let largest =
-                schedule.training.periods.all().iter().map(|it| it.global_batch_size).max();
+                schedule.training.stages.all().iter().map(|it| it.global_batch_size).max();
             let per_step =
                 layout.micro_batches(largest.unwrap_or(0).max(settings.global_batch_size));
             let targets = match schedule.has_uneven_targets() {
@@ -88,7 +89,9 @@ impl Loader {
             };
             let (shards, counts_ahead) = (schedule.reader.shards(), targets == Targets::Counted);
             let memory = Memory::new(settings, shards, threads, per_step, counts_ahead)?;
-            let pool = (threads > 0).then(|| WorkerPool::new(threads, Task::run)).transpose()?;
+            let pool = (threads > 0)
+                .then(|| WorkerPool::new(threads, memory.depth, Task::run))
+                .transpose()?;
             Ok(Self {
                 layout,
                 targets,
@@ -119,7 +122,7 @@ impl Loader {
         let agreed_at = self.agreed_at.expect("`start` has agreed");
         let is_new_epoch = epoch.is_some_and(|steps| number / steps > agreed_at / steps);
         if is_new_epoch || next.is_none() && agreed_at != number {
-            self.confirm_agreement(number, comm)?;
+            self.schedule.confirm_agreement(number, comm)?;
             self.check_data(comm)?;
             self.agreed_at = Some(number);
         }
@@ -137,7 +140,7 @@ impl Loader {
     pub fn start(&mut self, comm: &dyn Comm) -> Result<()> {
         let (position, end) = (self.position(), self.schedule.steps.end);
         if self.agreed_at.is_none() {
-            self.confirm_agreement(position, comm)?;
+            self.schedule.confirm_agreement(position, comm)?;
             comm::settle(comm, self.schedule.check_launch(&self.layout))?;
             self.agreed_at = Some(position);
         }
@@ -147,7 +150,7 @@ impl Loader {
             self.schedule.prepare(first, comm)?;
             let RunPlan { training, skip_steps, .. } = &self.schedule;
             self.training =
-                Some(self.steps(training, first..end.min(training.ready.end), skip_steps));
+                Some(self.steps(training, first..end.min(training.ready_steps().end), skip_steps));
         }
         Ok(())
     }
@@ -182,7 +185,7 @@ impl Loader {
     /// Every rank must call this. Checks that no shard has shrunk, changed or been replaced since
     /// start-up. Call it before saving a state; [`Checkpoints`](crate::Checkpoints) does.
     pub fn check_data(&self, comm: &dyn Comm) -> Result<()> {
-        comm::settle(comm, self.schedule.reader.check_unchanged())
+        self.schedule.reader.check_unchanged(comm)
     }
 
     /// Makes any token outside `0..vocab_size` an error from the current step on, for callers who
@@ -230,7 +233,7 @@ impl Loader {
     /// Megatron blend needs its tables for it.
     #[doc(hidden)]
     pub fn outline(&mut self, comm: &dyn Comm) -> Result<Outline> {
-        Outline::of(&mut self.schedule, comm)
+        self.schedule.outline(comm)
     }
 
     /// What the data paths hold.
@@ -272,23 +275,17 @@ impl Loader {
             BatchReader::new(&self.schedule, plan, batch_schedule, self.layout, &self.memory);
         Steps::new(Prefetcher::new(filler, self.pool.as_ref(), self.memory.depth), self.targets)
     }
-
-    fn confirm_agreement(&self, step: u64, comm: &dyn Comm) -> Result<()> {
-        let mut terms = Vec::from(self.schedule.terms(step));
-        terms.extend(shared_settings::of_settings(&self.schedule.settings));
-        comm::agree(comm, &terms)
-    }
 }
 
 /// The whole of `step` as one batch, as a preview shows it.
 pub(crate) fn whole_step(schedule: &RunPlan, step: u64) -> Result<Batch> {
     let (mut schedule, plan) = (schedule.clone(), &schedule.training);
     schedule.settings.balance = None;
-    let layout = Layout::whole_step(&schedule.settings, plan.periods.at(step).global_batch_size);
+    let layout = Layout::whole_step(&schedule.settings, plan.stages.at(step).global_batch_size);
     let batch_schedule = BatchSchedule::new(plan, step..step + 1, &StepSet::default(), &layout);
     let filler = BatchReader::new(&schedule, plan, batch_schedule, layout, &Memory::unrecycled());
-    filler.hint(0..1);
-    let draft = filler.draft(0)?;
+    filler.announce(0..1);
+    let draft = filler.read(0)?;
     let targets = draft.targets();
-    Ok(filler.finish(draft, filler.batch_schedule.locate(0), targets))
+    Ok(filler.finish(draft, filler.schedule.locate(0), targets))
 }

@@ -2,69 +2,78 @@
 
 use std::sync::Arc;
 
-use super::{Blend, Plan, ResolvedStages, SourceSampler, Timeline};
+use super::blend::Blend;
+use super::peer::order::PlanOrder;
+use super::source::Source;
+use super::source_sampler::SourceSampler;
+use super::stages::ResolvedStages;
+use super::steps::{Plan, ShortWindow};
+use super::timeline::Timeline;
 use crate::base::message::first_few;
 use crate::base::{Error, Result};
-use crate::catalogue::Source;
-use crate::settings::{Order, Packing, Settings};
+use crate::order::Order;
+use crate::order::packing::Pack;
+use crate::settings::Settings;
 
 impl Plan {
-    /// `shift` is a saved [`MegatronRun::shift`](super::MegatronRun::shift), if there is one.
+    /// `shift` is the one that a saved state has for Megatron's order, if any.
     pub fn training(
         settings: &Settings,
         seed: u64,
         sources: &[Arc<Source>],
         shift: Option<u64>,
     ) -> Result<Self> {
-        let periods = ResolvedStages::of_training(settings, sources)?;
-        let sizes = periods
-            .all()
-            .iter()
-            .map(|it| (it.from_step, it.global_batch_size / settings.group_size));
-        let timeline = Timeline::stream(sizes, 0);
+        let stages = ResolvedStages::of_training(settings, sources)?;
+        let timeline = Timeline::stream(&stages, settings.group_size, 0);
+        let sampler_of = |source| SourceSampler::training(settings, seed, source);
         let mut plan = Self {
             steps: settings.train_iters.unwrap_or(0),
             seed,
             seq_length: settings.seq_length,
             group_size: settings.group_size,
-            samplers: sources
-                .iter()
-                .map(|source| SourceSampler::training(settings, seed, source))
-                .collect(),
-            megatron: None,
-            ready: 0..u64::MAX,
-            blend: Blend::weighted(&periods, &timeline),
+            samplers: sources.iter().map(sampler_of).collect(),
+            order: PlanOrder::Native,
+            blend: Blend::weighted(&stages, &timeline),
             timeline,
-            periods,
-            short_draws: Vec::new(),
+            stages,
+            short_windows: Vec::new(),
         };
         if settings.train_iters == Some(0) {
             return Ok(plan);
         }
-        let pass_len = match settings.order {
-            Order::Megatron => plan.follow_megatron(settings, shift)?,
-            _ => plan.samplers[0].pass_len,
-        };
+
+        let mut pass_len = plan.samplers[0].pass_len;
+        match settings.order {
+            Order::Shuffle | Order::Sequential => {}
+            Order::Torch => plan.order = PlanOrder::Torch { ready_steps: 0..0 },
+            Order::Megatron => {
+                plan.check_has_tokens(settings)?;
+                pass_len = plan.follow_megatron(settings, shift)?;
+            }
+        }
         if !settings.is_stream() {
             plan.cut_into_epochs(settings, pass_len)?;
         }
         plan.check_has_samples(settings)?;
-        plan.await_tables(settings.order)?;
+        plan.check_tables_fit()?;
         Ok(plan)
     }
 
     /// One pass over each source in turn.
     pub fn validation(settings: &Settings, seed: u64, sources: &[Arc<Source>]) -> Result<Self> {
-        let samplers: Vec<_> =
-            sources.iter().map(|it| SourceSampler::validation(settings, seed, it)).collect();
-        let pass_len = samplers.iter().map(|it| it.pass_len).fold(0, u64::saturating_add);
+        let sampler_of = |source| SourceSampler::validation(settings, seed, source);
+        let samplers: Vec<_> = sources.iter().map(sampler_of).collect();
+        let pass_lens = samplers.iter().map(|sampler| sampler.pass_len);
+        let pass_len = pass_lens.clone().fold(0, u64::saturating_add);
         if pass_len == 0 || sources.iter().all(|source| source.tokens() < 2) {
             return Err(nothing_to_validate(settings, sources));
         }
-        let blend = Blend::in_turn(samplers.iter().map(|it| it.pass_len));
-        let short_draw = |(source, sampler): (usize, &SourceSampler)| {
+
+        let blend = Blend::in_turn(pass_lens);
+        let short_window = |(source, sampler): (usize, &SourceSampler)| {
             let draw = blend.draw_of(source, sampler.position_of_short()?.into())?;
-            Some((draw, settings.seq_length as u64 - sampler.tail()))
+            let missing_targets = settings.seq_length as u64 - sampler.packer.tail();
+            Some(ShortWindow { draw, missing_targets })
         };
         let size = settings.global_batch_size / settings.group_size;
         Ok(Self {
@@ -72,23 +81,23 @@ impl Plan {
             seed,
             seq_length: settings.seq_length,
             group_size: settings.group_size,
-            periods: ResolvedStages::constant(settings.global_batch_size),
-            megatron: None,
-            ready: 0..u64::MAX,
+            stages: ResolvedStages::constant(settings.global_batch_size),
+            order: PlanOrder::Native,
             timeline: Timeline::Epochs { size, pass_len, pads: true },
-            short_draws: samplers.iter().enumerate().filter_map(short_draw).collect(),
+            short_windows: samplers.iter().enumerate().filter_map(short_window).collect(),
             samplers,
             blend,
         })
     }
 
     fn cut_into_epochs(&mut self, settings: &Settings, pass_len: u64) -> Result<()> {
-        let Settings { global_batch_size, group_size, seq_length, no_drop_last: pads, .. } =
-            *settings;
-        let (size, epochs) = (global_batch_size / group_size, settings.epochs.unwrap_or(1));
+        let Settings { global_batch_size, group_size, seq_length, .. } = *settings;
+        let size = global_batch_size / group_size;
+        let pads = settings.no_drop_last;
         if pass_len == 0 {
             return Err(no_samples(settings, &self.samplers));
-        } else if pass_len < size && !pads {
+        }
+        if pass_len < size && !pads {
             return Err(Error::settings(format!(
                 "the training data is smaller than one step: it has {} samples of {seq_length} \
                  tokens, and a step takes {global_batch_size}; lower --global-batch-size or \
@@ -97,6 +106,7 @@ impl Plan {
             )));
         }
         self.timeline = Timeline::Epochs { size, pass_len, pads };
+        let epochs = settings.epochs.unwrap_or(1);
         let steps = self.steps_per_epoch().and_then(|steps| steps.checked_mul(epochs));
         self.steps = steps.ok_or_else(|| {
             Error::settings(format!("--epochs {epochs} makes more than 2^64 steps; lower it"))
@@ -104,40 +114,46 @@ impl Plan {
         Ok(())
     }
 
-    /// A source may be empty for as long as its weight is 0.
-    fn check_has_samples(&self, settings: &Settings) -> Result<()> {
-        let is_drawn =
-            |source: usize| self.periods.over(0..self.steps).any(|(_, it)| it.weights[source] > 0);
-        match self
-            .samplers
-            .iter()
-            .enumerate()
-            .find(|&(source, it)| it.pass_len == 0 && is_drawn(source))
-        {
-            Some(_) if self.samplers.len() == 1 => Err(no_samples(settings, &self.samplers)),
-            Some((_, empty)) => Err(no_samples_in(settings, empty)),
+    fn check_has_tokens(&self, settings: &Settings) -> Result<()> {
+        match self.samplers.iter().find(|sampler| sampler.source.tokens() == 0) {
+            Some(empty) => Err(no_samples_in(settings, empty)),
             None => Ok(()),
         }
     }
+
+    /// A source may be empty for as long as its weight is 0.
+    fn check_has_samples(&self, settings: &Settings) -> Result<()> {
+        for (source, sampler) in self.samplers.iter().enumerate() {
+            let mut stages = self.stages.over(0..self.steps);
+            if sampler.pass_len > 0 || stages.all(|(_, stage)| stage.weights[source] == 0) {
+                continue;
+            }
+            return Err(match self.samplers.len() {
+                1 => no_samples(settings, &self.samplers),
+                _ => no_samples_in(settings, sampler),
+            });
+        }
+        Ok(())
+    }
 }
 
-pub(super) fn no_samples_in(settings: &Settings, empty: &SourceSampler) -> Error {
-    no_samples(settings, std::slice::from_ref(empty))
-        .context(format!("source {}", empty.source.name))
+fn no_samples_in(settings: &Settings, empty: &SourceSampler) -> Error {
+    let error = no_samples(settings, std::slice::from_ref(empty));
+    error.context(format!("source {}", empty.source.name))
 }
 
 fn no_samples(settings: &Settings, samplers: &[SourceSampler]) -> Error {
+    if settings.packing.rules().has_row_per_document {
+        return Error::settings(
+            "the training data has no documents; check its paths and any --split",
+        );
+    }
     let tokens = first_few(samplers.iter().map(|sampler| sampler.source.tokens()));
-    Error::settings(match settings.packing {
-        Packing::Documents => {
-            "the training data has no documents; check its paths and any --split".to_owned()
-        }
-        _ => format!(
-            "the training data is smaller than one step: it has {tokens} tokens, and even one \
-             sample takes {}; lower --seq-length or add data",
-            settings.seq_length + 1
-        ),
-    })
+    Error::settings(format!(
+        "the training data is smaller than one step: it has {tokens} tokens, and even one sample \
+         takes {}; lower --seq-length or add data",
+        settings.seq_length + 1
+    ))
 }
 
 fn nothing_to_validate(settings: &Settings, sources: &[Arc<Source>]) -> Error {

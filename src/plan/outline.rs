@@ -5,11 +5,8 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::{Plan, SourceSampler};
-use crate::base::Result;
-use crate::comm::Comm;
-use crate::layout::rank_counts_that_fit;
-use crate::loader::run_plan::RunPlan;
+use super::steps::Plan;
+use crate::order::packing::Pack;
 use crate::settings::StepSet;
 
 /// A plan from its first step to its last, wherever a launch starts and stops.
@@ -93,39 +90,18 @@ pub struct SourceUse {
 }
 
 impl Outline {
-    /// Every rank must call this.
-    pub(crate) fn of(schedule: &mut RunPlan, comm: &dyn Comm) -> Result<Self> {
-        schedule.prepare_blend(comm)?;
-        let RunPlan { training: plan, validation, skip_steps, settings, .. } = schedule;
-        let names = || plan.source_names().map(String::from);
-        let source = |(number, taken): (usize, SourceUse)| {
-            let sampler = &plan.samplers[number];
-            let (samples_per_pass, before_repeats) = sampler.coverage(plan.group_size);
-            let first_repeat =
-                (taken.samples > 0).then(|| plan.step_of(number, before_repeats.into()));
-            SourceOutline {
-                taken,
-                tokens_per_pass: sampler.source.tokens(),
-                samples_per_pass,
-                leftover_tokens: sampler.tail(),
-                first_repeat_step: first_repeat.flatten().map(|(step, _)| step),
-            }
+    /// A listed blend must have its tables.
+    pub(crate) fn new(
+        plan: &Plan,
+        validation: Option<&Plan>,
+        skip_steps: &StepSet,
+        world_sizes: Vec<u64>,
+    ) -> Self {
+        let sources = sources_of(plan);
+        let total = |count: fn(&SourceOutline) -> u64| {
+            sources.values().map(count).fold(0, u64::saturating_add)
         };
-        let sources: BTreeMap<_, _> =
-            names().zip(taken(plan, 0..plan.steps).into_iter().enumerate().map(source)).collect();
-        let stages: Vec<_> = (plan.periods.over(0..plan.steps))
-            .map(|(steps, period)| StageOutline {
-                from_step: steps.start,
-                steps: steps.end - steps.start,
-                global_batch_size: period.global_batch_size,
-                sources: names().zip(taken(plan, steps)).filter(|(_, it)| it.samples > 0).collect(),
-            })
-            .collect();
-        let sizes = plan.periods.over(0..plan.steps.max(1)).map(|(_, it)| it.global_batch_size);
-        let total =
-            |of: fn(&SourceOutline) -> u64| sources.values().map(of).fold(0, u64::saturating_add);
-        let valid = validation.iter().flat_map(|plan| plan.samples_per_pass());
-        Ok(Self {
+        Self {
             steps: plan.steps - skip_steps.count_in(0..plan.steps),
             total_steps: plan.steps,
             skip_steps: skip_steps.clone(),
@@ -135,29 +111,68 @@ impl Outline {
             tokens: total(|source| source.taken.tokens),
             leftover_samples: plan.leftover_samples(plan.steps),
             leftover_tokens: total(|source| source.leftover_tokens),
-            world_sizes: rank_counts_that_fit(sizes, settings),
-            validation_samples: valid.collect(),
+            world_sizes,
+            validation_samples: validation.into_iter().flat_map(Plan::samples_per_pass).collect(),
             sources,
-            stages,
-        })
+            stages: stages_of(plan),
+        }
     }
 }
 
+fn sources_of(plan: &Plan) -> BTreeMap<String, SourceOutline> {
+    let mut sources = BTreeMap::new();
+    for (number, taken) in taken_in(plan, 0..plan.steps).into_iter().enumerate() {
+        let sampler = &plan.samplers[number];
+        let first_repeat = if taken.samples > 0 {
+            plan.step_of(number, sampler.draws_before_repeats.into())
+        } else {
+            None
+        };
+        let outline = SourceOutline {
+            taken,
+            tokens_per_pass: sampler.source.tokens(),
+            samples_per_pass: sampler.samples_per_epoch,
+            leftover_tokens: sampler.packer.tail(),
+            first_repeat_step: first_repeat.map(|(step, _)| step),
+        };
+        sources.insert(sampler.source.name.clone(), outline);
+    }
+    sources
+}
+
+fn stages_of(plan: &Plan) -> Vec<StageOutline> {
+    let mut stages = Vec::new();
+    for (steps, stage) in plan.stages.over(0..plan.steps) {
+        let names = plan.source_names().map(String::from);
+        let sources = names.zip(taken_in(plan, steps.clone()));
+        stages.push(StageOutline {
+            from_step: steps.start,
+            steps: steps.end - steps.start,
+            global_batch_size: stage.global_batch_size,
+            sources: sources.filter(|(_, taken)| taken.samples > 0).collect(),
+        });
+    }
+    stages
+}
+
 /// By source.
-fn taken(plan: &Plan, steps: Range<u64>) -> Vec<SourceUse> {
+fn taken_in(plan: &Plan, steps: Range<u64>) -> Vec<SourceUse> {
     // Only a single source has epochs that end before the plan does.
     let dropped = u128::from(plan.leftover_samples(steps.end.saturating_sub(1)));
     let drawn = plan.drawn_before(steps.end).into_iter().zip(plan.drawn_before(steps.start));
     let samples: Vec<_> = drawn
         .map(|(after, before)| (after - before) * u128::from(plan.group_size) - dropped)
         .collect();
+
     let total = samples.iter().sum::<u128>().max(1) as f64;
     let narrow = |count: u128| count.try_into().unwrap_or(u64::MAX);
-    let taken = |(samples, sampler): (u128, &SourceSampler)| SourceUse {
-        samples: narrow(samples),
-        tokens: narrow(samples * plan.seq_length as u128),
-        share: samples as f64 / total,
-        passes: samples as f64 / sampler.coverage(plan.group_size).0.max(1) as f64,
-    };
-    samples.into_iter().zip(&plan.samplers).map(taken).collect()
+    let by_source = samples.into_iter().zip(&plan.samplers);
+    by_source
+        .map(|(samples, sampler)| SourceUse {
+            samples: narrow(samples),
+            tokens: narrow(samples * plan.seq_length as u128),
+            share: samples as f64 / total,
+            passes: samples as f64 / sampler.samples_per_epoch.max(1) as f64,
+        })
+        .collect()
 }

@@ -2,100 +2,106 @@
 
 use std::sync::Arc;
 
-use super::packer::Packer;
 use super::pass_order::PassOrder;
-use crate::catalogue::Source;
-use crate::order::peers::Gpt;
-use crate::order::{Key, Purpose, Windows};
-use crate::settings::{Order, Packing, Settings};
+use super::source::Source;
+use crate::order::packing::{Pack, Packer, Packing, Pass};
+use crate::order::{Key, Order, Purpose};
+use crate::settings::{RowKind, Settings};
 
 #[derive(Clone, Debug)]
 pub struct SourceSampler {
     pub source: Arc<Source>,
-    pub packer: Packer,
-    pub order: PassOrder,
+    pub(super) packer: Packer,
+    pub(super) order: PassOrder,
     /// The groups there are to choose from.
-    pub groups: u64,
+    pub(super) groups: u64,
     /// The groups that a pass takes: all of them, unless validation is capped.
     pub pass_len: u64,
+    /// The samples that go once through the tokens. A peer's pass may do so several times.
+    pub(super) samples_per_epoch: u64,
+    /// The draws before any token can come again.
+    pub(super) draws_before_repeats: u64,
 }
 
 impl SourceSampler {
-    pub fn training(settings: &Settings, seed: u64, source: &Arc<Source>) -> Self {
-        let windows = Windows::new(source.tokens(), settings.seq_length);
-        let key = |purpose| Key::new(seed, purpose, &source.name);
-        let (packer, samples) = match settings.packing {
-            Packing::Windows => (Packer::Windows(windows), windows.whole()),
-            Packing::ShuffledDocuments => {
-                (Packer::ShuffledDocuments(windows, key(Purpose::DocumentOrder)), windows.whole())
-            }
-            Packing::Documents => (Packer::documents(settings), source.items()),
-        };
+    /// Under a peer's order it is as stored, until the peer's tables take over.
+    pub(super) fn training(settings: &Settings, seed: u64, source: &Arc<Source>) -> Self {
+        let packer = packer_of(settings, settings.packing, seed, source);
+        let groups = packer.samples() / settings.group_size;
         let order = match settings.order {
-            Order::Shuffle => PassOrder::Keyed(key(Purpose::TrainingOrder)),
-            Order::Sequential => PassOrder::Stored,
-            Order::Torch | Order::Megatron => PassOrder::unlisted(),
+            Order::Shuffle => {
+                PassOrder::Keyed(Key::new(seed, Purpose::TrainingOrder, &source.name))
+            }
+            _ => PassOrder::Stored,
         };
-        let groups = samples / settings.group_size;
-        Self { source: Arc::clone(source), packer, order, groups, pass_len: groups }
-    }
-
-    /// Megatron shuffles all its epochs together, so they are one pass here.
-    pub fn megatron(source: &Arc<Source>, gpt: Gpt) -> Self {
-        let packer = Packer::Megatron { gpt, order: Default::default(), cuts: Default::default() };
-        let (source, order) = (Arc::clone(source), PassOrder::unlisted());
-        Self { source, packer, order, groups: gpt.samples, pass_len: gpt.samples }
+        Self {
+            source: Arc::clone(source),
+            packer,
+            order,
+            groups,
+            pass_len: groups,
+            samples_per_epoch: groups * settings.group_size,
+            draws_before_repeats: groups,
+        }
     }
 
     /// One pass in stored order that keeps the short last window; or, when capped, the front of a
     /// shuffle, so that a larger cap only adds samples.
-    pub fn validation(settings: &Settings, seed: u64, source: &Arc<Source>) -> Self {
-        let windows = Windows::new(source.tokens(), settings.seq_length);
-        let (packer, samples) = match settings.packing {
-            Packing::Documents => (Packer::documents(settings), source.items()),
-            _ => (Packer::Windows(windows), windows.whole() + u64::from(windows.tail() > 0)),
-        };
+    pub(super) fn validation(settings: &Settings, seed: u64, source: &Arc<Source>) -> Self {
+        let packer = packer_of(settings, settings.packing.for_validation(), seed, source);
+        let samples = packer.samples() + u64::from(packer.tail() > 0);
         let groups = samples / settings.group_size;
-        let pass_len =
-            settings.eval_samples.map_or(groups, |cap| groups.min(cap / settings.group_size));
-        let order = match pass_len < groups {
-            true => PassOrder::Keyed(Key::new(seed, Purpose::ValidationSubset, &source.name)),
-            false => PassOrder::Stored,
+        let cap = settings.eval_samples.map_or(u64::MAX, |samples| samples / settings.group_size);
+        let order = if cap < groups {
+            PassOrder::Keyed(Key::new(seed, Purpose::ValidationSubset, &source.name))
+        } else {
+            PassOrder::Stored
         };
-        Self { source: Arc::clone(source), packer, order, groups, pass_len }
+        let pass_len = groups.min(cap);
+        Self {
+            source: Arc::clone(source),
+            packer,
+            order,
+            groups,
+            pass_len,
+            samples_per_epoch: groups * settings.group_size,
+            draws_before_repeats: pass_len,
+        }
     }
 
     /// The pass and the group of the source's `nth` draw.
-    pub fn draw(&self, nth: u128) -> (u64, u64) {
+    pub(super) fn draw(&self, nth: u128) -> (u64, u64) {
         let pass_len = u128::from(self.pass_len);
+        // Dividing 128 bits is slow, and most runs never leave their first pass.
+        if nth < pass_len {
+            return (0, self.order.at(self.groups, 0, nth as u64));
+        }
         // A pass's number only selects a key, so it may wrap.
-        let (pass, position) =
-            if nth < pass_len { (0, nth) } else { (nth / pass_len, nth % pass_len) };
-        (pass as u64, self.order.at(self.groups, pass as u64, position as u64))
+        let pass = (nth / pass_len) as u64;
+        (pass, self.order.at(self.groups, pass, (nth % pass_len) as u64))
     }
 
-    /// The labels after the last full-length window of a pass.
-    pub fn tail(&self) -> u64 {
-        match &self.packer {
-            Packer::Windows(windows) | Packer::ShuffledDocuments(windows, _) => windows.tail(),
-            Packer::Megatron { gpt, .. } => gpt.tail,
-            Packer::Documents(_) => 0,
-        }
+    pub(super) fn pass<'a, I>(&'a self, number: u64, index: &'a I) -> Pass<'a, I> {
+        Pass { stream: &self.source.stream, number, index }
     }
 
     /// Where in the first pass the short last window comes, if it is kept.
-    pub fn position_of_short(&self) -> Option<u64> {
-        let Packer::Windows(windows) = self.packer else { return None };
-        let short = Some(windows.whole()).filter(|&short| short < self.groups)?;
-        Some(self.order.positions_of(self.groups, 0, &[short])[0].0)
-            .filter(|&at| at < self.pass_len)
-    }
-
-    /// The samples in one pass over the tokens, and the draws before any token can come again.
-    pub fn coverage(&self, group_size: u64) -> (u64, u64) {
-        match &self.packer {
-            Packer::Megatron { gpt, .. } => (gpt.samples_per_epoch, gpt.before_repeats()),
-            _ => (self.groups * group_size, self.pass_len),
+    pub(super) fn position_of_short(&self) -> Option<u64> {
+        let short = self.packer.samples();
+        if self.packer.tail() == 0 || short >= self.groups {
+            return None;
         }
+        let position = self.order.positions_of(self.groups, 0, &[short])[0];
+        (position < self.pass_len).then_some(position)
+    }
+}
+
+fn packer_of(settings: &Settings, packing: Packing, seed: u64, source: &Source) -> Packer {
+    match settings.row_kind() {
+        RowKind::Tokens => {
+            let key = Key::new(seed, Purpose::DocumentOrder, &source.name);
+            Packer::new(packing, &source.stream, settings.seq_length as u64, key)
+        }
+        RowKind::Records => Packer::of_records(&source.stream),
     }
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::*;
+use crate::base::Result;
 use crate::base::testing::seeded;
-use crate::catalogue::Source;
 use crate::layout::Layout;
+use crate::order::{Cut, Order};
 use crate::settings::{Settings, Stage};
 
 fn settings(seq_length: usize, global_batch_size: u64) -> Settings {
@@ -14,11 +15,12 @@ fn settings(seq_length: usize, global_batch_size: u64) -> Settings {
 }
 
 fn sources(tokens: &[u64]) -> Vec<Arc<Source>> {
-    tokens
-        .iter()
-        .enumerate()
-        .map(|(name, &tokens)| Source::imaginary(&name.to_string(), tokens).into())
-        .collect()
+    let source = |(number, &tokens): (usize, &u64)| {
+        let identity = Identity { tokens, shards: 0, fingerprint: String::new() };
+        let end = Cut { token: tokens, item: 0 };
+        Arc::new(Source::without_files(&number.to_string(), end, identity))
+    };
+    tokens.iter().enumerate().map(source).collect()
 }
 
 fn training(settings: &Settings, seed: u64, tokens: u64) -> Result<Plan> {
@@ -80,7 +82,7 @@ fn sixteen_thousand_ranks_share_ten_trillion_tokens_exactly() {
         for rank in 0..RANKS {
             let layout = Layout::new(&settings, rank, RANKS).unwrap();
             assert_eq!(layout.micro_batches(65_536), 2);
-            let slots = (0..4).filter_map(|row| layout.slot(&layout.hand(step.len), row));
+            let slots = (0..4).filter_map(|row| layout.slot(&layout.assignment(step.len), row));
             dealt.extend(slots.map(|slot| step.sample(slot).number));
         }
         assert_eq!(dealt, samples(&plan, number));
@@ -143,7 +145,7 @@ proptest! {
             Stage { from_step: 3 * number, weights: weights.collect(), global_batch_size: Some(*size) }
         };
         let stage = (0..).zip(&changes).map(stage).collect();
-        let settings = Settings { stage, train_iters: Some(15), order: crate::Order::Sequential, ..settings(1, 1) };
+        let settings = Settings { stage, train_iters: Some(15), order: Order::Sequential, ..settings(1, 1) };
         let plan = Plan::training(&settings, 1, &sources(&[1000; 3]), None).unwrap();
 
         let (mut drawn, mut since, mut shares) = ([0; 3], [0.0; 3], [0.0; 3]);

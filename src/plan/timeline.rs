@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::stages::ResolvedStages;
+
 /// What happens to the samples of a pass that do not fill a whole step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -21,10 +23,11 @@ pub enum Remainder {
 pub enum Timeline {
     /// Passes of `pass_len` draws, each cut into steps of `size`.
     Epochs { size: u64, pass_len: u64, pads: bool },
-    /// One unbroken run of draws, in stretches that differ in size.
+    /// One unbroken run of draws, in segments that differ in size.
     Stream(Vec<SizeSegment>),
 }
 
+/// The steps from one change of size to the next.
 #[derive(Clone, Copy, Debug)]
 pub struct SizeSegment {
     from_step: u64,
@@ -33,15 +36,20 @@ pub struct SizeSegment {
 }
 
 impl Timeline {
-    /// `sizes` gives the draws in a step from each step on, beginning with step 0.
-    pub fn stream(sizes: impl Iterator<Item = (u64, u64)>, first_draw: u64) -> Self {
-        let mut stretches: Vec<SizeSegment> = Vec::new();
-        for (from_step, size) in sizes {
+    /// One whose step 0 begins at `first_draw`.
+    pub fn stream(stages: &ResolvedStages, group_size: u64, first_draw: u64) -> Self {
+        let mut segments: Vec<SizeSegment> = Vec::new();
+        for stage in stages.all() {
+            let from_step = stage.from_step;
             let first_draw =
-                stretches.last().map_or(first_draw.into(), |it| it.start_of(from_step));
-            stretches.push(SizeSegment { from_step, first_draw, size });
+                segments.last().map_or(first_draw.into(), |last| last.start_of(from_step));
+            segments.push(SizeSegment {
+                from_step,
+                first_draw,
+                size: stage.global_batch_size / group_size,
+            });
         }
-        Self::Stream(stretches)
+        Self::Stream(segments)
     }
 
     pub fn remainder(&self) -> Remainder {
@@ -65,38 +73,43 @@ impl Timeline {
     }
 
     pub fn draws(&self, step: u64) -> Range<u128> {
-        let (first, len) = match *self {
+        match *self {
             Self::Epochs { size, pass_len, .. } => {
                 let steps = self.steps_per_epoch().expect("these are epochs");
                 let within = step % steps * size;
                 let first = u128::from(step / steps) * u128::from(pass_len) + u128::from(within);
-                (first, size.min(pass_len - within))
+                first..first + u128::from(size.min(pass_len - within))
             }
-            Self::Stream(ref all) => {
-                let stretch = all[all.partition_point(|it| it.from_step <= step) - 1];
-                (stretch.start_of(step), stretch.size)
+            Self::Stream(ref segments) => {
+                let begun = segments.partition_point(|segment| segment.from_step <= step);
+                let segment = &segments[begun - 1];
+                let first = segment.start_of(step);
+                first..first + u128::from(segment.size)
             }
-        };
-        first..first + u128::from(len)
+        }
     }
 
     /// The step that takes `draw`, and its place there; `None` if no step does.
     pub fn step_of(&self, draw: u128) -> Option<(u64, u64)> {
-        let (first_step, within, size) = match *self {
-            Self::Epochs { size, pass_len, .. } => {
-                let (steps, pass_len) = (u128::from(self.steps_per_epoch()?), u128::from(pass_len));
-                let within =
-                    Some(draw % pass_len).filter(|within| within / u128::from(size) < steps)?;
-                (draw / pass_len * steps, within, size)
-            }
-            Self::Stream(ref all) => {
-                let stretch =
-                    all[all.partition_point(|it| it.first_draw <= draw).checked_sub(1)?];
-                (stretch.from_step.into(), draw - stretch.first_draw, stretch.size)
-            }
+        // For a draw that is so far into steps of one `size`, which begin at `first_step`.
+        let place = |first_step: u128, within: u128, size: u64| {
+            let step = (first_step + within / u128::from(size)).try_into().ok()?;
+            Some((step, (within % u128::from(size)) as u64))
         };
-        let step = (first_step + within / u128::from(size)).try_into().ok()?;
-        Some((step, (within % u128::from(size)) as u64))
+        match *self {
+            Self::Epochs { size, pass_len, .. } => {
+                let steps = u128::from(self.steps_per_epoch()?);
+                let epoch = draw / u128::from(pass_len);
+                let within = draw % u128::from(pass_len);
+                let is_dropped = within / u128::from(size) >= steps;
+                if is_dropped { None } else { place(epoch * steps, within, size) }
+            }
+            Self::Stream(ref segments) => {
+                let begun = segments.partition_point(|segment| segment.first_draw <= draw);
+                let segment = &segments[begun.checked_sub(1)?];
+                place(segment.from_step.into(), draw - segment.first_draw, segment.size)
+            }
+        }
     }
 }
 

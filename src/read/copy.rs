@@ -1,12 +1,14 @@
-//! Copying tokens, masks and records out of shards.
+//! Copying tokens, masks and records out of shards, and announcing those that are to come.
 
+use std::mem;
 use std::ops::Range;
 
-use super::reader::{mask_of, tokens_of};
-use super::{Preloader, ReadGuard};
+use super::guard::ReadGuard;
+use super::preload::Preloader;
+use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::base::tokens::{Token, TokenLimit, first_outside, widen};
-use crate::catalogue::{TokenSpan, Unit};
+use crate::order::{ShardIndex, TokenSpan, Unit};
 use crate::storage::ReadAt;
 
 /// Of output. Copying and preloading take turns this often, so that each fills the other's waits.
@@ -27,43 +29,47 @@ impl StoredRecord {
 }
 
 impl ReadGuard<'_> {
-    /// Copies `piece` into `room`, which is as long.
+    /// Copies `span` into `output`, which is as long.
     pub fn copy<T: Token>(
         &self,
-        piece: &TokenSpan,
-        room: &mut [T],
-        ceiling: Option<TokenLimit>,
+        span: &TokenSpan,
+        output: &mut [T],
+        limit: Option<TokenLimit>,
         preloader: &mut Preloader<'_>,
     ) -> Result<()> {
-        let (shard, turn) = (self.shard(piece.shard), BYTES_PER_TURN / size_of::<T>());
-        self.for_each_run(piece, |tokens, bytes| {
-            let room = &mut room[(tokens.start - piece.tokens.start) as usize..]
-                [..(tokens.end - tokens.start) as usize];
+        let shard = self.shard(span.shard);
+        let tokens_per_turn = BYTES_PER_TURN / size_of::<T>();
+        self.for_each_run(span, |tokens, bytes| {
+            let skipped = (tokens.start - span.tokens.start) as usize;
+            let output = &mut output[skipped..][..(tokens.end - tokens.start) as usize];
             let mut outside = None;
-            self.with_bytes(tokens_of(piece.shard), bytes.clone(), |stored| {
-                let turns = stored.chunks(turn * shard.dtype.width() as usize);
-                for (stored, room) in turns.zip(room.chunks_mut(turn)) {
+            self.with_bytes(ShardFile::tokens(span.shard), bytes.clone(), |stored| {
+                let turns = stored.chunks(tokens_per_turn * shard.dtype.width() as usize);
+                for (stored, output) in turns.zip(output.chunks_mut(tokens_per_turn)) {
                     preloader.advance(stored.len());
-                    widen(shard.dtype, stored, room);
+                    widen(shard.dtype, stored, output);
                 }
-                outside = ceiling.and_then(|it| first_outside(shard.dtype, stored, it.end));
+                outside = limit.and_then(|limit| first_outside(shard.dtype, stored, limit.end));
             })?;
-            let Some(at) = outside else { return Ok(()) };
-            let place = (tokens.start + at as u64, bytes.start + at as u64 * shard.dtype.width());
-            Err(shard.outside_vocabulary(place, room[at].into(), ceiling))
+            let Some(nth) = outside else { return Ok(()) };
+            let place = (tokens.start + nth as u64, bytes.start + nth as u64 * shard.dtype.width());
+            Err(shard.outside_vocabulary(place, output[nth].into(), limit))
         })
     }
 
-    /// Makes `mask` a byte for each token of `pieces`, or empty if none of their shards has a mask.
-    pub fn copy_mask(&self, pieces: &[TokenSpan], mask: &mut Vec<u8>) -> Result<()> {
+    /// Makes `mask` a byte for each token of `spans`, or empty if none of their shards has a mask.
+    pub fn copy_mask(&self, spans: &[TokenSpan], mask: &mut Vec<u8>) -> Result<()> {
         mask.clear();
-        let has_mask = |piece: &TokenSpan| self.shard(piece.shard).mask.is_some();
-        for piece in if pieces.iter().any(has_mask) { pieces } else { &[] } {
-            if has_mask(piece) {
+        let has_mask = |span: &TokenSpan| self.shard(span.shard).mask.is_some();
+        if !spans.iter().any(has_mask) {
+            return Ok(());
+        }
+        for span in spans {
+            if has_mask(span) {
                 let copy = |stored: &[u8]| mask.extend_from_slice(stored);
-                self.with_bytes(mask_of(piece.shard), piece.tokens.clone(), copy)?;
+                self.with_bytes(ShardFile::mask(span.shard), span.tokens.clone(), copy)?;
             } else {
-                mask.resize(mask.len() + piece.len(), 1);
+                mask.resize(mask.len() + span.len(), 1);
             }
         }
         Ok(())
@@ -71,64 +77,71 @@ impl ReadGuard<'_> {
 
     /// Copies the `nth` record of a shard that has records.
     pub fn copy_record(&self, shard: usize, nth: u64, record: &mut StoredRecord) -> Result<()> {
-        let StoredRecord { bytes, note } = record;
-        let stored = self.place(shard, nth, self.span(shard, Unit::Document, nth)?)?;
-        bytes.clear();
-        self.with_bytes(tokens_of(shard), stored, |stored| bytes.extend_from_slice(stored))?;
-        self.with_index(shard, |index, file| {
+        let bytes =
+            self.bytes_in_document(shard, nth, self.tokens_of(shard, Unit::Document, nth)?)?;
+        record.bytes.clear();
+        self.with_bytes(ShardFile::tokens(shard), bytes, |stored| {
+            record.bytes.extend_from_slice(stored)
+        })?;
+
+        let mut note = mem::take(&mut record.note).into_bytes();
+        note.clear();
+        record.note = self.with_index(shard, |index, file| {
             let notes = index.notes().expect("the shard has records");
-            let span = notes.get(file, nth)? as u64..notes.get(file, nth + 1)? as u64;
-            if span.start > span.end || span.end > file.known.len {
-                return Err(self.shard(shard).out_of_order(nth..nth + 1));
+            let bytes = notes.get(file, nth)? as u64..notes.get(file, nth + 1)? as u64;
+            if bytes.start > bytes.end || bytes.end > file.pinned.len {
+                return Err(self.out_of_order(shard, nth..nth + 1));
             }
-            note.clear();
-            let mut is_text = false;
-            file.with_bytes(span, |stored| {
-                is_text = str::from_utf8(stored).map(|text| note.push_str(text)).is_ok();
-            })?;
-            is_text.then_some(()).ok_or_else(|| file.error("is damaged; delete it"))
-        })
+            // The copy is what is checked, since the file can change and a `String` must be UTF-8.
+            file.with_bytes(bytes, |stored| note.extend_from_slice(stored))?;
+            String::from_utf8(note).map_err(|_| file.error("is damaged; delete it"))
+        })?;
+        Ok(())
     }
 
-    /// Asks the kernel to start reading `piece` from disk.
-    pub fn will_need(&self, piece: &TokenSpan) -> Result<()> {
-        let hint = |file, bytes| {
+    /// Has the back end start reading `span`, and does not wait for it.
+    pub fn will_need(&self, span: &TokenSpan) -> Result<()> {
+        let announce = |file, bytes| {
             self.with_file(file, |file| {
                 file.will_need(bytes);
                 Ok(())
             })
         };
-        if self.shard(piece.shard).mask.is_some() {
-            hint(mask_of(piece.shard), piece.tokens.clone())?;
+        if self.shard(span.shard).mask.is_some() {
+            announce(ShardFile::mask(span.shard), span.tokens.clone())?;
         }
-        self.for_each_run(piece, |_, bytes| hint(tokens_of(piece.shard), bytes))
+        self.for_each_run(span, |_, bytes| announce(ShardFile::tokens(span.shard), bytes))
     }
 
-    /// Passes `each` the tokens of `piece` that lie back to back, and their bytes in the file.
+    /// Passes `each` the tokens of `span` that lie back to back, and their bytes in the file.
     #[inline]
     fn for_each_run(
         &self,
-        piece: &TokenSpan,
+        span: &TokenSpan,
         mut each: impl FnMut(Range<u64>, Range<u64>) -> Result<()>,
     ) -> Result<()> {
-        let shard = self.shard(piece.shard);
+        let shard = self.shard(span.shard);
         if !shard.is_scattered() {
-            return each(piece.tokens.clone(), shard.bytes_of(&piece.tokens));
+            return each(span.tokens.clone(), shard.bytes_of(&span.tokens));
         }
-        self.within(piece, Unit::Document, |nth, tokens| {
-            each(tokens.clone(), self.place(piece.shard, nth, tokens)?)
+        self.for_each_in(span, Unit::Document, |nth, tokens| {
+            each(tokens.clone(), self.bytes_in_document(span.shard, nth, tokens)?)
         })
     }
 
     /// The bytes of some `tokens` of the `nth` document of a scattered shard.
-    fn place(&self, number: usize, nth: u64, tokens: Range<u64>) -> Result<Range<u64>> {
+    fn bytes_in_document(&self, number: usize, nth: u64, tokens: Range<u64>) -> Result<Range<u64>> {
         let shard = self.shard(number);
-        let (place, start) = self.with_index(number, |index, file| {
+        let (first_byte, first_token) = self.with_index(number, |index, file| {
             let places = index.places().expect("the shard is scattered");
             Ok((places.get(file, nth)? as u64, index.document_start(file, nth)?))
         })?;
-        let byte = |token: u64| place.checked_add(token.checked_sub(start)? * shard.dtype.width());
-        let bytes = byte(tokens.start).zip(byte(tokens.end).filter(|&end| end <= shard.file.len));
-        bytes.map(|(start, end)| start..end).ok_or_else(|| shard.out_of_order(nth..nth + 1))
+        let byte_of = |token: u64| {
+            first_byte.checked_add(token.checked_sub(first_token)? * shard.dtype.width())
+        };
+        match (byte_of(tokens.start), byte_of(tokens.end)) {
+            (Some(start), Some(end)) if end <= shard.file.len => Ok(start..end),
+            _ => Err(shard.out_of_order(nth..nth + 1)),
+        }
     }
 }

@@ -1,32 +1,32 @@
-//! Loading pieces into the processor's cache just ahead of their copying. Left alone it loads only
-//! the piece being copied, and gets up to speed anew in each.
+//! Loading spans into the processor's cache just ahead of their copying. Left alone it loads only
+//! the span being copied, and gets up to speed anew in each.
 
 use std::ops::Range;
 use std::{ptr, slice};
 
-use super::ReadGuard;
-use crate::catalogue::TokenSpan;
+use super::guard::ReadGuard;
+use crate::order::TokenSpan;
 use crate::sys;
 
 /// In bytes, how far the loading keeps ahead.
 const LEAD: usize = 2048;
 
-/// Goes through pieces that are about to be copied, in their order.
+/// Goes through spans that are about to be copied, in their order.
 pub struct Preloader<'a> {
-    reading: &'a ReadGuard<'a>,
+    guard: &'a ReadGuard<'a>,
     later: slice::Iter<'a, TokenSpan>,
-    /// What is left of the current piece.
+    /// What is left of the current span.
     left: Range<*const u8>,
 }
 
 impl<'a> Preloader<'a> {
-    pub fn start(reading: &'a ReadGuard<'a>, pieces: &'a [TokenSpan]) -> Self {
+    pub fn start(guard: &'a ReadGuard<'a>, spans: &'a [TokenSpan]) -> Self {
         // Looking a page up is several reads from memory in a row, so all are begun at once.
-        for bytes in pieces.iter().filter_map(|piece| reading.addresses_of(piece)) {
+        for bytes in spans.iter().filter_map(|span| guard.addresses_of(span)) {
             sys::prefetch(bytes.start);
             sys::prefetch(bytes.end.wrapping_sub(1));
         }
-        let mut preloader = Self { reading, later: pieces.iter(), left: ptr::null()..ptr::null() };
+        let mut preloader = Self { guard, later: spans.iter(), left: ptr::null()..ptr::null() };
         preloader.advance(LEAD);
         preloader
     }
@@ -40,11 +40,12 @@ impl<'a> Preloader<'a> {
             for offset in (0..len).step_by(sys::CACHE_LINE) {
                 sys::prefetch(start.wrapping_add(offset));
             }
-            (self.left.start, bytes) = (start.wrapping_add(len), bytes - len);
+            self.left.start = start.wrapping_add(len);
+            bytes -= len;
             if bytes == 0 {
                 return;
             }
-            match self.later.find_map(|piece| self.reading.addresses_of(piece)) {
+            match self.later.find_map(|span| self.guard.addresses_of(span)) {
                 Some(next) => self.left = next,
                 None => return,
             }

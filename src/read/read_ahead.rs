@@ -1,13 +1,14 @@
-//! Deciding which micro-batches to announce to the kernel.
+//! Deciding which micro-batches to announce to their back end.
 //!
 //! With a cold cache, announcing rows lets the disk fetch many at once, and only those. With a warm
 //! one, the system call costs about as much as copying the row. So hints stop when the process has
 //! not touched the disk for a while, and start again when it does. (`mincore` would be more direct,
-//! but it calls every page resident in a file that the user cannot write to.)
+//! but it calls every page resident in a file that the user cannot write to.) A back end
+//! that is not local has no such cache, and is always told.
 
 use std::ops::Range;
 
-use nix::sys::resource::{UsageWho, getrusage};
+use crate::sys::disk_pages_read;
 
 const ROWS_AHEAD: u64 = 128;
 const ROWS_BETWEEN_LOOKS: u64 = 256;
@@ -18,6 +19,7 @@ const MOST_PATIENCE: u64 = 256;
 
 pub struct ReadAhead {
     rows_per_batch: u64,
+    may_be_cached: bool,
     /// Micro-batches before this one have been dealt with.
     hinted_until: u64,
     rows_since_look: u64,
@@ -29,12 +31,13 @@ pub struct ReadAhead {
 }
 
 impl ReadAhead {
-    pub fn new(rows_per_batch: u64) -> Self {
+    pub(super) fn new(rows_per_batch: u64, may_be_cached: bool) -> Self {
         Self {
             rows_per_batch,
+            may_be_cached,
             hinted_until: 0,
             rows_since_look: 0,
-            disk_activity: disk_activity(),
+            disk_activity: disk_pages_read(),
             quiet_looks: 0,
             patience: 2,
         }
@@ -43,7 +46,8 @@ impl ReadAhead {
     /// The micro-batches to hint now that `batches` are about to be filled. Threads may ask out of
     /// turn, and then the first to ask hints for the others.
     pub fn before(&mut self, batches: &Range<u64>) -> Range<u64> {
-        let (start, ahead) = (self.hinted_until, ROWS_AHEAD.div_ceil(self.rows_per_batch));
+        let start = self.hinted_until;
+        let ahead = ROWS_AHEAD.div_ceil(self.rows_per_batch);
         if !self.is_on() {
             self.hinted_until = start.max(batches.end);
             return 0..0;
@@ -56,12 +60,12 @@ impl ReadAhead {
     pub fn after(&mut self, batches: &Range<u64>) {
         self.rows_since_look += (batches.end - batches.start) * self.rows_per_batch;
         if self.rows_since_look >= ROWS_BETWEEN_LOOKS {
-            self.look(disk_activity());
+            self.look(disk_pages_read());
         }
     }
 
     fn is_on(&self) -> bool {
-        self.quiet_looks < self.patience
+        self.quiet_looks < self.patience || !self.may_be_cached
     }
 
     fn look(&mut self, disk_activity: i64) {
@@ -73,14 +77,9 @@ impl ReadAhead {
             }
             self.quiet_looks = 0;
         }
-        (self.disk_activity, self.rows_since_look) = (disk_activity, 0);
+        self.disk_activity = disk_activity;
+        self.rows_since_look = 0;
     }
-}
-
-/// About the pages that this process has read from storage. Blocks are 512 bytes.
-fn disk_activity() -> i64 {
-    getrusage(UsageWho::RUSAGE_SELF)
-        .map_or(0, |used| used.block_reads() / 8 + used.major_page_faults())
 }
 
 #[cfg(test)]
@@ -89,7 +88,7 @@ mod tests {
 
     #[test]
     fn each_batch_is_hinted_once_and_well_ahead() {
-        let mut ahead = ReadAhead::new(8);
+        let mut ahead = ReadAhead::new(8, true);
         assert_eq!(ahead.before(&(0..2)), 0..18);
         assert_eq!(ahead.before(&(2..4)), 18..20);
         assert_eq!(ahead.before(&(40..60)), 20..76);
@@ -98,13 +97,13 @@ mod tests {
 
     #[test]
     fn hints_stay_on_however_many_rows_are_begun() {
-        let mut ahead = ReadAhead::new(ROWS_BETWEEN_LOOKS);
+        let mut ahead = ReadAhead::new(ROWS_BETWEEN_LOOKS, true);
         assert!((1..100).all(|end| ahead.before(&(end - 1..end)).end > end));
     }
 
     #[test]
     fn hints_follow_the_disk_and_grow_slower_to_stop() {
-        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8) };
+        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8, true) };
         let states = [0, 0, 2, 50, 50, 50, 50, 50].map(|activity| {
             ahead.look(activity);
             ahead.is_on()

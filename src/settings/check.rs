@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::sources::check_weight;
-use super::{Named, Order, Packing, Settings};
+use super::{Named, Order, Packing, RowKind, Settings};
 use crate::base::message::{first_few, name_of};
 use crate::base::{Error, Result};
 
@@ -83,7 +83,8 @@ impl Settings {
             "{} each set the run's length; give only one",
             given.join(" and ")
         );
-        let (start, stop) = (self.start_step, self.stop_step.unwrap_or(u64::MAX));
+        let start = self.start_step;
+        let stop = self.stop_step.unwrap_or(u64::MAX);
         refuse_if!(stop < start, "--stop-step {stop} is before --start-step {start}; raise it");
         refuse_if!(
             start > 0 && self.consumed_samples.is_some(),
@@ -93,22 +94,22 @@ impl Settings {
     }
 
     fn check_records(&self, sources: &Named) -> Result<()> {
-        if !self.has_records() {
+        if self.row_kind() == RowKind::Tokens {
             return Ok(());
         }
         let flags = [("--manifest", sources), ("--valid-manifest", &self.validation_sources()?)];
-        for (flag, (name, source)) in
-            flags.iter().flat_map(|(flag, all)| all.iter().map(move |it| (flag, it)))
-        {
-            refuse_if!(
-                source.manifest.is_empty(),
-                "source {name} ({}) has no manifest, but others do, and records do not mix with \
+        for (flag, sources) in flags {
+            for (name, source) in sources {
+                refuse_if!(
+                    source.manifest.is_empty(),
+                    "source {name} ({}) has no manifest, but others do, and records do not mix with \
                  tokens; give it one, with {flag} or in its table",
-                first_few(&source.path)
-            );
+                    first_few(&source.path)
+                );
+            }
         }
         let for_tokens = [
-            (self.packing == Packing::ShuffledDocuments, "--packing shuffled-documents"),
+            (self.packing != Packing::Documents, self.packing.rules().flag),
             (self.order == Order::Megatron, "--order megatron"),
             (self.balance.is_some(), "--balance"),
             (self.reset_position_ids, "--reset-position-ids"),
@@ -167,7 +168,8 @@ impl Settings {
                     "the stage from step {step} weighs a source {name}, but the sources are {}",
                     first_few(sources.iter().map(|(name, _)| name))
                 );
-                check_weight(name, weight).map_err(|e| e.context(format!("from step {step}")))?;
+                check_weight(name, weight)
+                    .map_err(|error| error.context(format!("from step {step}")))?;
             }
             let size = stage.global_batch_size.unwrap_or(1);
             refuse_if!(
@@ -182,7 +184,7 @@ impl Settings {
     fn check_groups(&self) -> Result<()> {
         let group = self.group_size;
         refuse_if!(
-            group > 1 && self.packing != Packing::Documents,
+            group > 1 && !self.packing.rules().has_row_per_document,
             "--group-size keeps documents together, so it needs --packing documents"
         );
         refuse_if!(
@@ -251,7 +253,8 @@ impl Settings {
             );
             refuse_if!(
                 self.epochs > Some(1)
-                    || (!self.is_stream() && sources.iter().any(|it| it.1.weight.is_some())),
+                    || (!self.is_stream()
+                        && sources.iter().any(|(_, source)| source.weight.is_some())),
                 "--order megatron needs --train-iters or --train-samples for weights or several \
                  epochs, since the length of the run decides its order"
             );

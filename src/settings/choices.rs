@@ -2,35 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The order of the samples in each pass over the data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Order {
-    /// A fresh permutation for each pass
-    Shuffle,
-    /// As stored
-    Sequential,
-    /// Exactly that of PyTorch's DistributedSampler
-    Torch,
-    /// Exactly that of Megatron's GPTDataset, BlendedDataset and sampler
-    Megatron,
-}
-
-/// How tokens are cut into samples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Packing {
-    /// Sample k is the L + 1 tokens from k·L
-    Windows,
-    /// The same, over documents that are reshuffled for each pass
-    ShuffledDocuments,
-    /// One document a row, padded or truncated
-    Documents,
-}
+pub use crate::order::Order;
+pub use crate::order::packing::Packing;
 
 /// What a row costs, when a step is dealt to the ranks by cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

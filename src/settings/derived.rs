@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Balance, Order, Packing, RowKind, Settings};
+use super::{Balance, Packing, RowKind, Settings};
+use crate::base::progress::Deadline;
 use crate::base::tokens::Separators;
 use crate::base::{Error, Result};
+use crate::order::packing::PackingRules;
 
 /// What data is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +28,12 @@ impl Settings {
         Err(Error::settings(format!("--timeout is {}; give seconds above 0", self.timeout)))
     }
 
+    /// How long a file may keep a rank waiting. It is shorter than the ranks' `timeout`, so that the
+    /// rank that knows the file reports it before the others report that rank.
+    pub(crate) fn deadline(&self) -> Result<Deadline> {
+        Ok(Deadline(self.checked_timeout()?.mul_f64(0.8)))
+    }
+
     /// [`cache_dir`](Self::cache_dir), or its default.
     pub(crate) fn cache_folder(&self) -> Result<PathBuf> {
         let folder =
@@ -36,13 +44,11 @@ impl Settings {
     }
 
     /// Whether validation data was asked for.
-    #[doc(hidden)]
     pub fn has_validation(&self) -> bool {
         !self.valid_data_path.is_empty() || self.split.is_some_and(|split| split.has_validation())
     }
 
     /// Whether any data is named, for training or for validation.
-    #[doc(hidden)]
     pub fn has_data(&self) -> bool {
         !(self.data_path.is_empty() && self.source.is_empty() && self.valid_data_path.is_empty())
     }
@@ -55,20 +61,27 @@ impl Settings {
     /// Whether the rows are a tarred dataset's records rather than tokens.
     #[doc(hidden)]
     pub fn has_records(&self) -> bool {
-        let in_tables = self.source.values().any(|source| !source.manifest.is_empty());
-        in_tables || !self.manifest.is_empty() || !self.valid_manifest.is_empty()
+        self.row_kind() == RowKind::Records
     }
 
     /// What the rows hold: records if there is a manifest, and otherwise tokens.
     pub fn row_kind(&self) -> RowKind {
-        if self.has_records() { RowKind::Records } else { RowKind::Tokens }
+        let in_tables = self.source.values().any(|source| !source.manifest.is_empty());
+        if in_tables || !self.manifest.is_empty() || !self.valid_manifest.is_empty() {
+            RowKind::Records
+        } else {
+            RowKind::Tokens
+        }
     }
 
-    /// These settings as a plan reads them: a record is a document, and a row of one target.
+    /// These settings as a plan reads them: a record is a document, and a row of one target. A
+    /// packing that records cannot have is left for the check to refuse.
     pub(crate) fn resolved(&self) -> Self {
-        match self.has_records() && self.packing != Packing::ShuffledDocuments {
-            true => Self { packing: Packing::Documents, seq_length: 1, ..self.clone() },
-            false => self.clone(),
+        match (self.row_kind(), self.packing) {
+            (RowKind::Records, Packing::Windows | Packing::Documents) => {
+                Self { packing: Packing::Documents, seq_length: 1, ..self.clone() }
+            }
+            _ => self.clone(),
         }
     }
 
@@ -88,20 +101,27 @@ impl Settings {
 
     /// The tokens that mark document boundaries, if these are not to come from an index.
     pub(crate) fn separators(&self) -> Option<Separators> {
-        let (eod, bos) = (self.eod_token, self.bos_token);
-        eod.or(bos).map(|_| Separators { eod, bos })
+        let separators = Separators { eod: self.eod_token, bos: self.bos_token };
+        separators.eod.or(separators.bos).map(|_| separators)
+    }
+
+    /// The rules of the packing, or of the peer's order, by which `phase` cuts its samples.
+    pub(crate) fn packing_rules(&self, phase: Phase) -> PackingRules {
+        match phase {
+            Phase::Training => self.order.rules().own_packing.unwrap_or(self.packing.rules()),
+            Phase::Validation => self.packing.for_validation().rules(),
+        }
     }
 
     /// The setting for whose sake the loader must know where each document begins, if any.
     pub(crate) fn needs_index(&self, phase: Phase) -> Option<&'static str> {
-        let (for_boundaries, trains) = (self.separators().is_none(), phase == Phase::Training);
+        let packing = self.packing_rules(phase);
+        let has_no_separators = self.separators().is_none();
         let needs = [
-            (self.order == Order::Megatron && trains, "--order megatron"),
-            (self.packing == Packing::Documents, "--packing documents"),
-            (self.packing == Packing::ShuffledDocuments && trains, "--packing shuffled-documents"),
+            (packing.items.is_some(), packing.flag),
             (self.balance == Some(Balance::Attention), "--balance attention"),
-            (self.reset_position_ids && for_boundaries, "--reset-position-ids"),
-            (self.eod_mask_loss && for_boundaries, "--eod-mask-loss"),
+            (self.reset_position_ids && has_no_separators, "--reset-position-ids"),
+            (self.eod_mask_loss && has_no_separators, "--eod-mask-loss"),
         ];
         needs.into_iter().find_map(|(is_set, setting)| is_set.then_some(setting))
     }

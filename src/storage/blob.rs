@@ -1,20 +1,21 @@
-//! A file opened for positioned reads, whose every error carries its path.
+//! An open file of any back end, whose every error carries its name.
 
 use std::fmt::Display;
-use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-
+use super::backend::{Access, Metadata, Object};
+use super::mounts::backend_of;
 use crate::base::{Error, Result};
+use crate::sys::Mapping;
 
-/// A file's bytes, however they are reached.
+/// A file's bytes, through a [`Blob`] or through a map of one.
 pub trait ReadAt {
     fn path(&self) -> &Path;
 
+    /// Fills `bytes` from `offset`. It is an error if the file ends first.
     fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<()>;
 
     fn error(&self, problem: impl Display) -> Error {
@@ -22,38 +23,37 @@ pub trait ReadAt {
     }
 }
 
+/// A clone shares the open file.
+#[derive(Clone)]
 pub struct Blob {
-    pub path: PathBuf,
-    pub file: File,
-    pub metadata: Metadata,
+    path: PathBuf,
+    metadata: Metadata,
+    object: Arc<dyn Object>,
 }
 
 impl Blob {
-    pub fn open(path: &Path) -> Result<Self> {
-        let failed = |cause| Error::io("open", path, &cause);
-        // Opening a FIFO would block until somebody writes to it.
-        if !path.metadata().map_err(failed)?.is_file() {
-            return Err(Error::file(path, "not a regular file, so it cannot be read in place"));
-        }
-        let file = File::open(path).map_err(failed)?;
-        // Reads here jump about, so the kernel's read-ahead would be wasted. Only advice.
-        let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
-        Ok(Self { path: path.to_owned(), metadata: file.metadata().map_err(failed)?, file })
-    }
-
-    /// A dangling link is a missing file, not the absence of one.
-    pub fn open_if_there(path: &Path) -> Result<Option<Self>> {
-        path.symlink_metadata().is_ok().then(|| Self::open(path)).transpose()
-    }
-
-    pub fn reopen(&self) -> Result<Self> {
-        let file = self.file.try_clone().map_err(|cause| Error::io("open", &self.path, &cause))?;
-        Ok(Self { path: self.path.clone(), file, metadata: self.metadata.clone() })
+    pub fn open(path: &Path, access: Access) -> Result<Self> {
+        let object = backend_of(path).open(path, access).map_err(|cause| match cause.kind() {
+            io::ErrorKind::InvalidInput => {
+                Error::file(path, "not a regular file, so it cannot be read in place")
+            }
+            _ => Error::io("open", path, &cause),
+        })?;
+        Ok(Self { path: path.to_owned(), metadata: object.metadata(), object })
     }
 
     /// The size in bytes when it was opened.
     pub fn len(&self) -> u64 {
-        self.metadata.len()
+        self.metadata.len
+    }
+
+    /// As it was when it was opened.
+    pub fn metadata(&self) -> Metadata {
+        self.metadata
+    }
+
+    pub fn current_metadata(&self) -> Result<Metadata> {
+        self.object.current_metadata().map_err(|cause| Error::io("read", &self.path, &cause))
     }
 
     /// The first `most` bytes, or all of a shorter file.
@@ -63,19 +63,29 @@ impl Blob {
         Ok(bytes)
     }
 
-    /// The `N` numbers of 32 bits at `offset`, unless the file ends first.
+    /// The `N` little-endian numbers of 32 bits at `offset`, unless the file ends first.
     pub fn words<const N: usize>(&self, offset: u64) -> Result<Option<[u64; N]>> {
-        let mut stored = [[0; 4]; N];
         if offset + 4 * N as u64 > self.len() {
             return Ok(None);
         }
+        let mut stored = [[0; 4]; N];
         self.read_into(offset, stored.as_flattened_mut())?;
         Ok(Some(stored.map(|word| u32::from_le_bytes(word).into())))
     }
 
-    /// Some of its `bytes`, as a stream.
-    pub fn part(&self, bytes: Range<u64>) -> impl io::Read {
-        Part { file: &self.file, bytes }
+    /// Some of its `bytes`, as a stream with no buffer. Positions in it are those of the file.
+    pub fn stream(&self, bytes: Range<u64>) -> BlobStream {
+        BlobStream { object: Arc::clone(&self.object), position: bytes.start, end: bytes.end }
+    }
+
+    /// Says that `bytes` will soon be read, and does not wait for them.
+    pub fn will_need(&self, bytes: Range<u64>) {
+        self.object.will_need(bytes);
+    }
+
+    /// The whole file in memory, or `None` if its back end has no maps.
+    pub fn map(&self) -> Option<io::Result<Mapping>> {
+        self.object.map()
     }
 
     /// The error for a file that `describer` says should have another size.
@@ -88,49 +98,63 @@ impl Blob {
     }
 }
 
-struct Part<'a> {
-    file: &'a File,
-    bytes: Range<u64>,
-}
-
-impl io::Read for Part<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = buffer.len().min((self.bytes.end - self.bytes.start) as usize);
-        let len = self.file.read_at(&mut buffer[..wanted], self.bytes.start)?;
-        self.bytes.start += len as u64;
-        Ok(len)
-    }
-}
-
 impl ReadAt for Blob {
     fn path(&self) -> &Path {
         &self.path
     }
 
-    fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(bytes, offset).map_err(|cause| match cause.kind() {
-            io::ErrorKind::UnexpectedEof => shrank(&self.path, self.len()),
-            _ => Error::io("read", &self.path, &cause),
-        })
+    fn read_into(&self, mut offset: u64, mut bytes: &mut [u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            match self.object.read_at(offset, bytes) {
+                Ok(0) => return Err(shrank(&self.path, self.len())),
+                Ok(len) => {
+                    offset += len as u64;
+                    bytes = &mut bytes[len..];
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(Error::io("read", &self.path, &cause)),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// For libraries that read by [`Read`] and [`Seek`].
+pub struct BlobStream {
+    object: Arc<dyn Object>,
+    position: u64,
+    end: u64,
+}
+
+impl Read for BlobStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.end.saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let len = self.object.read_at(self.position, &mut buffer[..wanted])?;
+        self.position += len as u64;
+        Ok(len)
+    }
+}
+
+impl Seek for BlobStream {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(distance) => self.position.checked_add_signed(distance),
+            SeekFrom::End(distance) => self.end.checked_add_signed(distance),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
     }
 }
 
 /// The error for a file that no longer has the `len` bytes it was opened with.
 pub fn shrank(path: &Path, len: u64) -> Error {
-    let found = match path.metadata() {
+    let found = match Blob::open(path, Access::Header) {
         Ok(now) if now.len() < len => format!("shrank from {len} to {} bytes", now.len()),
         _ => "was rewritten or became unreadable".to_owned(),
     };
     Error::file(path, format!("{found} while in use; restore it, then resume the run"))
-}
-
-/// `path` with `suffix` appended. A Megatron prefix may hold dots, so nothing is replaced.
-pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
-pub fn without_suffix(path: &Path, suffix: &str) -> Option<PathBuf> {
-    path.to_str()?.strip_suffix(suffix).map(Into::into)
 }

@@ -1,7 +1,31 @@
-//! Bytes by name and range.
+//! Bytes by name and range. Nothing outside this layer touches a file or the network.
+//!
+//! The data may lie anywhere that has a [`Backend`]. Its name decides which, once, when it is
+//! opened as a [`Blob`]; and a [`Lookup`] says what there is. What a job makes for itself, such as
+//! checkpoints and the cache, is always on a [`disk`].
 
+mod backend;
 mod blob;
+pub mod disk;
+mod lines;
+mod local;
+mod lookup;
+mod memory;
+mod mounts;
+mod names;
 mod pinned;
+mod pipe;
 
-pub use self::blob::{Blob, ReadAt, shrank, with_suffix, without_suffix};
+pub use self::backend::{Access, Entry, Kind};
+#[cfg(test)]
+pub use self::backend::{Backend, Metadata, Object};
+pub use self::blob::{Blob, ReadAt, shrank};
+pub use self::lines::{Compression, LONGEST_LINE, Lines, decompressed, open_text};
+pub use self::lookup::Lookup;
+pub use self::memory::MemoryStore;
+#[cfg(test)]
+pub use self::mounts::{Mount, backend_of};
+pub use self::mounts::{absolute, is_local, resolve};
+pub use self::names::{has_extension, with_suffix, without_suffix};
 pub use self::pinned::PinnedFile;
+pub use self::pipe::Pipe;

@@ -1,28 +1,21 @@
-//! All the crate's `unsafe`, each piece behind a safe interface.
+//! What only the kernel or the processor can do. All the crate's `unsafe` is here, each piece behind
+//! a safe interface.
 
 #![allow(unsafe_code)]
 
+mod bus_error;
 #[cfg(feature = "mpi")]
 mod in_flight;
+mod map_registry;
 mod mapping;
+mod prefetch;
 mod sealed;
+mod usage;
 
+pub use self::bus_error::trap_bus_errors;
 #[cfg(feature = "mpi")]
 pub use self::in_flight::InFlight;
-pub use self::mapping::{Mapping, trap_bus_errors};
-pub use self::sealed::{create_sealed, map_sealed};
-
-/// In bytes.
-pub const CACHE_LINE: usize = 64;
-
-/// Asks the processor to start loading the cache line at `address`, which may be anything.
-#[inline(always)]
-pub fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has SSE, and a prefetch neither faults nor changes memory.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
-}
+pub use self::mapping::{Mapping, hints_for};
+pub use self::prefetch::{CACHE_LINE, prefetch};
+pub use self::sealed::SealedFile;
+pub use self::usage::{disk_pages_read, mapped_bytes};

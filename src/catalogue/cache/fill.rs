@@ -1,36 +1,25 @@
 //! Making files in the cache folder, each once, with the work shared among the ranks that see it.
-//!
-//! A file's name is a hash of all that it depends on. It is written under another name and then
-//! linked into place, so what is there is whole and is never replaced. So no locks are needed.
 
 use std::collections::HashSet;
-use std::fs::{self, Permissions};
-use std::io::ErrorKind::AlreadyExists;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
-use tempfile::NamedTempFile;
-use twox_hash::{XxHash3_64, XxHash3_128};
+use twox_hash::XxHash3_64;
 
-use crate::base::deadline::{Deadline, thread_pool};
+use crate::base::progress::{Deadline, Heartbeat};
+use crate::base::threads::thread_pool;
 use crate::base::{Error, Result};
-use crate::comm::{self, Comm, FolderGroup, Heartbeat, Reduce};
+use crate::comm::{self, Comm, FolderGroup, Reduce};
 use crate::settings::Settings;
+use crate::storage::Lookup;
+use crate::storage::disk::{self, PartialFile};
 
 /// On each rank. Both fetching and indexing mostly wait.
 const THREADS: usize = 8;
-const PARTIAL: &str = ".partial-";
+const PARTIAL_PREFIX: &str = ".partial-";
 /// By then the job that was writing it has been killed.
 const PARTIAL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-
-/// The name, within the cache folder, of the file that depends on `facts`.
-pub fn file_name(facts: &impl serde::Serialize, suffix: &str) -> String {
-    let facts = serde_json::to_vec(facts).expect("the paths are UTF-8");
-    format!("{:032x}.{suffix}", XxHash3_128::oneshot(&facts))
-}
 
 /// A file that must be in the cache, and what to make it from.
 pub struct Wanted<T> {
@@ -41,109 +30,108 @@ pub struct Wanted<T> {
 }
 
 /// Every rank must call this. Makes those of the `wanted` files that are not there, which the log
-/// calls `doing`. `maker` is told this rank's share, and gives what writes one of them.
-pub fn fill<T: Send + Sync + 'static, F>(
+/// calls `doing`. `writer_for` is told this rank's share, and gives what writes one of them.
+pub fn fill<T: Send + Sync + 'static, W>(
     settings: &Settings,
     doing: &str,
     mut wanted: Vec<Wanted<T>>,
     comm: &dyn Comm,
-    maker: impl FnOnce(&[Wanted<T>]) -> F,
+    writer_for: impl FnOnce(&[Wanted<T>]) -> W,
 ) -> Result<()>
 where
-    F: Fn(&T, &mut NamedTempFile, &Heartbeat) -> Result<()> + Send + Sync + 'static,
+    W: Fn(&T, &mut PartialFile, &Heartbeat) -> Result<()> + Send + Sync + 'static,
 {
     if comm::lowest_rank_that(comm, !wanted.is_empty())?.is_none() {
         return Ok(());
     }
-    let (folder, deadline) =
-        (comm::settle(comm, settings.cache_folder())?, Deadline::of(settings)?);
+    let folder = comm::settle(comm, settings.cache_folder())?;
+    let deadline = settings.deadline()?;
     let mut seen = HashSet::new();
-    wanted.retain(|it| seen.insert(it.path.clone()));
-    let names =
-        wanted.iter().flat_map(|it| it.path.file_name().unwrap_or_default().as_encoded_bytes());
-    let folder_group = FolderGroup::of(
-        &folder,
-        XxHash3_64::oneshot(&names.copied().collect::<Vec<_>>()),
-        deadline,
-        comm,
-    )?;
+    wanted.retain(|file| seen.insert(file.path.clone()));
 
-    let share: Vec<_> = folder_group.share(wanted.into_iter()).collect();
-    let paths: Arc<[_]> = share.iter().map(|it| it.path.clone()).collect();
-    let is_there = deadline.map(
-        share.len(),
-        |_| folder.display().to_string(),
-        move |nth| Ok(paths[nth].is_file()),
-    );
-    let share = share.into_iter().zip(comm::settle(comm, is_there)?);
-    let missing: Vec<_> =
-        share.filter_map(|(wanted, is_there)| (!is_there).then_some(wanted)).collect();
+    let group = FolderGroup::of(&folder, hash_of_names(&wanted), deadline, comm)?;
+    let missing =
+        missing_among(group.share(wanted.into_iter()).collect(), &folder, deadline, comm)?;
     let total = comm.all_reduce(vec![missing.len() as i64], Reduce::Sum)?[0];
     if total == 0 {
         return Ok(());
     }
-
     if comm.rank() == 0 {
         log::info!("{doing} {total} file(s), to be kept in {}", folder.display());
     }
-    let (started, mut next_line) = (Instant::now(), Duration::from_secs(2));
-    let progress = |done| {
+
+    let started = Instant::now();
+    let mut next_line = Duration::from_secs(2);
+    let log_progress = |done| {
         if comm.rank() == 0 && started.elapsed() > next_line {
             log::info!("{doing}: {done} of {total} done after {} s", next_line.as_secs());
             next_line += next_line.min(Duration::from_secs(30));
         }
     };
-    let (write, within) = (maker(&missing), folder.clone());
-    comm::long_work(comm, deadline, progress, move |heartbeat| {
-        if folder_group.place == 0 {
-            remove_abandoned(&within);
+    let write = writer_for(&missing);
+    let own_folder = folder.clone();
+    comm::long_work(comm, deadline, log_progress, move |heartbeat| {
+        if group.place == 0 {
+            remove_abandoned(&own_folder);
         }
-        let make = |it: &Wanted<T>| {
-            heartbeat.beat(0)?;
-            heartbeat.on(it.name.clone(), || {
-                create(&within, &it.path, |file| write(&it.from, file, heartbeat))
+        let make = |file: &Wanted<T>| {
+            heartbeat.beat()?;
+            heartbeat.on(file.name.clone(), || {
+                create(&own_folder, &file.path, |partial| write(&file.from, partial, heartbeat))
             })?;
-            heartbeat.beat(1)
+            heartbeat.advance(1)
         };
         let pool = thread_pool(missing.len().min(THREADS))?;
-        pool.install(|| missing.par_iter().find_map_first(|it| make(it).err())).map_or(Ok(()), Err)
+        let first_error =
+            pool.install(|| missing.par_iter().find_map_first(|file| make(file).err()));
+        first_error.map_or(Ok(()), Err)
     })?;
-    // Over NFS this makes a host forget that the files were not there.
-    let _ = folder.read_dir();
+    disk::refresh(&folder);
     Ok(())
+}
+
+/// Only ranks that want the same files can share them out.
+fn hash_of_names<T>(files: &[Wanted<T>]) -> u64 {
+    let names =
+        files.iter().map(|file| file.path.file_name().unwrap_or_default().as_encoded_bytes());
+    XxHash3_64::oneshot(&names.collect::<Vec<_>>().concat())
+}
+
+/// Every rank must call this.
+fn missing_among<T: Send + Sync + 'static>(
+    files: Vec<Wanted<T>>,
+    folder: &Path,
+    deadline: Deadline,
+    comm: &dyn Comm,
+) -> Result<Vec<Wanted<T>>> {
+    let folder = folder.display().to_string();
+    comm::long_work(comm, deadline, drop, move |heartbeat| {
+        let lookup = Lookup::default();
+        let is_there =
+            heartbeat.map(&files, |_| folder.clone(), |file| Ok(lookup.is_file(&file.path)))?;
+        let missing = files.into_iter().zip(is_there).filter(|(_, is_there)| !is_there);
+        Ok(missing.map(|(file, _)| file).collect())
+    })
 }
 
 fn create(
     folder: &Path,
     path: &Path,
-    write: impl FnOnce(&mut NamedTempFile) -> Result<()>,
+    write: impl FnOnce(&mut PartialFile) -> Result<()>,
 ) -> Result<()> {
     let failed = |cause| {
-        Error::file(
-            folder,
-            format!("cannot write to the cache ({cause}); give --cache-dir a folder with room"),
-        )
+        let advice = "give --cache-dir a folder with room";
+        Error::file(folder, format!("cannot write to the cache ({cause}); {advice}"))
     };
-    let mut builder = tempfile::Builder::new();
-    // The umask then decides, as for any file, so that colleagues can share a cache.
-    let builder = builder.prefix(PARTIAL).permissions(Permissions::from_mode(0o666));
-    let mut file =
-        fs::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder)).map_err(failed)?;
+    let mut file = PartialFile::create(folder, PARTIAL_PREFIX).map_err(failed)?;
     write(&mut file)?;
-    file.as_file().sync_all().map_err(failed)?;
-    match file.persist_noclobber(path) {
-        Err(refusal) if refusal.error.kind() != AlreadyExists => Err(failed(refusal.error)),
-        _ => Ok(()),
-    }
+    file.publish(path).map_err(failed)
 }
 
 fn remove_abandoned(folder: &Path) {
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if entry.file_name().as_encoded_bytes().starts_with(PARTIAL.as_bytes())
-            && age() > Some(PARTIAL_LIFETIME)
-        {
-            let _ = fs::remove_file(entry.path());
+    for partial in disk::files_beginning(folder, PARTIAL_PREFIX).unwrap_or_default() {
+        if disk::age_of(&partial) > Some(PARTIAL_LIFETIME) {
+            let _ = disk::remove_file(partial);
         }
     }
 }

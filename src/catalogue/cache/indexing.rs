@@ -1,25 +1,25 @@
-//! Going through a file that has no index to use in place, to write its listing.
+//! Going through the files that have no index to use in place, to write one of our own for each.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use tempfile::NamedTempFile;
-
+use super::fill::{Wanted, fill};
+use super::names::hashed_name;
+use crate::base::progress::Heartbeat;
 use crate::base::text::bad_line;
 use crate::base::{Error, Result};
-use crate::catalogue::cache;
-use crate::catalogue::inputs::{Manifests, SourceInputs};
-use crate::catalogue::survey::Place;
-use crate::comm::Heartbeat;
-use crate::format::listing::{self, Contents, IndexWriter};
+use crate::catalogue::inputs::{Manifests, Place, SourceInputs};
+use crate::comm::Comm;
+use crate::format::cached_index::{self, Contents, IndexWriter};
 use crate::format::nemo::{self, Line};
 use crate::format::{self, Recognised};
-use crate::storage::{Blob, PinnedFile, ReadAt};
+use crate::settings::Settings;
+use crate::storage::disk::PartialFile;
+use crate::storage::{self, Access, Blob, PinnedFile, ReadAt};
 
-/// The name of the listing of a source's `nth` shard, which is `file`.
+/// The name of the cached index of a source's `nth` shard, which is `file`.
 pub fn file_name(
     source: &SourceInputs,
     nth: usize,
@@ -27,115 +27,151 @@ pub fn file_name(
     sidecar: Option<PathBuf>,
 ) -> Result<String> {
     let state_of = |file: &Blob| -> Result<_> {
-        let path =
-            path::absolute(&file.path).map_err(|cause| Error::io("find", &file.path, &cause))?;
-        let date = (file.metadata.mtime(), file.metadata.mtime_nsec());
-        Ok((path.display().to_string(), file.len(), date, PinnedFile::new(file, 0)?.sample_hash))
+        let path = storage::absolute(file.path())?.display().to_string();
+        Ok((path, file.len(), file.metadata().modified, PinnedFile::new(file, 0)?.sample_hash))
     };
-    let sidecar = sidecar.map(|path| state_of(&Blob::open(&path)?)).transpose()?;
+    let sidecar = sidecar.map(|path| state_of(&Blob::open(&path, Access::Header)?)).transpose()?;
     // One manifest is checked against the whole set of tars, so another set must be checked anew.
-    let ids = source
-        .manifests
-        .as_ref()
-        .map(|it| (it.of_tars[nth].0, (it.files.len() == 1).then_some(it.ids_hash)));
-    Ok(cache::file_name(&(listing::VERSION, state_of(file)?, sidecar, &source.hints, ids), "index"))
+    let ids = source.manifests.as_ref().map(|manifests| {
+        (manifests.pairs[nth].id, manifests.is_combined().then_some(manifests.ids_hash))
+    });
+    let facts = (cached_index::VERSION, state_of(file)?, sidecar, &source.hints, ids);
+    Ok(hashed_name(&facts, "index"))
 }
 
-type LinesById = HashMap<u64, Vec<Line>>;
+/// Every rank must call this. Makes those of the shards' `indexes` that are not in the cache.
+pub fn index_all(
+    sources: &Arc<[SourceInputs]>,
+    indexes: impl Iterator<Item = (Place, PathBuf)>,
+    settings: &Settings,
+    comm: &dyn Comm,
+) -> Result<()> {
+    let wanted = indexes.map(|(place, path)| Wanted {
+        path,
+        name: place.input(sources).name.clone(),
+        from: place,
+    });
+    fill(settings, "indexing", wanted.collect(), comm, |share| {
+        let indexer = Indexer::new(sources, share.iter().map(|index| index.from));
+        move |&place: &Place, file: &mut _, heartbeat: &_| indexer.write(place, file, heartbeat)
+    })
+}
 
-/// Writes one rank's share of the listings.
-pub struct Indexer {
+/// Writes one rank's share of the indexes.
+struct Indexer {
     sources: Arc<[SourceInputs]>,
-    /// For each source with one manifest for all its tars: the ids in this rank's share, and their
-    /// lines once they have been read.
-    combined: HashMap<usize, (BTreeSet<u64>, OnceLock<Result<LinesById>>)>,
+    /// By source.
+    combined_manifests: HashMap<usize, CombinedManifest>,
+}
+
+/// One that has the lines of all of a source's tars. A rank reads it once.
+#[derive(Default)]
+struct CombinedManifest {
+    /// The shard ids of the tars in this rank's share.
+    wanted_ids: BTreeSet<u64>,
+    lines_by_id: OnceLock<Result<HashMap<u64, Vec<Line>>>>,
 }
 
 impl Indexer {
-    pub fn new(sources: &Arc<[SourceInputs]>, share: impl Iterator<Item = Place>) -> Self {
-        let mut combined = HashMap::<_, (BTreeSet<_>, _)>::new();
-        for (source, nth) in share {
-            if let Some(manifests) =
-                sources[source].manifests.as_ref().filter(|it| it.files.len() == 1)
+    fn new(sources: &Arc<[SourceInputs]>, share: impl Iterator<Item = Place>) -> Self {
+        let mut combined_manifests = HashMap::<_, CombinedManifest>::new();
+        for place in share {
+            if let Some(manifests) = &sources[place.source].manifests
+                && manifests.is_combined()
             {
-                combined.entry(source).or_default().0.insert(manifests.of_tars[nth].0);
+                let combined = combined_manifests.entry(place.source).or_default();
+                combined.wanted_ids.insert(manifests.pairs[place.shard].id);
             }
         }
-        Self { sources: Arc::clone(sources), combined }
+        Self { sources: Arc::clone(sources), combined_manifests }
     }
 
-    pub fn write(
-        &self,
-        (number, nth): Place,
-        output: &mut NamedTempFile,
-        heartbeat: &Heartbeat,
-    ) -> Result<()> {
-        let (source, path) = (&self.sources[number], output.path().to_owned());
-        let (mut output, beat) = (BufWriter::with_capacity(1 << 16, output), || heartbeat.beat(0));
-        let mut writer = IndexWriter::new(&path, &mut output, &beat);
-        let file = Blob::open(&source.shards[nth].path)?;
-        let contents = match &source.manifests {
-            Some(manifests) => {
-                self.list_records(manifests, (number, nth), &file, &mut writer).map_err(|error| {
-                    manifests.files[manifests.of_tars[nth].1]
-                        .blame(error)
-                        .context(format!("source {}", source.name))
-                })
-            }
-            None => match format::recognise(&file, &source.hints)? {
-                Recognised::Unlisted { list, .. } => list(&file, &source.hints, &mut writer),
-                Recognised::Header(_) => {
-                    Err(file.error("changed, or differs from rank 0's; run again"))
-                }
-            },
-        };
-        writer.finish(contents.map_err(|error| source.shards[nth].blame(error))?)?;
+    fn write(&self, place: Place, output: &mut PartialFile, heartbeat: &Heartbeat) -> Result<()> {
+        let path = output.path().to_owned();
+        let mut output = BufWriter::with_capacity(1 << 16, output.file());
+        let mut writer = IndexWriter::new(&path, &mut output, heartbeat);
+
+        let input = place.input(&self.sources);
+        let file = Blob::open(&input.path, Access::Index)?;
+        let contents = self.add_documents(place, &file, &mut writer);
+        writer.finish(contents.map_err(|error| input.blame(error))?)?;
         output.flush().map_err(|cause| Error::io("write", &path, &cause))
     }
 
-    fn list_records(
+    fn add_documents(
         &self,
+        place: Place,
+        file: &Blob,
+        writer: &mut IndexWriter<'_>,
+    ) -> Result<Contents> {
+        let source = &self.sources[place.source];
+        if let Some(manifests) = &source.manifests {
+            return self.add_records(place, manifests, file, writer).map_err(|error| {
+                manifests
+                    .of_tar(place.shard)
+                    .blame(error)
+                    .context(format!("source {}", source.name))
+            });
+        }
+        match format::recognise(file, &source.hints)? {
+            Recognised::NeedsIndex { write_index, .. } => write_index(file, &source.hints, writer),
+            Recognised::Header(_) => {
+                Err(file.error("changed, or differs from rank 0's; run again"))
+            }
+        }
+    }
+
+    fn add_records(
+        &self,
+        place: Place,
         manifests: &Manifests,
-        (source, nth): Place,
         tar: &Blob,
         writer: &mut IndexWriter<'_>,
     ) -> Result<Contents> {
-        let (id, manifest) = (manifests.of_tars[nth].0, &manifests.files[manifests.of_tars[nth].1]);
-        let mut own = Vec::new();
-        let lines = match self.combined.get(&source) {
-            Some((share, lines)) => {
-                let lines = lines.get_or_init(|| read_combined(manifests, share, writer));
-                lines.as_ref().map_err(Clone::clone)?.get(&id).unwrap_or(&own)
-            }
-            None => {
-                nemo::read_lines(&manifest.path, |line| writer.beat().map(|()| own.push(line)))?;
-                &own
-            }
+        let manifest = manifests.of_tar(place.shard);
+        let mut own_lines = Vec::new();
+        let lines = if let Some(combined) = self.combined_manifests.get(&place.source) {
+            let lines_by_id = combined.lines_by_id.get_or_init(|| combined.read(manifests, writer));
+            let lines_by_id = lines_by_id.as_ref().map_err(Clone::clone)?;
+            lines_by_id.get(&manifests.pairs[place.shard].id).unwrap_or(&own_lines)
+        } else {
+            nemo::read_lines(&manifest.path, |line| {
+                own_lines.push(line);
+                writer.beat()
+            })?;
+            &own_lines
         };
-        nemo::list(tar, lines, [&self.sources[source].shards[nth].name, &manifest.name], writer)
+        nemo::write_index(tar, lines, [&place.input(&self.sources).name, &manifest.name], writer)
     }
 }
 
-/// The lines of the tars in a `share`, from a manifest of all the tars.
-fn read_combined(
-    manifests: &Manifests,
-    share: &BTreeSet<u64>,
-    writer: &IndexWriter<'_>,
-) -> Result<LinesById> {
-    let (path, mut lines, mut listed) =
-        (&manifests.files[0].path, LinesById::new(), BTreeSet::new());
-    let only = (manifests.of_tars.len() == 1).then(|| manifests.of_tars[0].0);
-    nemo::read_lines(path, |line| {
-        let problem = "there is no whole number under \"shard_id\", which one manifest for several \
-                       tars needs; add it, or give a manifest for each tar";
-        let id = line.shard_id.or(only).ok_or_else(|| bad_line(path, line.number, problem))?;
-        listed.insert(id);
-        if share.contains(&id) {
-            lines.entry(id).or_default().push(line);
-        }
-        writer.beat()
-    })?;
-    let tars = manifests.of_tars.iter().map(|&(id, _)| id).collect();
-    nemo::check_same_ids(&tars, &listed, manifests.written.each_ref().map(String::as_str))?;
-    Ok(lines)
+impl CombinedManifest {
+    fn read(
+        &self,
+        manifests: &Manifests,
+        writer: &IndexWriter<'_>,
+    ) -> Result<HashMap<u64, Vec<Line>>> {
+        let path = &manifests.files[0].path;
+        let only_id = (manifests.pairs.len() == 1).then(|| manifests.pairs[0].id);
+        let mut lines_by_id = HashMap::<_, Vec<_>>::new();
+        let mut listed_ids = BTreeSet::new();
+        nemo::read_lines(path, |line| {
+            let problem = "there is no whole number under \"shard_id\", which one manifest for \
+                           several tars needs; add it, or give a manifest for each tar";
+            let id =
+                line.shard_id.or(only_id).ok_or_else(|| bad_line(path, line.number, problem))?;
+            listed_ids.insert(id);
+            if self.wanted_ids.contains(&id) {
+                lines_by_id.entry(id).or_default().push(line);
+            }
+            writer.beat()
+        })?;
+        let tar_ids = manifests.pairs.iter().map(|pair| pair.id).collect();
+        nemo::check_same_ids(
+            &tar_ids,
+            &listed_ids,
+            manifests.written.each_ref().map(String::as_str),
+        )?;
+        Ok(lines_by_id)
+    }
 }

@@ -1,8 +1,9 @@
-//! The cache folder: fetched files, and indexes of our own.
+//! The cache folder: the files of `pipe:` sources, and indexes of our own.
+//!
+//! A file's name is a hash of all that it depends on. It is written under another name and then
+//! linked into place, so what is there is whole and is never replaced. So no locks are needed.
 
 pub mod fetch;
 mod fill;
 pub mod indexing;
-pub mod pipe;
-
-pub use self::fill::{Wanted, file_name, fill};
+pub mod names;

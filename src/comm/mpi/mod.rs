@@ -7,7 +7,7 @@ mod watchdog;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, process, thread};
 
 use mpi::collective::SystemOperation;
@@ -19,6 +19,7 @@ use self::roll_call::RollCall;
 use self::watchdog::with_watchdog;
 use super::{Comm, Launcher, Pending, Reduce, gather, host};
 use crate::base::message::first_few;
+use crate::base::progress::Watchdog;
 use crate::base::{Error, Result};
 use crate::sys::InFlight;
 
@@ -128,21 +129,19 @@ impl Mpi {
 
     fn wait<T: Equivalence + Clone>(&self, mut collective: InFlight<T>) -> Result<Vec<T>> {
         let roll_call = &self.session().roll_call;
-        let (mut waited, mut last_look) = (Duration::ZERO, Instant::now());
+        let mut watchdog = Watchdog::new(self.timeout);
         loop {
             if let Some(received) = collective.test() {
                 return Ok(received);
             }
-            let now = Instant::now();
-            // A longer gap means that the job was suspended, which is no rank's fault.
-            waited += (now - std::mem::replace(&mut last_look, now)).min(self.timeout / 8);
-            if waited < BUSY_WAIT {
+            let has_stalled = watchdog.has_stalled(0);
+            if watchdog.silence() < BUSY_WAIT {
                 thread::yield_now();
-            } else if waited < self.timeout && !roll_call.is_called() {
-                thread::sleep((waited / 16).min(Duration::from_millis(2)));
-            } else {
+            } else if has_stalled || roll_call.is_called() {
                 self.roll_called.set(true);
                 return Err(self.timed_out(roll_call.hold()));
+            } else {
+                thread::sleep(watchdog.pause());
             }
         }
     }

@@ -5,7 +5,7 @@ use std::{process, thread};
 
 use crossbeam_channel::RecvTimeoutError;
 
-use crate::base::deadline::receive_within;
+use crate::base::progress::Watchdog;
 use crate::comm::host;
 
 /// Runs `call`, and ends the process if that outlasts `timeout`. The launcher then ends the rest.
@@ -20,7 +20,9 @@ pub fn with_watchdog<T>(
     let (running, done) = crossbeam_channel::bounded::<()>(0);
     thread::scope(|scope| {
         scope.spawn(move || {
-            if receive_within(&done, timeout + hold_back) == Err(RecvTimeoutError::Timeout) {
+            if Watchdog::new(timeout + hold_back).receive(&done, || 0)
+                == Err(RecvTimeoutError::Timeout)
+            {
                 eprintln!(
                     "[rank {rank}] error: rank {rank} on {} timed out after {} s during MPI's \
                      {phase}, so another rank is stuck or gone; check the job's hosts, or raise \

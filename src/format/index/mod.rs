@@ -4,6 +4,7 @@
 //! are read, and checked, when they are used.
 
 mod array;
+mod damage;
 mod ends;
 mod sequences;
 
@@ -12,12 +13,11 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::array::Array;
+pub(super) use self::damage::COPY_AGAIN;
 pub(super) use self::ends::{Ends, Numbers};
 pub(super) use self::sequences::Sequences;
 use crate::base::{Error, Result};
 use crate::storage::ReadAt;
-
-pub(super) const COPY_AGAIN: &str = "copy or prepare the data again";
 
 /// Only Megatron's has sequences that are not whole documents.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -128,8 +128,4 @@ impl Index {
         }
         Ok(())
     }
-}
-
-fn bad_entry(file: &impl ReadAt, offset: u64, found: &str, expected: &str) -> Error {
-    file.error(format!("at byte {offset}: {found}; expected {expected}; {COPY_AGAIN}"))
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Array, bad_entry};
+use super::array::Array;
+use super::damage::bad_entry;
 use crate::base::{Error, Result};
 use crate::storage::ReadAt;
 

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::base::Result;
-use crate::base::text::{Lines, bad_line, json_hint};
+use crate::base::text::{bad_line, json_hint};
+use crate::storage::Lines;
 
 pub struct Line {
     pub number: u64,

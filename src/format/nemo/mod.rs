@@ -4,21 +4,23 @@
 //! `audio_filepath`.
 
 mod manifest;
+mod mismatch;
 mod shard_ids;
 
 use std::collections::{HashMap, HashSet};
 
 pub use self::manifest::{Line, read_lines};
-pub use self::shard_ids::{check_same_ids, pair, with_bracket_ranges};
-use super::listing::{Contents, IndexWriter, Placement};
+use self::mismatch::check_none_lacking;
+pub use self::shard_ids::{Pair, check_same_ids, pair, with_bracket_ranges};
+use super::cached_index::{Contents, IndexWriter, Placement};
 use super::{Format, foreign, tar};
-use crate::base::message::{first_few, warn_of};
+use crate::base::Result;
+use crate::base::message::warn_of;
 use crate::base::tokens::Dtype;
-use crate::base::{Error, ErrorKind, Result};
 use crate::storage::{Blob, ReadAt};
 
-/// Lists the records of a tar, given its `lines`. The user knows the two as `names`.
-pub fn list(
+/// Indexes the records of a tar, given its `lines`. The user knows the two as `names`.
+pub fn write_index(
     file: &Blob,
     lines: &[Line],
     names: [&str; 2],
@@ -38,7 +40,7 @@ pub fn list(
     }
     let unlisted =
         members.iter().map(|it| it.name.clone()).filter(|name| lines_of[&**name].is_empty());
-    disagreement("member", names, [absent, unlisted.collect()])?;
+    check_none_lacking("member", names, [absent, unlisted.collect()])?;
 
     for member in &members {
         let lines = lines_of.get_mut(&*member.name).expect("it was put there");
@@ -72,21 +74,4 @@ fn members_of(file: &Blob, writer: &IndexWriter<'_>) -> Result<Vec<tar::Member>>
         writer.beat()
     })?;
     Ok(members)
-}
-
-/// An error, unless the tars and the manifests, in that order, each lack nothing.
-fn disagreement(what: &str, names: [&str; 2], lacking: [Vec<String>; 2]) -> Result<()> {
-    let sides = names.iter().zip(lacking).filter(|(_, lacking)| !lacking.is_empty());
-    let describe = |(name, lacking): (_, Vec<_>)| {
-        let plural = if lacking.len() == 1 { "" } else { "s" };
-        format!("{name} lacks {} {what}{plural}: {}", lacking.len(), first_few(&lacking))
-    };
-    let found: Vec<_> = sides.map(describe).collect();
-    let [tars, manifests] = names;
-    let problem = format!(
-        "the tars ({tars}) and the manifests ({manifests}) disagree: {}; give tars and manifests \
-         that were written together, and all of both",
-        found.join("; ")
-    );
-    if found.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::File, problem)) }
 }

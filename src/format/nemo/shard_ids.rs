@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::disagreement;
+use serde::{Deserialize, Serialize};
+
+use super::mismatch::check_none_lacking;
 use crate::base::{Error, Result};
 
 /// What a name must hold: `WORD…_DIGITS…SUFFIX`, all between two slashes.
@@ -16,6 +18,7 @@ const TAR: Pattern = Pattern { word: "audio", suffix: ".tar" };
 const MANIFEST: Pattern = Pattern { word: "manifest", suffix: ".json" };
 
 /// A tar's shard id, and the places of the tar and of its manifest among those given.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Pair {
     pub id: u64,
     pub tar: usize,
@@ -37,7 +40,7 @@ pub fn pair(tars: &[&str], manifests: &[&str], names: [&str; 2]) -> Result<Vec<P
         };
     let lacking =
         [lacking(&of_tars, &of_manifests, manifests), lacking(&of_manifests, &of_tars, tars)];
-    disagreement("shard id", names, lacking)?;
+    check_none_lacking("shard id", names, lacking)?;
     Ok(of_tars
         .iter()
         .map(|(key, &tar)| Pair { id: key.1, tar, manifest: of_manifests[key] })
@@ -52,7 +55,7 @@ pub fn check_same_ids(
 ) -> Result<()> {
     let only_in =
         |side: &BTreeSet<u64>, other| side.difference(other).map(u64::to_string).collect();
-    disagreement("shard id", names, [only_in(listed, tars), only_in(tars, listed)])
+    check_none_lacking("shard id", names, [only_in(listed, tars), only_in(tars, listed)])
 }
 
 /// Puts braces in place of the other brackets that NeMo allows around a range. Unlike NeMo it

@@ -1,9 +1,9 @@
 //! Recycled memory, so that a running loader allocates nothing.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use parking_lot::Mutex;
+use crate::base::threads::lock;
 
 /// Values waiting to be used again. The latest goes first, as it is likeliest to be in cache.
 pub struct BufferPool<T> {
@@ -24,7 +24,7 @@ impl<T: Default> BufferPool<T> {
 
     /// A value as it was left, or else a new one.
     pub fn lend(self: &Arc<Self>) -> Pooled<T> {
-        let spare = self.values.lock().pop();
+        let spare = lock(&self.values).pop();
         Pooled { value: Some(spare.unwrap_or_default()), home: Arc::clone(self) }
     }
 }
@@ -45,7 +45,7 @@ impl<T> DerefMut for Pooled<T> {
 
 impl<T> Drop for Pooled<T> {
     fn drop(&mut self) {
-        let mut values = self.home.values.lock();
+        let mut values = lock(&self.home.values);
         if values.len() < self.home.most {
             values.extend(self.value.take());
         }

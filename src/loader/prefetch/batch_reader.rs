@@ -10,8 +10,7 @@ use std::sync::Arc;
 use super::memory::{self, Memory};
 use crate::base::Result;
 use crate::base::tokens::{Separators, Token, TokenLimit};
-use crate::catalogue::TokenSpan;
-use crate::layout::{Assignments, BatchPosition, BatchSchedule, Layout};
+use crate::layout::{Assigner, BatchPosition, BatchSchedule, Layout};
 use crate::loader::batch::Batch;
 use crate::loader::batch::buffer_pool::{BufferPool, Pooled};
 use crate::loader::batch::buffers::BatchBuffers;
@@ -19,6 +18,7 @@ use crate::loader::batch::raw_batch::{RawBatch, RowFacts};
 use crate::loader::batch::row::SampleId;
 use crate::loader::batch::spec::{BatchSpec, output_ceiling};
 use crate::loader::run_plan::RunPlan;
+use crate::order::TokenSpan;
 use crate::plan::{Plan, Sample};
 use crate::read::{Preloader, ReadGuard, Reader};
 use crate::with_token_type;
@@ -26,11 +26,11 @@ use crate::with_token_type;
 /// Makes any of this rank's micro-batches, on any thread.
 pub struct BatchReader {
     pub plan: Arc<Plan>,
-    pub batch_schedule: BatchSchedule,
+    pub schedule: BatchSchedule,
     pub layout: Layout,
     pub reader: Arc<Reader>,
-    pub bytes_per_draft: u64,
-    hands: Assignments,
+    pub bytes_per_batch: u64,
+    assigner: Assigner,
     form: BatchSpec,
     separators: Option<Separators>,
     ceiling: Option<TokenLimit>,
@@ -51,23 +51,22 @@ struct Scratch {
 
 impl BatchReader {
     pub fn new(
-        schedule: &RunPlan,
+        run: &RunPlan,
         plan: &Arc<Plan>,
-        batch_schedule: BatchSchedule,
+        schedule: BatchSchedule,
         layout: Layout,
         memory: &Memory,
     ) -> Self {
-        let RunPlan { settings, reader, .. } = schedule;
-        let ceilings =
-            [settings.vocab_size.map(TokenLimit::of_vocabulary), output_ceiling(schedule)];
+        let RunPlan { settings, reader, .. } = run;
+        let ceilings = [settings.vocab_size.map(TokenLimit::of_vocabulary), output_ceiling(run)];
         Self {
             plan: Arc::clone(plan),
-            batch_schedule,
+            schedule,
             layout,
             reader: Arc::clone(reader),
-            bytes_per_draft: memory::bytes_per_draft(settings, reader.shards()),
-            hands: Assignments::new(layout, settings.balance),
-            form: BatchSpec::new(schedule, memory.crosses_threads),
+            bytes_per_batch: memory::bytes_per_batch(settings, reader.shards()),
+            assigner: Assigner::new(layout, settings.balance),
+            form: BatchSpec::new(run, memory.crosses_threads),
             separators: settings.separators(),
             ceiling: ceilings.into_iter().flatten().min_by_key(|it| it.end),
             drafts: Arc::clone(&memory.drafts),
@@ -77,8 +76,8 @@ impl BatchReader {
     }
 
     /// Reads the itinerary's micro-batch `number`.
-    pub fn draft(&self, number: u64) -> Result<Pooled<RawBatch>> {
-        let (stop, rows) = (self.batch_schedule.locate(number), self.layout.micro_batch_size);
+    pub fn read(&self, number: u64) -> Result<Pooled<RawBatch>> {
+        let (stop, rows) = (self.schedule.locate(number), self.layout.micro_batch_size);
         let (mut draft, mut scratch) = (self.drafts.lend(), self.scratch.lend());
         self.reader.read(|reading| {
             self.find_pieces(stop, reading, &mut scratch)?;
@@ -104,9 +103,9 @@ impl BatchReader {
     }
 
     /// Has the kernel start reading the rows of these micro-batches from disk.
-    pub fn hint(&self, numbers: Range<u64>) {
-        for number in numbers.start..numbers.end.min(self.batch_schedule.len()) {
-            let (stop, mut scratch) = (self.batch_schedule.locate(number), self.scratch.lend());
+    pub fn announce(&self, numbers: Range<u64>) {
+        for number in numbers.start..numbers.end.min(self.schedule.len()) {
+            let (stop, mut scratch) = (self.schedule.locate(number), self.scratch.lend());
             // Any error comes again, in its proper place, when the batch is read.
             let _ = self.reader.read(|reading| {
                 self.find_pieces(stop, reading, &mut scratch)?;
@@ -126,12 +125,12 @@ impl BatchReader {
         rows.clear();
         pieces.clear();
         let step = self.plan.step(stop.step);
-        let hand = self.hands.of(&self.plan, &step, reading)?;
+        let hand = self.assigner.assign(&self.plan, &step, reading)?;
         for row in stop.rows(&self.layout) {
             let mut facts = RowFacts::default();
             if let Some(slot) = self.layout.slot(&hand, row) {
                 let (sample, first_piece) = (step.sample(slot), pieces.len());
-                facts.truncated = self.plan.pieces(sample, reading, pieces)?;
+                facts.truncated = self.plan.spans(sample, reading, pieces)?;
                 facts.len = pieces[first_piece..].iter().map(TokenSpan::len).sum();
                 let Sample { source, pass, number } = sample;
                 facts.sample = Some(SampleId { slot, source, pass, number });
@@ -150,7 +149,7 @@ impl BatchReader {
         for &(RowFacts { sample, .. }, _) in &scratch.rows {
             let room = draft.add_record(sample);
             if let Some(SampleId { source, number, .. }) = sample {
-                let (part, nth) = self.plan.samplers[source].source.item(number);
+                let (part, nth) = self.plan.samplers[source].source.stream.item(number);
                 reading.copy_record(part.shard, nth, room)?;
             }
         }

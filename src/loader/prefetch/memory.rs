@@ -43,7 +43,7 @@ impl Memory {
         per_step: u64,
         counts_ahead: bool,
     ) -> Result<Self> {
-        let bytes = bytes_per_draft(settings, shards);
+        let bytes = bytes_per_batch(settings, shards);
         let fits = (MOST_BYTES / bytes).max(1);
         let default = (BYTES_PREFETCHED_BY_DEFAULT / bytes).min(MOST_PREFETCHED_BY_DEFAULT);
         let default = default.max(2 * threads as u64).min(fits);
@@ -70,7 +70,7 @@ impl Memory {
 }
 
 /// For records, that of a micro-batch of the mean size.
-pub fn bytes_per_draft(settings: &Settings, shards: &[Shard]) -> u64 {
+pub fn bytes_per_batch(settings: &Settings, shards: &[Shard]) -> u64 {
     let sum = |of: fn(&Shard) -> u64| shards.iter().map(of).fold(0, u64::saturating_add);
     let width = Dtype::holding(shards.iter().map(|shard| shard.dtype)).width();
     let per_row = match settings.has_records() {

@@ -4,3 +4,4 @@ pub mod batch_reader;
 pub mod memory;
 pub mod prefetcher;
 pub mod worker_pool;
+pub mod workers;

@@ -1,17 +1,13 @@
 //! The loader's own threads, and how many a rank should have.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
-use parking_lot::{Condvar, Mutex};
+use crossbeam_channel::{Receiver, Sender};
 
 use crate::base::{Error, Result};
-use crate::comm::Comm;
-use crate::comm::cores::share_of_cores;
+use crate::comm::{Comm, share_of_cores};
 
 /// One thread reads billions of tokens a second. More than this only take cores from training.
 const MOST_THREADS_BY_DEFAULT: usize = 4;
@@ -26,62 +22,49 @@ pub fn default_threads(comm: &dyn Comm) -> Result<usize> {
 /// A rayon pool whose threads are gone by the time it has been dropped, unless one is stuck in a
 /// read.
 pub struct WorkerPool<Task> {
-    rayon: Option<rayon::ThreadPool>,
-    queue: Arc<Queue<Task>>,
+    /// `None` only while it is dropped. Tasks wait in a channel, since rayon's own queues allocate
+    /// for each, and idle threads spin on them.
+    workers: Option<(Sender<Task>, rayon::ThreadPool)>,
     size: usize,
     /// Nothing is sent: it closes when the last thread has ended.
     running: Receiver<()>,
     is_stuck: AtomicBool,
 }
 
-/// Tasks wait here, since rayon's own queues allocate for each, and idle threads spin on them.
-struct Queue<Task> {
-    /// `None` once the pool is dropped.
-    tasks: Mutex<Option<VecDeque<Task>>>,
-    changed: Condvar,
-}
-
-impl<Task> Queue<Task> {
-    fn take(&self) -> Option<Task> {
-        let mut tasks = self.tasks.lock();
-        self.changed.wait_while(&mut tasks, |tasks| tasks.as_ref().is_some_and(VecDeque::is_empty));
-        tasks.as_mut()?.pop_front()
-    }
-}
-
 impl<Task: Send + 'static> WorkerPool<Task> {
-    pub fn new(size: usize, run: fn(Task)) -> Result<Self> {
+    /// Each of `size` threads does `run` on one task after another. `capacity` tasks can wait.
+    pub fn new(size: usize, capacity: usize, run: fn(Task)) -> Result<Self> {
         let (alive, running) = crossbeam_channel::bounded(0);
+        let spawn = |worker: rayon::ThreadBuilder| {
+            let named = thread::Builder::new().name(format!("loader-{}", worker.index()));
+            let alive = alive.clone();
+            let work = move || {
+                worker.run();
+                drop(alive);
+            };
+            named.spawn(work).map(drop)
+        };
         let rayon = rayon::ThreadPoolBuilder::new()
             .num_threads(size)
-            .spawn_handler(|worker| {
-                let named = thread::Builder::new().name(format!("loader-{}", worker.index()));
-                let alive = alive.clone();
-                let work = move || {
-                    worker.run();
-                    drop(alive);
-                };
-                named.spawn(work).map(drop)
-            })
+            .spawn_handler(spawn)
             .build()
-            .map_err(|e| {
-                Error::job(format!("cannot start {size} threads: {e}; lower --threads"))
+            .map_err(|cause| {
+                Error::job(format!("cannot start {size} threads: {cause}; lower --threads"))
             })?;
-        let queue =
-            Arc::new(Queue { tasks: Some(VecDeque::new()).into(), changed: Condvar::new() });
-        let shared = Arc::clone(&queue);
-        rayon.spawn_broadcast(move |_| std::iter::from_fn(|| shared.take()).for_each(run));
-        Ok(Self { rayon: Some(rayon), queue, size, running, is_stuck: false.into() })
+
+        let (queue, tasks) = crossbeam_channel::bounded(capacity);
+        rayon.spawn_broadcast(move |_| tasks.iter().for_each(run));
+        Ok(Self { workers: Some((queue, rayon)), size, running, is_stuck: false.into() })
     }
 
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// Tasks begin in the order in which they are submitted.
-    pub fn submit(&self, task: Task) {
-        self.queue.tasks.lock().as_mut().expect("present until dropped").push_back(task);
-        self.queue.changed.notify_one();
+    /// Tasks begin in the order in which they are sent here.
+    pub fn queue(&self) -> &Sender<Task> {
+        let (queue, _) = self.workers.as_ref().expect("present until dropped");
+        queue
     }
 
     /// Notes that a thread may never return, so that dropping the pool does not wait for it.
@@ -92,9 +75,7 @@ impl<Task: Send + 'static> WorkerPool<Task> {
 
 impl<Task> Drop for WorkerPool<Task> {
     fn drop(&mut self) {
-        *self.queue.tasks.lock() = None;
-        self.queue.changed.notify_all();
-        self.rayon = None;
+        self.workers = None;
         if !*self.is_stuck.get_mut() {
             let _ = self.running.recv_timeout(TIME_TO_END);
         }

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::base::Result;
+use crate::base::progress::Deadline;
 use crate::comm::Solo;
 use crate::layout::{BatchSchedule, Layout};
 use crate::loader::run_plan::with_tables;
@@ -41,11 +43,17 @@ impl IndexBatches {
 
     fn batch(&mut self, number: u64) -> Result<IndexBatch> {
         let stop = self.batch_schedule.locate(number);
-        if !self.plan.ready.contains(&stop.step) {
-            self.plan = with_tables(&self.plan, stop.step, |_| Ok(Vec::new()), &Solo)?;
+        if !self.plan.ready_steps().contains(&stop.step) {
+            self.plan = with_tables(
+                &self.plan,
+                stop.step,
+                |_, _| Ok(Vec::new()),
+                Deadline(Duration::MAX),
+                &Solo,
+            )?;
         }
         let step = self.plan.step(stop.step);
-        let hand = self.layout.hand(step.len);
+        let hand = self.layout.assignment(step.len);
         let item = |row| self.layout.slot(&hand, row).map(|slot| step.sample(slot).number);
         Ok(IndexBatch {
             items: stop.rows(&self.layout).map(item).collect(),

@@ -12,10 +12,10 @@ use self::check::check;
 use super::rank_spec::RankSpec;
 use super::shared_settings;
 use crate::base::{Error, Result};
-use crate::catalogue::{Identity, Part, Source};
 use crate::comm::{self, Comm, SharedSetting};
 use crate::layout::{BatchSchedule, Layout};
-use crate::plan::{Plan, State};
+use crate::order::Cut;
+use crate::plan::{Identity, Plan, Source, State};
 use crate::settings::{Packing, Seed, Settings, StepSet};
 
 /// Gives one rank the indices of its micro-batches.
@@ -155,9 +155,8 @@ impl BatchSampler {
 
 /// It has the name of a loader's only source, and so the same order. Its tokens are not known.
 fn source_of(len: u64) -> Source {
-    let part = Part { shard: 0, tokens: 0..0, items: 0..len, before: Default::default() };
     let identity = Identity { tokens: u64::MAX, shards: 0, fingerprint: format!("{len} items") };
-    Source { name: "0".to_owned(), weight: None, shards: 0..0, parts: vec![part], identity }
+    Source::without_files("0", Cut { token: 0, item: len }, identity)
 }
 
 fn plan(

@@ -10,9 +10,9 @@ use rayon::prelude::*;
 use super::Launch;
 use super::journal::{Body, Counts, Stored};
 use super::output::OutputFormat;
+use crate::base::progress::Heartbeat;
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
-use crate::comm::Heartbeat;
 use crate::prepare::provenance::{self, Provenance};
 
 /// A thread syncs after this many, so that no sync takes long and the disk works all along.
@@ -107,7 +107,7 @@ impl Drafts {
                 OutputFormat::Datatrove => write_datatrove(body, encoder.dtype, *before, write),
             };
             written.map_err(failed)?;
-            heartbeat.beat(body.tokens.len() as u64)?;
+            heartbeat.advance(body.tokens.len() as u64)?;
         }
         files.iter().try_for_each(File::sync_data).map_err(failed)
     }

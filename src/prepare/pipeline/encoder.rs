@@ -6,9 +6,9 @@ use super::job::{Eod, Job};
 use super::journal::Body;
 use super::shape::Shape;
 use super::tokenizer::Tokenizer;
+use crate::base::progress::Heartbeat;
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
-use crate::comm::Heartbeat;
 
 /// Threads share the pulse, so they do not touch it for every short record.
 const TEXT_BETWEEN_BEATS: usize = 32 << 10;
@@ -99,7 +99,7 @@ impl<'a> Documents<'a> {
     pub fn beat(&mut self) -> Result<()> {
         if self.text_since_beat >= TEXT_BETWEEN_BEATS {
             self.text_since_beat = 0;
-            self.heartbeat.beat(0)?;
+            self.heartbeat.beat()?;
         }
         Ok(())
     }

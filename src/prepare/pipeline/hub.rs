@@ -9,8 +9,8 @@ use atomic_write_file::AtomicWriteFile;
 use serde::de::IgnoredAny;
 use ureq::{AgentBuilder, RedirectAuthHeaders};
 
+use crate::base::progress::Heartbeat;
 use crate::base::{Error, ErrorKind, Result};
-use crate::comm::Heartbeat;
 use crate::settings::Settings;
 
 /// Several times the largest tokenizer.
@@ -85,7 +85,7 @@ fn download(
     };
     let mut json = Vec::new();
     while body.by_ref().take(64 << 10).read_to_end(&mut json).map_err(|it| network(&it))? > 0 {
-        heartbeat.beat(0).map_err(|cancelled| cancelled.to_string())?;
+        heartbeat.beat().map_err(|cancelled| cancelled.to_string())?;
     }
     // A proxy's page must not be kept.
     match serde_json::from_slice(&json) {

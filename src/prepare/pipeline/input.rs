@@ -1,7 +1,6 @@
 //! A file of text as the survey saw it, and checking that it is still that one.
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -10,10 +9,10 @@ use twox_hash::XxHash3_64;
 use super::job::hash_of;
 use super::shape::Shape;
 use super::{json, parquet};
-use crate::base::text::{Compression, Lines, bad_line};
+use crate::base::text::bad_line;
 use crate::base::{Error, Result};
 use crate::prepare::syntax::Syntax;
-use crate::storage::{Blob, ReadAt};
+use crate::storage::{Access, Blob, Compression, Lines, ReadAt};
 
 #[derive(Serialize, Deserialize)]
 pub struct Input {
@@ -42,7 +41,7 @@ impl Input {
         if path.to_str().is_none() {
             return Err(Error::file(path, "the name is not valid UTF-8; rename the file"));
         }
-        let file = Blob::open(path)?;
+        let file = Blob::open(path, Access::Header)?;
         let head = file.head(4)?;
         let syntax = match Syntax::by_name(path) {
             _ if head == parquet::MAGIC => Syntax::Parquet,
@@ -68,7 +67,7 @@ impl Input {
     }
 
     pub fn open(&self) -> Result<File> {
-        let sampled = Blob::open(&self.path)?;
+        let sampled = Blob::open(&self.path, Access::Header)?;
         if sampled.len() != self.len || hash_samples(&sampled)? != self.sample_hash {
             return Err(self.changed());
         }
@@ -77,7 +76,7 @@ impl Input {
     }
 
     pub fn check_date(&self) -> Result<()> {
-        let now = Blob::open(&self.path)?;
+        let now = Blob::open(&self.path, Access::Header)?;
         (date_of(&now) == self.modified).then_some(()).ok_or_else(|| self.changed())
     }
 
@@ -99,7 +98,7 @@ fn first(path: &Path, syntax: Syntax, field: Option<&str>) -> Result<Option<Shap
 }
 
 fn date_of(file: &Blob) -> (i64, i64) {
-    (file.metadata.mtime(), file.metadata.mtime_nsec())
+    file.metadata().modified
 }
 
 fn hash_samples(file: &Blob) -> Result<u64> {

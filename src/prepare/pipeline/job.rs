@@ -11,10 +11,10 @@ use super::input::Input;
 use super::origin::{self, Origin};
 use super::shape::Shape;
 use super::stream::Stream;
-use crate::base::deadline::thread_pool;
 use crate::base::message::warn_of;
+use crate::base::progress::Heartbeat;
+use crate::base::threads::thread_pool;
 use crate::base::{Error, Result};
-use crate::comm::Heartbeat;
 use crate::discovery;
 use crate::prepare::syntax::{self, Syntax};
 use crate::prepare::{Inputs, is_input};
@@ -94,7 +94,7 @@ impl Job {
     /// Finds an input that has been written to since the survey.
     pub fn check_dates(&self, heartbeat: &Heartbeat) -> Result<()> {
         let check = |input: &Input| heartbeat.on(input.name(), || input.check_date());
-        self.inputs.iter().try_for_each(|input| check(input).and(heartbeat.beat(0)))
+        self.inputs.iter().try_for_each(|input| check(input).and(heartbeat.beat()))
     }
 
     fn recipe(&self) -> u128 {
@@ -109,8 +109,13 @@ pub fn hash_of(value: &impl Serialize) -> u128 {
 fn list(inputs: Inputs, heartbeat: &Heartbeat) -> Result<Vec<PathBuf>> {
     let files = match inputs {
         Inputs::Listed(files) => files,
-        Inputs::Named(names) => heartbeat
-            .on("--input".into(), || discovery::files(&names, is_input, syntax::EXPECTED))?,
+        Inputs::Named(names) => heartbeat.on("--input".into(), || {
+            discovery::Finder { lookup: &Default::default(), heartbeat }.files(
+                &names,
+                is_input,
+                syntax::EXPECTED,
+            )
+        })?,
     };
     if files.is_empty() {
         return Err(Error::settings("there is nothing to prepare; give --input"));
@@ -125,7 +130,7 @@ fn survey_inputs(
     heartbeat: &Heartbeat,
 ) -> Result<(Vec<Input>, Shape)> {
     let survey = |path: &PathBuf| {
-        heartbeat.beat(0)?;
+        heartbeat.beat()?;
         heartbeat.on(path.display().to_string(), || Input::survey(path, settings.field.as_deref()))
     };
     let pool = thread_pool(files.len().min(SURVEY_THREADS))?;

@@ -14,9 +14,9 @@ use super::output::Output;
 use super::tokenize::missing_parts;
 use super::workshop::Workshop;
 use crate::base::Result;
-use crate::base::deadline::{Deadline, thread_pool};
-use crate::comm::cores::share_of_cores;
-use crate::comm::{self, Comm, FolderGroup, Heartbeat, Reduce};
+use crate::base::progress::{Deadline, Heartbeat};
+use crate::base::threads::thread_pool;
+use crate::comm::{self, Comm, FolderGroup, Reduce, share_of_cores};
 use crate::prepare::Activity;
 use crate::settings::Seed;
 

@@ -7,10 +7,11 @@ use super::encoder::Documents;
 use super::input::Input;
 use super::json::Values;
 use super::stream::{Piece, Reader, Records, Stream};
-use crate::base::text::{self, LONGEST_LINE, bad_line};
+use crate::base::progress::Heartbeat;
+use crate::base::text::{self, bad_line};
 use crate::base::{Error, Result};
-use crate::comm::Heartbeat;
 use crate::prepare::syntax::Syntax;
+use crate::storage::LONGEST_LINE;
 
 const EXPECTED: &str = "expected lines of UTF-8 text";
 
@@ -46,7 +47,7 @@ pub struct Compressed<'a> {
 impl<'a> Compressed<'a> {
     pub fn open(stream: &'a Stream<'a>) -> Result<Self> {
         let file = stream.input.open()?;
-        let contents = file.try_clone().and_then(text::decompressed);
+        let contents = file.try_clone().and_then(crate::storage::decompressed);
         let contents = contents.map_err(|cause| Error::io("open", &stream.input.path, &cause))?;
         Ok(Self { stream, contents, file, offset: 0 })
     }
@@ -91,7 +92,8 @@ impl<'a> Lines<'a> {
     /// No rank knows the lines before its own, so they are counted only when one is bad.
     fn number_of_line_at(&self, start: usize, heartbeat: &Heartbeat) -> Result<u64> {
         let path = &self.input.path;
-        let (mut before, mut number) = (text::open(path)?.take(self.offset + start as u64), 1);
+        let (mut before, mut number) =
+            (crate::storage::open_text(path)?.take(self.offset + start as u64), 1);
         loop {
             let block = before.fill_buf().map_err(|cause| Error::io("read", path, &cause))?;
             let len = block.len();
@@ -100,7 +102,7 @@ impl<'a> Lines<'a> {
             }
             number += memchr::memchr_iter(b'\n', block).count() as u64;
             before.consume(len);
-            heartbeat.beat(0)?;
+            heartbeat.beat()?;
         }
     }
 }

@@ -34,15 +34,15 @@ use self::output::Output;
 pub use self::tokenizer::Tokenizer;
 use super::{Activity, Place, Report, Request};
 use crate::base::Result;
-use crate::base::deadline::Deadline;
-use crate::comm::{self, Comm, Heartbeat, Reduce};
+use crate::base::progress::Heartbeat;
+use crate::comm::{self, Comm, Reduce};
 
 type Progress<'a> = &'a mut dyn FnMut(Activity, u64, u64);
 
 /// Every rank must call this.
 pub(super) fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) -> Result<Report> {
     let (started, Request { settings, inputs, place }) = (Instant::now(), request);
-    let deadline = comm::settle(comm, settings.check_ranges().and(Deadline::of(&settings)))?;
+    let deadline = comm::settle(comm, settings.check_ranges().and(settings.deadline()))?;
 
     let (is_first, asked) = (comm.rank() == 0, settings.clone());
     let survey = move |heartbeat: &Heartbeat| {

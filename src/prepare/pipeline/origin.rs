@@ -7,9 +7,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::hub::{MOST_BYTES, fetch};
+use crate::base::progress::Heartbeat;
 use crate::base::text::without_bom;
 use crate::base::{Error, Result};
-use crate::comm::Heartbeat;
 use crate::settings::Settings;
 
 const EXPECTED: &str = "a tokenizer.json, a folder with one, or a name on the Hugging Face hub \

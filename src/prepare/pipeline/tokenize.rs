@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use parking_lot::Mutex;
 use rayon::Scope;
+use std::sync::Mutex;
 
 use super::Launch;
 use super::encoder::Documents;
 use super::journal::{Journal, Label, Parts, Sealed, Stored};
 use super::stream::{Piece, Reader, Stream};
+use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
-use crate::comm::Heartbeat;
 
 /// Makes this rank's share of the parts that are not `known`.
 pub fn missing_parts(launch: &Launch, known: &Parts, heartbeat: &Heartbeat) -> Result<Vec<Stored>> {
@@ -30,7 +30,10 @@ pub fn missing_parts(launch: &Launch, known: &Parts, heartbeat: &Heartbeat) -> R
             }
         }
     });
-    work.failure.into_inner().map_or(Ok(work.made.into_inner().1), Err)
+    work.failure.into_inner().map_or(
+        Ok(work.made.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner).1),
+        Err,
+    )
 }
 
 /// The streams are laid end to end by weight, and the line is cut evenly among the ranks. Those
@@ -109,16 +112,16 @@ impl Work<'_> {
         let part = Sealed::new(label, documents.finish());
         let workshop = &self.launch.workshop;
         self.heartbeat.on(workshop.name(), || {
-            let (journal, made) = &mut *self.made.lock();
+            let (journal, made) = &mut *crate::base::threads::lock(&self.made);
             made.push(journal.append(&part).map_err(|cause| workshop.cannot_write(&cause))?);
-            self.heartbeat.beat(label.input_bytes)
+            self.heartbeat.advance(label.input_bytes)
         })
     }
 
     fn next_own<'a>(&'a self, cursor: &mut Cursor<'a>) -> Result<Option<(Label, Piece<'a>)>> {
         let Cursor { stream, seat, reader, nth, read_so_far } = cursor;
         while self.failure.get().is_none() {
-            self.heartbeat.beat(0)?;
+            self.heartbeat.beat()?;
             let piece = match reader {
                 Some(reader) => reader.next()?,
                 None => reader.insert(stream.open(&self.launch.job.shape)?).next()?,

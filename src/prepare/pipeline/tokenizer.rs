@@ -12,8 +12,8 @@ use twox_hash::XxHash3_64;
 
 use super::origin::{self, Origin};
 use crate::base::message::first_few;
+use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
-use crate::comm::Heartbeat;
 use crate::settings::Settings;
 
 /// As Megatron's `preprocess_data.py` does it: all of the text, and nothing around it.

@@ -12,9 +12,9 @@ use rayon::prelude::*;
 
 use super::journal::{Body, Journal, Stored};
 use super::stream::Stream;
-use crate::base::deadline::Deadline;
+use crate::base::progress::{Deadline, Heartbeat};
 use crate::base::{Error, Result};
-use crate::comm::{FolderGroup, Heartbeat};
+use crate::comm::FolderGroup;
 use crate::storage::with_suffix;
 
 const JOURNAL: &str = "journal";
@@ -70,7 +70,7 @@ impl Workshop {
                     true => parts.push(part),
                     false => has_others = true,
                 }
-                heartbeat.beat(0)?;
+                heartbeat.beat()?;
             }
             if has_others && parts.is_empty() {
                 let _ = fs::remove_file(&path);
@@ -128,7 +128,7 @@ impl Workshop {
     /// Removes only what launches put there. What cannot be removed does no harm.
     pub fn clear(&self, heartbeat: &Heartbeat) {
         for path in [JOURNAL, DRAFT].into_iter().flat_map(|it| self.list(it).unwrap_or_default()) {
-            let _ = (fs::remove_file(path), heartbeat.beat(0));
+            let _ = (fs::remove_file(path), heartbeat.beat());
         }
         let _ = fs::remove_dir(&self.folder);
     }

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::Preview;
 use crate::base::message::first_few;
 use crate::base::{Error, Result};
-use crate::catalogue::Unit;
 use crate::comm::Solo;
+use crate::order::{ShardIndex, Unit};
 
 /// Where a document is, and where a run uses it.
 #[derive(Clone, Debug, Serialize)]
@@ -65,13 +65,13 @@ impl Preview {
         }
         let (shard, document) = (source.shards.start + nth_shard, document - firsts[nth_shard]);
         let reader = std::sync::Arc::clone(&self.schedule.reader);
-        let tokens = reader.read(|reading| reading.span(shard, Unit::Document, document))?;
-        let part = source.parts.iter().position(|part| part.shard == shard);
+        let tokens = reader.read(|reading| reading.tokens_of(shard, Unit::Document, document))?;
+        let part = source.stream.parts().iter().position(|part| part.shard == shard);
         let overlaps = |part: &Range<u64>| {
             part.start <= tokens.start && tokens.end <= part.end
                 || part.start < tokens.end && tokens.start < part.end
         };
-        let part = part.filter(|&part| overlaps(&source.parts[part].tokens));
+        let part = part.filter(|&part| overlaps(&source.stream.parts()[part].tokens));
 
         let (mut rows, passes) =
             (Vec::new(), if part.is_some() { self.passes_over(number)? } else { 0 });

@@ -8,12 +8,12 @@ use std::fmt;
 pub use self::find::{Appearance, FoundDocument};
 pub use self::show::{ShownStep, Span};
 use crate::base::{Error, Result};
-use crate::catalogue::{Source, Unit};
 use crate::comm::Solo;
 use crate::layout::Layout;
 use crate::loader::PlanView;
 use crate::loader::run_plan::RunPlan;
-use crate::plan::{Outline, State};
+use crate::order::Unit;
+use crate::plan::{Outline, Source, State};
 use crate::settings::{Phase, Settings};
 
 /// A plan, for looking at: what it takes from each source, what any step holds, and which steps
@@ -73,7 +73,7 @@ impl Preview {
 
     /// What the whole plan takes from each source.
     pub fn outline(&mut self) -> Result<Outline> {
-        Outline::of(&mut self.schedule, &Solo)
+        self.schedule.outline(&Solo)
     }
 
     /// Gives the error with which a launch on `world_size` ranks would be refused, if any.

@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use super::Preview;
 use crate::base::{Error, Result};
-use crate::catalogue::Unit;
 use crate::comm::Solo;
-use crate::layout::Assignments;
+use crate::layout::Assigner;
 use crate::loader::run_plan::RunPlan;
 use crate::loader::{self, Batch};
+use crate::order::{ShardIndex, Unit};
 use crate::read::ReadGuard;
 
 /// As for a micro-batch: `cu_seqlens` must fit in 32 bits, and the rows in memory.
@@ -52,7 +52,7 @@ impl Preview {
     pub fn show(&mut self, step: u64) -> Result<ShownStep> {
         self.prepare(step)?;
         let RunPlan { training: plan, reader, skip_steps, .. } = &self.schedule;
-        let rows = plan.periods.at(step).global_batch_size;
+        let rows = plan.stages.at(step).global_batch_size;
         if rows * (plan.seq_length as u64).max(256) > MOST_TOKENS {
             return Err(Error::settings(format!(
                 "step {step} has {rows} rows of {} tokens; at most 2^20 rows and 2^28 tokens \
@@ -71,10 +71,10 @@ impl Preview {
         self.prepare(step)?;
         let (layout, RunPlan { training: plan, reader, settings, .. }) =
             (self.layout(world_size)?, &self.schedule);
-        let rows = plan.periods.at(step).global_batch_size;
+        let rows = plan.stages.at(step).global_batch_size;
         layout.check_fits(rows, settings)?;
         let hands = reader.read(|reading| {
-            Assignments::new(layout, settings.balance).all(plan, &plan.step(step), reading)
+            Assigner::new(layout, settings.balance).assign_all(plan, &plan.step(step), reading)
         })?;
         let mut ranks = vec![None; rows as usize];
         for (replica, hand) in hands.iter().enumerate() {
@@ -104,7 +104,7 @@ impl Preview {
             let source = &plan.samplers[sample.source].source;
             let firsts =
                 firsts.entry(sample.source).or_insert_with(|| self.first_documents(source));
-            plan.pieces(sample, reading, &mut pieces)?;
+            plan.spans(sample, reading, &mut pieces)?;
             for piece in pieces {
                 let (shard, first) =
                     (reading.shard(piece.shard), firsts.get(piece.shard - source.shards.start));
@@ -115,8 +115,9 @@ impl Preview {
                     Ok(())
                 };
                 match shard.count(Unit::Document) {
-                    Some(_) => reading
-                        .within(&piece, Unit::Document, |nth, tokens| note(Some(nth), tokens))?,
+                    Some(_) => reading.for_each_in(&piece, Unit::Document, |nth, tokens| {
+                        note(Some(nth), tokens)
+                    })?,
                     None => note(None, piece.tokens)?,
                 }
             }

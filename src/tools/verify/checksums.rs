@@ -12,10 +12,10 @@ use atomic_write_file::AtomicWriteFile;
 use serde::{Deserialize, Serialize};
 
 use crate::base::text::without_bom;
+use crate::base::version::known_version;
 use crate::base::{Error, Result};
 use crate::comm::{Comm, Reduce};
-use crate::plan::state::known_version;
-use crate::storage::Blob;
+use crate::storage::{Access, Blob};
 
 pub const CHUNK: u64 = 4 << 20;
 const VERSION: u32 = 1;
@@ -81,7 +81,7 @@ impl ChecksumFile {
 
     pub fn read(path: &Path) -> Result<Self> {
         let parse = |text: String| serde_json::from_str(without_bom(&text));
-        let problem = match Blob::open(path)?.len() {
+        let problem = match Blob::open(path, Access::Scan)?.len() {
             len if len > MOST_BYTES => format!("it has {len} bytes, far too many"),
             _ => match fs::read_to_string(path).map(parse) {
                 Ok(Ok(file)) => return Ok(file),

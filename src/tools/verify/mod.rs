@@ -13,9 +13,9 @@ use serde::Serialize;
 
 use self::checksums::{Checksum, ChecksumFile};
 use self::scan::{Findings, Scan, Target};
-use crate::base::deadline::Deadline;
+use crate::base::progress::Deadline;
 use crate::base::{Error, ErrorKind, Result};
-use crate::catalogue::{Cutting, Survey};
+use crate::catalogue::{CutRules, Headers, read_headers};
 use crate::comm::{self, Comm, Reduce};
 use crate::settings::Settings;
 
@@ -71,11 +71,11 @@ pub fn verify(
     comm: &dyn Comm,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Report> {
-    let deadline = comm::settle(comm, settings.check_ranges().and(Deadline::of(settings)))?;
+    let deadline = comm::settle(comm, settings.check_ranges().and(settings.deadline()))?;
     let started = Instant::now();
     let expected = (comm.rank() == 0).then(|| open_checksums(options, deadline)).transpose();
     let expected = comm::settle(comm, expected)?.flatten();
-    let survey = Survey::take(&settings.resolved(), |_| Cutting::WHOLE, comm)?;
+    let survey = read_headers(&settings.resolved(), |_| CutRules::WHOLE, comm)?;
     let (scan, named, mut found) =
         comm::from_rank_0(comm, || list_targets(survey, settings, options, deadline))?;
     let scan = Arc::new(scan);
@@ -118,7 +118,7 @@ fn open_checksums(options: &Options, deadline: Deadline) -> Result<Option<Checks
 /// Also gives the shards' names. One with a bad header is a problem, and the others are still
 /// checked.
 fn list_targets(
-    survey: Survey,
+    survey: Headers,
     settings: &Settings,
     options: &Options,
     deadline: Deadline,
@@ -130,10 +130,14 @@ fn list_targets(
     let unseen =
         inputs.map(|it| it.path.clone()).zip(survey.shards).filter(|it| seen.insert(it.0.clone()));
     let (named, shards): (Vec<_>, Vec<_>) = unseen.unzip();
-    let paths = named.clone();
-    let describe =
-        move |nth: usize| Ok(shards[nth].clone().and_then(|it| Target::of_shard(&paths[nth], it)));
-    let shards = deadline.map(named.len(), |nth| named[nth].display().to_string(), describe)?;
+    let all: Vec<_> = named.iter().cloned().zip(shards).collect();
+    let shards = deadline.watch(move |heartbeat| {
+        heartbeat.map(
+            &all,
+            |(path, _)| path.display().to_string(),
+            |(path, shard)| Ok(shard.clone().and_then(|shard| Target::of_shard(path, shard))),
+        )
+    })?;
     let mut targets = Vec::new();
     let mut found = Findings::new(options.max_problems);
     for shard in shards {
@@ -160,15 +164,15 @@ fn read_all(
     for start in (0..scan.chunks()).step_by((CHUNKS_PER_ROUND * size) as usize) {
         let len = (scan.chunks() - start).min(CHUNKS_PER_ROUND * size);
         let mine = start + len * rank / size..start + len * (rank + 1) / size;
-        let (first, room, shared) = (mine.start, found.room(), Arc::clone(scan));
-        let checked = deadline.map(
-            mine.count(),
-            |nth| scan.path_of(first + nth as u64).display().to_string(),
-            move |nth| Ok(shared.check(first + nth as u64, room)),
-        );
-
+        let room = found.room();
+        let shared = Arc::clone(scan);
+        let checked = comm::long_work(comm, deadline, drop, move |heartbeat| {
+            let chunks: Vec<_> = mine.collect();
+            let name = |&chunk: &u64| shared.path_of(chunk).display().to_string();
+            heartbeat.map(&chunks, name, |&chunk| Ok(shared.check(chunk, room)))
+        })?;
         let mut here = Findings::new(room);
-        for (file, sum, findings) in comm::settle(comm, checked)? {
+        for (file, sum, findings) in checked {
             sums[file].add(sum);
             here.merge(findings);
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::base::Result;
 use crate::catalogue::Shard;
+use crate::storage::Access;
 
 /// Tokens that lie back to back.
 pub struct Run {
@@ -32,7 +33,7 @@ pub fn runs_in(shard: &Shard, bytes: &Range<u64>) -> Result<Vec<Run>> {
     if index.notes().is_some() {
         return Ok(Vec::new());
     }
-    let file = file.open(Path::new(""))?;
+    let file = file.open(Path::new(""), Access::Index)?;
     let begun_before = |byte: u64| -> Result<u64> {
         let mut left = 0..places.len;
         while !left.is_empty() {

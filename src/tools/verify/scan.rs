@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::path::Path;
 
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
@@ -12,7 +11,7 @@ use super::runs::{Run, runs_in};
 use crate::base::tokens::{TokenLimit, extremes, widen};
 use crate::base::{Error, Result};
 use crate::catalogue::Shard;
-use crate::storage::{Blob, PinnedFile, ReadAt};
+use crate::storage::{Access, Blob, PinnedFile, ReadAt};
 
 /// Small enough to stay in the processor's cache between being read and being checked.
 const BLOCK: u64 = 128 << 10;
@@ -31,12 +30,12 @@ pub struct Target {
 impl Target {
     /// The shard was made from the file at `path`.
     pub fn of_shard(path: &Path, shard: Shard) -> Result<Vec<Self>> {
-        let mut files: Vec<_> = shard.files().into_iter().flatten().cloned().collect();
+        let mut files: Vec<_> = shard.files().cloned().collect();
         if shard.file.path != path {
-            files.insert(0, PinnedFile::new(&Blob::open(path)?, 0)?);
+            files.insert(0, PinnedFile::new(&Blob::open(path, Access::Header)?, 0)?);
         }
         files.dedup_by(|a, b| a.path == b.path);
-        let is_listing = |file: &PinnedFile| shard.is_listed && file.path != path;
+        let is_listing = |file: &PinnedFile| shard.has_cached_index && file.path != path;
         let target = |file| Self { has_checksum: !is_listing(&file), file, shard: shard.clone() };
         Ok(files.into_iter().map(target).collect())
     }
@@ -116,11 +115,10 @@ impl Scan {
         bytes: Range<u64>,
         found: &mut Findings,
     ) -> Result<Checksum> {
-        let (file, shard) = (target.file.open(Path::new(""))?, &target.shard);
+        let (file, shard) = (target.file.open(Path::new(""), Access::Scan)?, &target.shard);
         let runs = if target.is(&shard.file) { runs_in(shard, &bytes)? } else { Vec::new() };
         let is_mask = shard.mask.as_ref().is_some_and(|mask| target.is(mask));
 
-        let _ = posix_fadvise(&file.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_SEQUENTIAL);
         let mut hasher = XxHash3_128::with_seed(bytes.start / CHUNK);
         let mut buffer = vec![0; (BLOCK + OVERHANG) as usize];
         for start in bytes.clone().step_by(BLOCK as usize) {

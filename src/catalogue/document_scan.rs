@@ -1,0 +1,104 @@
+//! Finding the documents of shards with no index, by reading them through. The result takes 8 bytes
+//! a document, once on each host.
+
+use std::path::Path;
+
+use super::shard::Shard;
+use crate::base::Result;
+use crate::base::progress::{Deadline, Heartbeat};
+use crate::base::table::{SharedSlice, take_mut};
+use crate::base::tokens::{Separators, widen};
+use crate::comm::{self, Comm};
+use crate::storage::{Access, ReadAt};
+
+const TOKENS_PER_TASK: u64 = 1 << 24;
+const TOKENS_PER_READ: usize = 1 << 15;
+
+/// Some of one shard, for one thread.
+struct Task {
+    shard: usize,
+    first_token: u64,
+}
+
+/// Every rank must call this. Gives each shard's document starts, ending with its length.
+pub fn scan(
+    shards: Vec<Shard>,
+    separators: Separators,
+    deadline: Deadline,
+    comm: &dyn Comm,
+) -> Result<Vec<SharedSlice<u64>>> {
+    let shard_count = shards.len() as u64;
+    // The table has each shard's number of entries, and then all the entries.
+    let mut table = comm::share_table(comm, deadline, move |heartbeat| {
+        let starts = scan_all(&shards, separators, heartbeat)?;
+        let counts: Vec<_> = starts.iter().map(|starts| starts.len() as u64).collect();
+        comm::build_table(8 * (shard_count + counts.iter().sum::<u64>()), |mut bytes| {
+            for numbers in [&counts].into_iter().chain(&starts) {
+                heartbeat.while_computing(|| {
+                    take_mut(&mut bytes, numbers.len() as u64).copy_from_slice(numbers)
+                });
+            }
+            Ok(())
+        })
+    })?;
+    let counts = table.take::<u64>(shard_count);
+    Ok(counts.iter().map(|&count| table.take(count)).collect())
+}
+
+fn scan_all(
+    shards: &[Shard],
+    separators: Separators,
+    heartbeat: &Heartbeat,
+) -> Result<Vec<Vec<u64>>> {
+    let tokens = shards.iter().map(|shard| shard.tokens).fold(0, u64::saturating_add);
+    log::info!("reading {tokens} tokens to find their documents, since they have no index");
+
+    let mut tasks = Vec::new();
+    for (number, shard) in shards.iter().enumerate() {
+        let firsts = (0..shard.tokens).step_by(TOKENS_PER_TASK as usize);
+        tasks.extend(firsts.map(|first_token| Task { shard: number, first_token }));
+    }
+    let found = heartbeat.map(
+        &tasks,
+        |task| shards[task.shard].file.path.display().to_string(),
+        |task| starts_in(&shards[task.shard], task.first_token, separators, heartbeat),
+    )?;
+    if found.iter().all(Vec::is_empty) {
+        log::warn!("each shard is a single document; are --eod-token and --bos-token right?");
+    }
+
+    let mut all = vec![vec![0]; shards.len()];
+    for (task, starts) in tasks.iter().zip(found) {
+        all[task.shard].extend(starts);
+    }
+    for (starts, shard) in all.iter_mut().zip(shards) {
+        if shard.tokens > 0 {
+            starts.push(shard.tokens);
+        }
+    }
+    Ok(all)
+}
+
+/// The documents that begin right after one of a task's tokens.
+fn starts_in(
+    shard: &Shard,
+    first_token: u64,
+    separators: Separators,
+    heartbeat: &Heartbeat,
+) -> Result<Vec<u64>> {
+    let file = shard.file.open(Path::new(""), Access::Scan)?;
+    let end = shard.tokens.min(first_token + TOKENS_PER_TASK);
+    let mut stored = Vec::new();
+    let mut wide = Vec::new();
+    let mut starts = Vec::new();
+    for first in (first_token..end).step_by(TOKENS_PER_READ) {
+        // One token more, since a start lies between two.
+        wide.resize((shard.tokens - first).min(TOKENS_PER_READ as u64 + 1) as usize, 0);
+        stored.resize(wide.len() * shard.dtype.width() as usize, 0);
+        file.read_into(shard.bytes_of(&(first..first)).start, &mut stored)?;
+        widen::<i64>(shard.dtype, &stored, &mut wide);
+        separators.find_starts(&wide, &mut |place| starts.push(first + place as u64));
+        heartbeat.beat()?;
+    }
+    Ok(starts)
+}

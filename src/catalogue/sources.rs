@@ -1,0 +1,95 @@
+//! The list of a job's shards, and the sources that are strung together from them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use twox_hash::XxHash3_64;
+
+use super::shard::Shard;
+use crate::order::{Cut, TokenStream};
+use crate::plan::{Identity, Source};
+use crate::settings::{Phase, Settings};
+
+#[derive(Debug)]
+pub struct Catalogue {
+    /// Source by source, with those of `--valid-data-path` last.
+    pub shards: Vec<Shard>,
+    pub(super) named_sources: Vec<NamedSource>,
+    pub(super) named_valid_sources: Vec<NamedSource>,
+    /// What training and validation take from the shards.
+    pub training: Vec<Arc<Source>>,
+    pub validation: Vec<Arc<Source>>,
+    /// Whether this rank read the headers, rather than being sent them.
+    pub read_here: bool,
+}
+
+/// A source as the settings name it.
+#[derive(Clone, Debug)]
+pub struct NamedSource {
+    pub name: String,
+    pub weight: Option<f64>,
+    /// Its shards' places in the catalogue.
+    pub shards: Range<usize>,
+}
+
+impl Catalogue {
+    pub(super) fn shards_of(&self, source: &NamedSource) -> &[Shard] {
+        &self.shards[source.shards.clone()]
+    }
+
+    pub(super) fn all_named_sources(&self) -> impl Iterator<Item = &NamedSource> {
+        self.named_sources.iter().chain(&self.named_valid_sources)
+    }
+
+    /// Makes the sources from the shards' cuts, which a scan for documents can move.
+    pub(super) fn cut_sources(&mut self, settings: &Settings) {
+        let sources = |named: &[NamedSource], phase, part: fn(&Shard) -> Range<Cut>| {
+            let is_made_of_items = settings.packing_rules(phase).items.is_some();
+            named.iter().map(|named| Arc::new(self.source(named, is_made_of_items, part))).collect()
+        };
+        let training =
+            sources(&self.named_sources, Phase::Training, |shard| Cut::default()..shard.cuts[0]);
+        let validation = if self.named_valid_sources.is_empty() {
+            sources(&self.named_sources, Phase::Validation, |shard| shard.cuts[0]..shard.cuts[1])
+        } else {
+            sources(&self.named_valid_sources, Phase::Validation, |shard| {
+                Cut::default()..shard.end()
+            })
+        };
+        self.training = training;
+        self.validation = validation;
+    }
+
+    /// What `part` picks from each of its shards. If samples are made of items, then where those
+    /// begin is part of the source's identity. Saved states depend on how that is computed.
+    fn source(
+        &self,
+        named: &NamedSource,
+        is_made_of_items: bool,
+        part: fn(&Shard) -> Range<Cut>,
+    ) -> Source {
+        let mut stream = TokenStream::default();
+        let mut facts = Vec::new();
+        for (number, shard) in named.shards.clone().zip(self.shards_of(named)) {
+            let Range { start, end } = part(shard);
+            let has_items = is_made_of_items && start.item < end.item;
+            if start.token >= end.token && !has_items {
+                continue;
+            }
+            let mut numbers = vec![shard.tokens, shard.tokens_hash, start.token, end.token];
+            if is_made_of_items {
+                numbers.extend([shard.index_hash, start.item, end.item]);
+            }
+            facts.extend(shard.dtype.to_string().bytes());
+            facts.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
+            stream.push(number, shard.unit, start..end);
+        }
+        let identity = Identity {
+            tokens: stream.tokens(),
+            shards: stream.parts().len(),
+            fingerprint: format!("{:016x}", XxHash3_64::oneshot(&facts)),
+        };
+        let NamedSource { name, weight, shards } = named.clone();
+        Source { name, weight, shards, stream, identity }
+    }
+}

@@ -1,0 +1,130 @@
+//! The packings: from a sample's number to the spans of shards that it is made of, and back.
+//!
+//! Each is one file, with its [`PackingRules`] and a type that implements [`Pack`]. This file is
+//! the only one that lists them.
+
+mod documents;
+mod listed;
+mod pack;
+mod rules;
+mod shuffled_documents;
+mod windows;
+
+use serde::{Deserialize, Serialize};
+
+use self::documents::Documents;
+pub use self::listed::ListedWindows;
+use self::pack::DocumentInPart;
+pub use self::pack::{Pack, Pass};
+pub use self::rules::{Items, PackingRules};
+use self::shuffled_documents::ShuffledDocuments;
+use self::windows::Windows;
+use super::key::Key;
+use super::shard_index::ShardIndex;
+use super::stream::{TokenSpan, TokenStream};
+use crate::base::Result;
+
+/// How tokens are cut into samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Packing {
+    /// Sample k is the L + 1 tokens from k·L
+    Windows,
+    /// The same, over documents that are reshuffled for each pass
+    ShuffledDocuments,
+    /// One document a row, padded or truncated
+    Documents,
+}
+
+impl Packing {
+    pub(crate) fn rules(self) -> PackingRules {
+        match self {
+            Self::Windows => windows::RULES,
+            Self::ShuffledDocuments => shuffled_documents::RULES,
+            Self::Documents => documents::RULES,
+        }
+    }
+
+    /// The packing of the validation data, which is not shuffled.
+    pub(crate) fn for_validation(self) -> Self {
+        match self {
+            Self::Windows | Self::ShuffledDocuments => Self::Windows,
+            Self::Documents => Self::Documents,
+        }
+    }
+}
+
+/// A packing, applied to one source.
+#[derive(Clone, Debug)]
+pub enum Packer {
+    Windows(Windows),
+    ShuffledDocuments(ShuffledDocuments),
+    Documents(Documents),
+    Listed(ListedWindows),
+}
+
+impl Packer {
+    /// `key` selects any order of its own that the packing gives the documents.
+    pub fn new(packing: Packing, stream: &TokenStream, seq_length: u64, key: Key) -> Self {
+        let windows = Windows::new(stream.tokens(), seq_length);
+        match packing {
+            Packing::Windows => Self::Windows(windows),
+            Packing::ShuffledDocuments => {
+                Self::ShuffledDocuments(ShuffledDocuments { windows, key })
+            }
+            Packing::Documents => {
+                Self::Documents(Documents { count: stream.items(), longest: seq_length + 1 })
+            }
+        }
+    }
+
+    /// A record is a document that is never cut.
+    pub fn of_records(stream: &TokenStream) -> Self {
+        Self::Documents(Documents { count: stream.items(), longest: u64::MAX })
+    }
+}
+
+/// An enum, not a `dyn Pack`, so that the lookups in an index are inlined.
+macro_rules! with_packer {
+    ($packer:expr, $inner:ident => $call:expr) => {
+        match $packer {
+            Packer::Windows($inner) => $call,
+            Packer::ShuffledDocuments($inner) => $call,
+            Packer::Documents($inner) => $call,
+            Packer::Listed($inner) => $call,
+        }
+    };
+}
+
+impl Pack for Packer {
+    fn samples(&self) -> u64 {
+        with_packer!(self, packer => packer.samples())
+    }
+
+    fn tail(&self) -> u64 {
+        with_packer!(self, packer => packer.tail())
+    }
+
+    fn spans(
+        &self,
+        pass: Pass<'_, impl ShardIndex>,
+        sample: u64,
+        spans: &mut Vec<TokenSpan>,
+    ) -> Result<u64> {
+        with_packer!(self, packer => packer.spans(pass, sample, spans))
+    }
+
+    fn samples_holding(
+        &self,
+        pass: Pass<'_, impl ShardIndex>,
+        document: &DocumentInPart,
+    ) -> Result<Vec<u64>> {
+        with_packer!(self, packer => packer.samples_holding(pass, document))
+    }
+
+    fn has_span_per_document(&self) -> bool {
+        with_packer!(self, packer => packer.has_span_per_document())
+    }
+}

@@ -1,0 +1,25 @@
+//! What a packing asks of the layers above.
+
+/// All that code outside this folder knows of a packing.
+#[derive(Clone, Copy, Debug)]
+pub struct PackingRules {
+    /// The setting that chose it, for messages.
+    pub flag: &'static str,
+    /// What its samples are made of, or `None` if it takes no notice of documents.
+    pub items: Option<Items>,
+    pub is_seeded: bool,
+    /// Whether rows may be short, so that a step's targets depend on the data.
+    pub pads_rows: bool,
+    /// Whether sample n is document n. Only then can documents be kept in groups.
+    pub has_row_per_document: bool,
+}
+
+/// What a packing takes from a shard's index. A split then cuts between two of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Items {
+    Documents,
+    /// Documents, looked up as sequences where those are the same, in a third of the reads.
+    DocumentsAsSequences,
+    /// The sequences of the shard's own index, for which a scan cannot stand in.
+    StoredSequences,
+}

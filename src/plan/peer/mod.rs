@@ -1,0 +1,6 @@
+//! The peers' orders, which unlike ours need tables. Outside this folder a plan that follows a peer
+//! is only one whose blend, passes or windows are listed.
+
+mod megatron;
+pub mod order;
+mod tables;

@@ -1,0 +1,155 @@
+//! Resuming: a state is accepted by any plan with the same past, and by no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::state::{PastStage, State};
+use super::steps::Plan;
+use super::timeline::Remainder;
+use crate::base::message::{first_few, name_of};
+use crate::base::{Error, Result};
+use crate::settings::{Seed, Settings};
+
+type Weights = BTreeMap<String, u64>;
+
+impl Plan {
+    /// This plan with what only `state` knows, such as a random seed, if it then has the same past.
+    pub fn resumed(self: &Arc<Self>, state: &State, settings: &Settings) -> Result<Arc<Self>> {
+        let seed = if settings.seed == Seed::Random { state.seed } else { self.seed };
+        let saved_shift = state.megatron.filter(|_| state.step > 0).map(|run| run.shift);
+        let own_shift = self.order.megatron_run().map(|run| run.shift);
+        let plan = if seed == self.seed && saved_shift.or(own_shift) == own_shift {
+            // It may have tables by now.
+            Arc::clone(self)
+        } else {
+            let sources = self.samplers.iter().map(|sampler| Arc::clone(&sampler.source));
+            Arc::new(Self::training(settings, seed, &sources.collect::<Vec<_>>(), saved_shift)?)
+        };
+        state.check_same_past(settings, &plan)?;
+        Ok(plan)
+    }
+
+    /// Until a pass fails to fill a step, epochs and an unbroken stream are the same.
+    fn has_met_a_remainder(&self, steps: u64) -> bool {
+        let first = self.stages.at(0);
+        let size = first.global_batch_size / self.group_size;
+        self.samplers.iter().zip(&*first.weights).any(|(sampler, &weight)| {
+            weight > 0 && !sampler.pass_len.is_multiple_of(size) && steps > sampler.pass_len / size
+        })
+    }
+}
+
+impl State {
+    /// Checks that `plan` holds the same samples in every step before this state's. What it does
+    /// from there on is free.
+    pub(crate) fn check_same_past(&self, settings: &Settings, plan: &Plan) -> Result<()> {
+        let ours = Self::new(self.step, settings, plan, &settings.skip_steps);
+        let mut found = Differences::default();
+        self.compare_settings(&ours, plan, &mut found);
+        self.compare_stages(&ours, &mut found);
+        for (name, saved) in &self.sources {
+            let data = format!(
+                "the training data of source {name} (--data-path, --split, --dtype, --field)"
+            );
+            found.compare(&data, saved, ours.sources.get(name).unwrap_or(saved));
+        }
+        let mut taken = self.skip_steps.gaps_in(0..self.step);
+        if let Some(steps) = taken.find(|taken| ours.skip_steps.count_in(taken.clone()) > 0) {
+            let step = ours.skip_steps.first_from(steps.start);
+            found.compare(&format!("step {step}"), "taken", "in --skip-steps");
+        }
+
+        if found.0.is_empty() || self.step == 0 {
+            return Ok(());
+        }
+        Err(Error::settings(format!(
+            "cannot resume at step {0}, since the steps before it would have held other samples: \
+             {1}; use the saved settings and data, with any change in a stage from step {0} on, or \
+             start afresh",
+            self.step,
+            first_few(found.0)
+        )))
+    }
+
+    fn compare_settings(&self, ours: &Self, plan: &Plan, found: &mut Differences) {
+        found.compare("--seq-length", self.seq_length, ours.seq_length);
+        found.compare("--order", name_of(&self.order), name_of(&ours.order));
+        found.compare("--packing", name_of(&self.packing), name_of(&ours.packing));
+        found.compare("--group-size", self.group_size, ours.group_size);
+        if ours.order.rules().is_seeded || ours.packing.rules().is_seeded {
+            found.compare("--seed", self.seed, ours.seed);
+        }
+        if let Some((saved, ours)) = self.megatron.zip(ours.megatron) {
+            for ((name, saved), (_, ours)) in saved.past().into_iter().zip(ours.past()) {
+                found.compare(name, saved, ours);
+            }
+        } else if plan.has_met_a_remainder(self.step) {
+            found.compare("the end of a pass", describe(self.remainder), describe(ours.remainder));
+        }
+    }
+
+    /// Notes the first step at which the size differs, and the first at which the weights do.
+    fn compare_stages(&self, ours: &Self, found: &mut Differences) {
+        let all_stages = self.stages.iter().chain(&ours.stages);
+        let starts: BTreeSet<_> = all_stages.map(|stage| stage.from_step).collect();
+        let from = |step| if step == 0 { String::new() } else { format!("from step {step}, ") };
+
+        if let Some(&step) = starts.iter().find(|&&step| self.size_at(step) != ours.size_at(step)) {
+            let name = format!("{}--global-batch-size", from(step));
+            found.compare(&name, self.size_at(step), ours.size_at(step));
+        }
+        let is_reweighted = |step: &&u64| self.weights_at(**step) != ours.weights_at(**step);
+        if let Some(&step) = starts.iter().find(is_reweighted) {
+            let change = describe_shares(self.weights_at(step), ours.weights_at(step));
+            found.0.push(format!("{}{change}", from(step)));
+        }
+    }
+
+    fn size_at(&self, step: u64) -> u64 {
+        self.stages_up_to(step).last().map_or(0, |stage| stage.global_batch_size)
+    }
+
+    fn weights_at(&self, step: u64) -> Option<&Weights> {
+        self.stages_up_to(step).iter().rev().find_map(|stage| stage.weights.as_ref())
+    }
+
+    fn stages_up_to(&self, step: u64) -> &[PastStage] {
+        &self.stages[..self.stages.partition_point(|stage| stage.from_step <= step)]
+    }
+}
+
+#[derive(Default)]
+struct Differences(Vec<String>);
+
+impl Differences {
+    fn compare<T: Display + PartialEq>(&mut self, name: &str, saved: T, ours: T) {
+        if saved != ours {
+            self.0.push(format!("{name} was {saved} and is now {ours}"));
+        }
+    }
+}
+
+/// Of the sources whose shares differ.
+fn describe_shares(saved: Option<&Weights>, ours: Option<&Weights>) -> String {
+    let mut names: BTreeSet<_> = saved.into_iter().chain(ours).flat_map(Weights::keys).collect();
+    names.retain(|name| share(saved, name) != share(ours, name));
+    let shares =
+        |weights| first_few(names.iter().map(|name| format!("{name} = {}", share(weights, name))));
+    format!("the weights gave the shares {} and now give {}", shares(saved), shares(ours))
+}
+
+fn share(weights: Option<&Weights>, source: &str) -> f32 {
+    let Some(weights) = weights else { return 0.0 };
+    let Some(&own) = weights.get(source) else { return 0.0 };
+    let total: f64 = weights.values().map(|&weight| weight as f64).sum();
+    (own as f64 / total) as f32
+}
+
+fn describe(remainder: Remainder) -> &'static str {
+    match remainder {
+        Remainder::Drop => "dropped (--epochs)",
+        Remainder::Pad => "padded (--no-drop-last)",
+        Remainder::Carry => "carried on (--train-iters)",
+    }
+}

@@ -1,0 +1,42 @@
+//! Looking documents and sequences up, in a shard's index or in the result of its scan.
+
+use std::ops::Range;
+
+use super::guard::ReadGuard;
+use crate::base::{Error, Result};
+use crate::order::{Cut, ShardIndex, Unit};
+
+impl ShardIndex for ReadGuard<'_> {
+    fn end(&self, shard: usize, unit: Unit) -> Cut {
+        let shard = self.shard(shard);
+        Cut { token: shard.tokens, item: shard.count(unit).expect("the shard knows its documents") }
+    }
+
+    fn start(&self, shard: usize, unit: Unit, nth: u64) -> Result<u64> {
+        if let Some(starts) = &self.shard(shard).scanned {
+            return Ok(starts[nth as usize]);
+        }
+        self.with_index(shard, |index, file| match unit {
+            Unit::Sequence => index.sequence_start(file, nth),
+            Unit::Document => index.document_start(file, nth),
+        })
+    }
+
+    fn tokens_of(&self, shard: usize, unit: Unit, nth: u64) -> Result<Range<u64>> {
+        let tokens = if unit == Unit::Sequence && self.shard(shard).scanned.is_none() {
+            self.with_index(shard, |index, file| {
+                Ok(index.sequence_start(file, nth)?..index.checked_sequence_start(file, nth + 1)?)
+            })?
+        } else {
+            self.start(shard, unit, nth)?..self.start(shard, unit, nth + 1)?
+        };
+        if tokens.start > tokens.end {
+            return Err(self.out_of_order(shard, nth..nth + 1));
+        }
+        Ok(tokens)
+    }
+
+    fn out_of_order(&self, shard: usize, entries: Range<u64>) -> Error {
+        self.shard(shard).out_of_order(entries)
+    }
+}

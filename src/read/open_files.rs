@@ -1,0 +1,170 @@
+//! The files that are open, and how to open one more.
+//!
+//! They are capped three ways: maps, descriptors, and the memory that maps hold. A file that finds
+//! no room is opened for the one read. When that keeps happening, or the memory is spent, the whole
+//! set makes way for an empty one. Shuffled reads favour no shard, so choosing what to close would
+//! gain nothing, and this way a row takes no lock. A thread that is still reading keeps the old set
+//! until it is done, so one that is stuck holds up no other.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::budget::{Budget, Cost};
+use super::open_file::Handle;
+use super::shard_file::ShardFile;
+use crate::base::Result;
+use crate::catalogue::Shard;
+use crate::settings::{Io, Settings};
+use crate::storage::{self, PinnedFile};
+
+/// A quarter of Linux's default limit for a process.
+const MOST_MAPS: usize = 16_384;
+const MOST_DESCRIPTORS: u64 = 4_096;
+
+/// How files are opened, for the whole of a job.
+pub struct Opener {
+    /// Where relative paths start, even if the program changes its folder later.
+    pub folder: PathBuf,
+    io: Io,
+    most_descriptors: usize,
+    /// `None` if all the data fits in it.
+    budget: Option<Budget>,
+    /// Why the first map that failed did, after which no other is tried.
+    map_refusal: OnceLock<String>,
+    /// Until this is set, start-up reports a refusal, once for all the ranks.
+    has_started: AtomicBool,
+}
+
+impl Opener {
+    pub fn new(shards: &[Shard], settings: &Settings) -> Self {
+        let limit = settings.map_budget_mib << 20;
+        let bytes =
+            shards.iter().flat_map(Shard::files).map(|file| file.len).fold(0, u64::saturating_add);
+        let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(256, |(soft, _)| soft);
+        Self {
+            folder: std::env::current_dir().unwrap_or_default(),
+            io: settings.io,
+            // The rest are left to the program and to MPI.
+            most_descriptors: (descriptor_limit / 4).min(MOST_DESCRIPTORS) as usize,
+            budget: (bytes > limit / 8 * 7).then(|| Budget::new(limit)),
+            map_refusal: OnceLock::new(),
+            has_started: false.into(),
+        }
+    }
+
+    pub fn has_given_up_mapping(&self) -> bool {
+        self.map_refusal.get().is_some()
+    }
+
+    pub fn announce_map_refusal(&self) {
+        if let Some(refusal) = self.map_refusal.get() {
+            log::warn!("{refusal}; carrying on with plain reads, as with --io read");
+        }
+    }
+
+    pub fn end_start_up(&self) {
+        self.has_started.store(true, Relaxed);
+    }
+
+    fn open(&self, file: ShardFile, pinned: &PinnedFile, has_room_to_map: bool) -> Result<Handle> {
+        let blob = pinned.open(&self.folder, file.access())?;
+        if self.io == Io::Mmap && has_room_to_map && !self.has_given_up_mapping() && blob.len() > 0
+        {
+            match blob.map() {
+                Some(Ok(mapping)) => return Ok(Handle::Mapped(mapping)),
+                Some(Err(cause)) => self.give_up_mapping(pinned, &cause),
+                None => {}
+            }
+        }
+        Ok(Handle::Unmapped(Box::new(blob)))
+    }
+
+    fn give_up_mapping(&self, file: &PinnedFile, cause: &io::Error) {
+        let refusal = format!("cannot map {} ({cause})", file.path.display());
+        let is_first = self.map_refusal.set(refusal).is_ok();
+        if is_first && self.has_started.load(Relaxed) {
+            self.announce_map_refusal();
+        }
+    }
+}
+
+/// One set of open files. They are closed when it is dropped.
+pub struct OpenFiles {
+    opener: Arc<Opener>,
+    /// By [`ShardFile`].
+    handles: Box<[OnceLock<Handle>]>,
+    maps: AtomicUsize,
+    descriptors: AtomicUsize,
+    /// Files that were opened for one read, for lack of room.
+    overflows: AtomicUsize,
+}
+
+impl OpenFiles {
+    pub fn new(opener: &Arc<Opener>, shards: &[Shard]) -> Self {
+        Self {
+            opener: Arc::clone(opener),
+            handles: (0..ShardFile::count(shards)).map(|_| OnceLock::new()).collect(),
+            maps: 0.into(),
+            descriptors: 0.into(),
+            overflows: 0.into(),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, file: ShardFile) -> Option<&Handle> {
+        self.handles[file.0].get()
+    }
+
+    /// Keeps the file open if there is room, and otherwise leaves it in `for_one_read`.
+    #[cold]
+    pub fn open<'a>(
+        &'a self,
+        file: ShardFile,
+        pinned: &PinnedFile,
+        for_one_read: &'a mut Option<Handle>,
+    ) -> Result<&'a Handle> {
+        let handle = self.opener.open(file, pinned, self.maps.load(Relaxed) < MOST_MAPS)?;
+        let count = match handle {
+            Handle::Mapped(_) => Some(&self.maps),
+            Handle::Unmapped(_) if !storage::is_local(&pinned.path) => None,
+            Handle::Unmapped(_)
+                if self.descriptors.load(Relaxed) < self.opener.most_descriptors =>
+            {
+                Some(&self.descriptors)
+            }
+            Handle::Unmapped(_) => {
+                self.overflows.fetch_add(1, Relaxed);
+                return Ok(for_one_read.insert(handle));
+            }
+        };
+        Ok(self.handles[file.0].get_or_init(|| {
+            if let Some(count) = count {
+                count.fetch_add(1, Relaxed);
+            }
+            handle
+        }))
+    }
+
+    /// Charges the `cost` of some reads, and says whether it is time for an empty set.
+    pub fn is_full_after(&self, cost: Cost) -> bool {
+        if self.overflows.load(Relaxed) > self.opener.most_descriptors {
+            return true;
+        }
+        let Some(budget) = &self.opener.budget else { return false };
+        self.maps.load(Relaxed) > 0 && budget.is_spent_after(cost)
+    }
+}
+
+impl Drop for OpenFiles {
+    fn drop(&mut self) {
+        // Unmapped first, so that the budget starts from nothing.
+        self.handles = Box::default();
+        if let Some(budget) = &self.opener.budget {
+            budget.renew();
+        }
+    }
+}
