@@ -22,12 +22,14 @@ fn a_plan_file_is_read_as_people_save_it_and_flags_override_it() {
     for text in [plan.to_owned(), format!("\u{feff}\r\n{}\r\n", plan.replace('\n', "\r\n"))] {
         folder.write("odd [1]/plan.toml", text);
         let report = run("");
-        assert_eq!((&report["steps"], &report["seed"]), (&json!(30), &json!(9)));
+        assert_eq!(report["steps"], 30);
+        assert_eq!(report["seed"], 9);
         assert_eq!(report["validation"]["targets"], 199);
         std::fs::remove_file(folder.path("odd [1]/saved/checkpoint.json")).unwrap();
     }
     let report = run("run --seed 1234 --train-iters 3 --train-iters 7");
-    assert_eq!((&report["steps"], &report["seed"]), (&json!(7), &json!(1234)));
+    assert_eq!(report["steps"], 7);
+    assert_eq!(report["seed"], 1234);
 }
 
 #[test]
@@ -93,14 +95,16 @@ fn validation_at_intervals_leaves_training_alone() {
     let of = |phase: &str, lines: &[Line]| -> Vec<_> {
         lines.iter().filter(|line| line.phase == phase).cloned().collect()
     };
-    assert_eq!((loss, of("train", &lines)), (plain_loss, of("train", &plain)));
+    assert_eq!(loss, plain_loss);
+    assert_eq!(of("train", &lines), of("train", &plain));
     // After steps 4, 8 and 12, the last of which is also the closing one.
     assert_eq!(of("valid", &lines), [&of("valid", &plain)[..]; 3].concat());
 
     assert!(run("--stop-step 11").0.is_null());
     let (subset, lines) = run("--eval-samples 5 --eval-interval 6");
-    let (first, second) = (&of("valid", &lines)[..8], &of("valid", &lines)[8..]);
-    assert_eq!((&subset["samples"], first), (&json!(5), second));
+    let two_validations = of("valid", &lines);
+    assert_eq!(subset["samples"], 5);
+    assert_eq!(two_validations[..8], two_validations[8..]);
 }
 
 #[test]
@@ -120,7 +124,8 @@ fn a_checkpoint_overrides_the_start_step_and_a_random_seed() {
     let flags = format!("{SMALL} --checkpoint saved --seed random --start-step 2 --vocab-size 500");
     let first = folder.alone(&format!("{flags} --stop-step 5")).json();
     let second = folder.alone(&flags).json();
-    assert_eq!((&first["steps"], &second["steps"]), (&json!(3), &json!(10)));
+    assert_eq!(first["steps"], 3);
+    assert_eq!(second["steps"], 10);
     assert_eq!(first["seed"], second["seed"]);
     assert_eq!(folder.alone(&flags).json()["steps"], 0);
     folder.alone(&format!("{flags} --vocab-size 600")).finish().fails(2, &["--vocab-size", "500"]);
@@ -149,22 +154,9 @@ fn inspect_sums_the_headers() {
 }
 
 #[test]
-fn bench_reports_its_figures() {
-    let finished = Folder::new().alone("bench --seconds 0.2 --json").finish();
-    assert_mentions(finished.stderr.lines().next().unwrap(), &["generated corpus"]);
-    let figures = finished.json(0);
-    for key in
-        ["tokens_per_s", "best_tokens_per_s", "tokens_per_cpu_s", "first_batch_s", "private_bytes"]
-    {
-        assert!(figures[key].as_f64().unwrap() > 0.0, "{key}");
-    }
-    assert_eq!(figures["tokens"], figures["ranks"][0]["steps"].as_u64().unwrap() * 64 * 2048);
-    assert!(figures["disk_read_bytes"].is_u64());
-}
-
-#[test]
 fn a_log_gets_progress_lines_and_stdout_the_table() {
-    let finished = Folder::with_corpus(500).alone(&format!("{SMALL} --step-time-ms 80")).finish();
+    let folder = Folder::with_corpus(500);
+    let finished = folder.alone(&format!("{SMALL} --step-time-ms 80")).on_mpis_defaults().finish();
     assert!(
         finished.stderr.lines().all(|line| line.starts_with("[rank 0] ")),
         "{}",
@@ -181,7 +173,6 @@ fn a_log_gets_progress_lines_and_stdout_the_table() {
 fn help_has_examples_and_only_the_commands_own_flags() {
     let help = |flags| Folder::new().alone(flags).finish().stdout;
     assert_mentions(help("--help"), &["Examples:", "mpirun -n 8", "--checkpoint", "Exit status"]);
-    assert!(
-        help("inspect --help").contains("--dtype") && !help("inspect --help").contains("--seed")
-    );
+    let inspects_help = help("inspect --help");
+    assert!(inspects_help.contains("--dtype") && !inspects_help.contains("--seed"));
 }

@@ -5,6 +5,7 @@
 
 #![cfg_attr(not(feature = "mpi"), allow(dead_code))]
 
+mod bench;
 mod command_line;
 mod conformance;
 mod data;

@@ -2,6 +2,7 @@
 //! loopback.
 
 use std::process::Command;
+use std::time::Duration;
 
 use pretrain_loader::Dtype;
 use serde_json::Value;
@@ -10,7 +11,7 @@ use crate::support::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const PLAN: &str =
-    "--data-path corpus --split 9,1 --seq-length 8 --global-batch-size 16 --train-iters 400";
+    "--data-path corpus --split 9,1 --seq-length 8 --global-batch-size 16 --train-iters 200";
 
 struct Cluster {
     state: tempfile::TempDir,
@@ -36,10 +37,11 @@ impl Cluster {
 
     fn client(&self, program: &str, arguments: &str) -> Job {
         let settings = format!(
-            "export SLURM_CONF={}/slurm.conf PRETRAIN_LOADER={BINARY} TMPDIR=/tmp",
-            self.state.path().display()
+            "export SLURM_CONF={}/slurm.conf PRETRAIN_LOADER={} TMPDIR=/tmp",
+            self.state.path().display(),
+            binary(),
         );
-        self.folder.alone(arguments).program(program).after(&settings)
+        self.folder.alone(arguments).program(program).on_mpis_defaults().after(&settings)
     }
 
     fn submit(&self, options: &str, flags: &str) {
@@ -61,7 +63,7 @@ impl Cluster {
     /// Waits for job 1 to end in `state`, and gives the report of each of its launches.
     fn reports(&self, state: &str) -> Vec<Value> {
         let has_ended = || {
-            std::thread::sleep(std::time::Duration::from_millis(300));
+            std::thread::sleep(Duration::from_millis(200));
             self.client("squeue", "--noheader").finish().stdout.is_empty()
         };
         wait_until(has_ended, || self.text("log"));
@@ -77,11 +79,12 @@ impl Cluster {
 
     fn survives_two_requeues(&self, options: &str) {
         self.submit(options, &format!("{PLAN} --checkpoint saved --step-time-ms 40"));
-        (1..=2).for_each(|launch| self.warn_during_launch(launch));
+        self.warn_during_launch(1);
+        self.warn_during_launch(2);
         let reports = self.reports("COMPLETED");
         let steps: Vec<_> =
             reports.iter().map(|report| report["steps"].as_u64().unwrap()).collect();
-        assert!(steps.len() == 3 && steps.iter().sum::<u64>() == 400, "{steps:?}");
+        assert!(steps.len() == 3 && steps.iter().sum::<u64>() == 200, "{steps:?}");
         assert_eq!(reports[2]["validation"], self.folder.alone(PLAN).json()["validation"]);
     }
 }
@@ -132,7 +135,7 @@ fn a_job_with_no_checkpoint_is_not_requeued() {
 #[ignore = "needs Slurm"]
 fn plain_srun_fails_with_the_fix() {
     let cluster = Cluster::up(2, 16950);
-    let finished = cluster.client("srun", &format!("-n 4 {BINARY} {PLAN}")).finish();
+    let finished = cluster.client("srun", &format!("-n 4 {} {PLAN}", binary())).finish();
     assert_ne!(finished.status, Some(0));
     assert_mentions(finished.stderr, &["srun --mpi="]);
     assert!(!finished.stdout.contains("took"));

@@ -79,5 +79,6 @@ fn a_ranks_own_copy_is_accepted_only_if_it_is_the_same() {
 fn a_refusal_to_map_is_one_notice_for_the_job() {
     let finished =
         Folder::with_corpus(1000).mpirun(4, SMALL).with_fault("REFUSE_MAP=corpus.bin").finish();
-    assert_eq!((finished.status, finished.stderr.matches("cannot map").count()), (Some(0), 1));
+    assert_eq!(finished.status, Some(0));
+    assert_eq!(finished.stderr.matches("cannot map").count(), 1);
 }

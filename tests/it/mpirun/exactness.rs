@@ -10,8 +10,8 @@ use crate::support::*;
 #[test]
 fn with_no_flags_any_rank_count_gives_the_same_loss() {
     let folder = Folder::new();
-    let reports = [1, 5, 8].map(|ranks| folder.mpirun(ranks, "").json());
-    assert_eq!(reports.each_ref().map(|it| it["world_size"].clone()), [1, 5, 8]);
+    let reports = [1, 5, 8].map(|ranks| folder.mpirun(ranks, "").on_mpis_defaults().json());
+    assert_eq!(reports.each_ref().map(|report| report["world_size"].clone()), [1, 5, 8]);
     assert!(reports[0]["validation"]["loss"].as_f64().unwrap() < 8.0);
     assert!(reports.iter().all(|report| report["validation"] == reports[0]["validation"]));
     assert!(folder.list("").is_empty());
@@ -30,7 +30,8 @@ fn of_255_samples_63_are_left_over_or_none() {
         let trace = folder.trace("t");
         assert!(trace.0.iter().all(|lines| lines.len() == steps));
         let rows: Vec<_> = trace.steps("train").into_values().flatten().collect();
-        assert_eq!((rows.len(), rows.iter().collect::<HashSet<_>>().len()), (samples, samples));
+        assert_eq!(rows.len(), samples);
+        assert_eq!(rows.iter().collect::<HashSet<_>>().len(), samples);
     }
 }
 
@@ -51,7 +52,8 @@ fn every_micro_batch_has_m_rows() {
 #[test]
 fn steps_and_loss_are_the_same_on_1_2_3_6_and_8_ranks() {
     let folder = Folder::new();
-    let (train, valid) = (skewed_tokens(3000, 1), skewed_tokens(777, 2));
+    let train = skewed_tokens(3000, 1);
+    let valid = skewed_tokens(777, 2);
     folder.megatron("train/0", Dtype::Uint16, &[&train[..1001]]);
     folder.megatron("train/1", Dtype::Int32, &[&train[1001..]]);
     folder.raw("valid.bin", Dtype::Uint16, valid.clone());
@@ -68,10 +70,12 @@ fn steps_and_loss_are_the_same_on_1_2_3_6_and_8_ranks() {
     let (loss, steps) = &runs[0];
     let rows: Vec<_> = steps.values().flatten().cloned().collect();
     let windows: HashSet<_> =
-        train.windows(17).step_by(16).map(|it| (&it[..16], &it[1..])).collect();
+        train.windows(17).step_by(16).map(|window| (&window[..16], &window[1..])).collect();
     assert!(rows.iter().all(|(tokens, labels)| windows.contains(&(&tokens[..], &labels[..]))));
     let mut counts = HashMap::<i64, f64>::new();
-    targets(&rows).for_each(|target| *counts.entry(target).or_default() += 1.0);
+    for target in targets(&rows) {
+        *counts.entry(target).or_default() += 1.0;
+    }
     let total = f64::from(2 * 7 * 24 * 16);
     let cost = |target| -((counts.get(target).unwrap_or(&0.0) + 1.0) / (total + 500.0)).ln();
     let by_hand = valid[1..].iter().map(cost).sum::<f64>() / 776.0;
@@ -87,14 +91,12 @@ fn three_validation_samples_leave_five_ranks_weighing_nothing() {
     let alone = folder.alone(flags).json();
     let report = folder.mpirun(8, flags).json();
     assert_eq!(report["validation"], alone["validation"]);
-    assert_eq!(
-        (&report["validation"]["samples"], &report["validation"]["targets"]),
-        (&json!(3), &json!(12))
-    );
+    assert_eq!(report["validation"]["samples"], 3);
+    assert_eq!(report["validation"]["targets"], 12);
     assert!(report["validation"]["loss"].is_f64());
 
     let rows_of = |lines: &Vec<Line>| {
-        lines.iter().filter(|it| it.phase == "valid").flat_map(Line::rows).count()
+        lines.iter().filter(|line| line.phase == "valid").flat_map(Line::rows).count()
     };
     assert_eq!(
         folder.trace("t").0.iter().map(rows_of).collect::<Vec<_>>(),
@@ -112,7 +114,8 @@ fn pieces_on_8_3_and_6_ranks_join_into_the_unbroken_run() {
     let expected = folder.trace("t").steps("train");
     assert_eq!(expected.len(), 3 * 12);
 
-    let (mut joined, mut losses) = (BTreeMap::new(), Vec::new());
+    let mut joined = BTreeMap::new();
+    let mut losses = Vec::new();
     for (ranks, more, steps) in [
         (8, "--micro-batch-size 3 --stop-step 7", 7),
         (3, "--micro-batch-size 4 --stop-step 19", 12),
@@ -142,16 +145,11 @@ fn a_replicas_ranks_share_batches_and_count_once() {
         let report = folder.mpirun(8, &format!("{flags} {sizes}")).json();
         assert_eq!(report["validation"], alone["validation"]);
         let ranks = folder.trace("t").0;
-        for (a, b) in (0..8).flat_map(|a| (0..a).map(move |b| (a, b))) {
-            assert_eq!(ranks[a] == ranks[b], replicas[a] == replicas[b], "ranks {a} and {b}");
+        for rank in 0..8 {
+            for other in 0..rank {
+                let are_one_replica = replicas[rank] == replicas[other];
+                assert_eq!(ranks[rank] == ranks[other], are_one_replica, "{rank} and {other}");
+            }
         }
     }
-}
-
-#[test]
-fn bench_adds_up_the_ranks() {
-    let figures = Folder::new().mpirun(3, "bench --seconds 0.2").json();
-    let tokens = (0..3).map(|rank| figures["ranks"][rank]["tokens"].as_u64().unwrap());
-    assert!(tokens.clone().all(|tokens| tokens > 0));
-    assert_eq!(figures["tokens"], tokens.sum::<u64>());
 }

@@ -16,7 +16,9 @@ fn frozen_ranks_are_named_with_their_host_and_the_step() {
         let folder = Folder::with_corpus(1000);
         let job = folder.mpirun(8, &format!("{SLOW_RUN} --timeout 3")).start();
         job.wait_for_file(&folder.path("t/rank-7.jsonl"));
-        frozen.iter().for_each(|&rank| job.signal(rank, Signal::SIGSTOP));
+        for &rank in frozen {
+            job.signal(rank, Signal::SIGSTOP);
+        }
         let start = Instant::now();
 
         let names: Vec<_> =
@@ -56,16 +58,14 @@ fn a_killed_job_leaves_nothing_behind_and_its_neighbour_alone() {
 
     assert_ne!(doomed.finish().status, Some(0));
     assert_eq!(survivor.finish().json(0)["validation"], expected["validation"]);
-    assert_eq!(
-        (folder.list("data"), modified()),
-        (vec!["corpus.bin".into(), "corpus.idx".into()], before)
-    );
+    assert_eq!(folder.list("data"), ["corpus.bin", "corpus.idx"]);
+    assert_eq!(modified(), before);
 }
 
 #[test]
 fn a_shard_that_shrinks_under_many_ranks_is_one_message() {
     let folder = Folder::with_corpus(50_000);
-    let job = folder.mpirun(4, SLOW_RUN).start();
+    let job = folder.mpirun(4, SLOW_RUN).on_mpis_defaults().start();
     job.wait_for_file(&folder.path("t/rank-3.jsonl"));
     folder.resize("corpus.bin", 5000);
     job.finish().fails(1, &["corpus.bin", "shrank from 100000 to 5000 bytes"]);
@@ -84,18 +84,17 @@ fn separate_worlds_are_refused_and_nested_launchers_are_not() {
         job.finish().fails(2, &["wrong launcher", "4 processes", "srun --mpi="]);
     }
     assert_eq!(folder.alone(flags).after("export SLURM_NTASKS=8").json()["world_size"], 1);
-    assert_eq!(
-        folder.mpirun(2, flags).after("export SLURM_STEP_NUM_TASKS=8").json()["world_size"],
-        2
-    );
+    let nested = folder.mpirun(2, flags).after("export SLURM_STEP_NUM_TASKS=8");
+    assert_eq!(nested.json()["world_size"], 2);
 }
 
 #[test]
 #[ignore = "needs OTHER_MPIRUN, the launcher of an MPI that the binary was not built with"]
 fn another_mpis_launcher_is_refused() {
     let launcher = std::env::var("OTHER_MPIRUN").expect("OTHER_MPIRUN is not set");
-    let finished = Folder::new().alone(&format!("-n 3 {BINARY}")).program(launcher).finish();
-    finished.fails(2, &["wrong launcher", "3 processes", "mpirun of"]);
+    let folder = Folder::new();
+    let job = folder.alone(&format!("-n 3 {}", binary())).program(launcher).on_mpis_defaults();
+    job.finish().fails(2, &["wrong launcher", "3 processes", "mpirun of"]);
 }
 
 /// This test is also the program that its ranks run.
@@ -122,13 +121,10 @@ fn a_job_that_is_suspended_whole_for_longer_than_the_timeout_carries_on() {
     // Rank 0 spends nearly all its time waiting for the slower one.
     let job = folder.mpirun(1, flags).and(1, &format!("{flags} --step-time-ms 300")).start();
     job.wait_for_file(&folder.path("t/rank-1.jsonl"));
-    for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
-        std::thread::sleep(Duration::from_millis(if signal == Signal::SIGSTOP {
-            100
-        } else {
-            5000
-        }));
-        (0..2).for_each(|rank| job.signal(rank, signal));
+    for (pause_ms, signal) in [(100, Signal::SIGSTOP), (5000, Signal::SIGCONT)] {
+        std::thread::sleep(Duration::from_millis(pause_ms));
+        job.signal(0, signal);
+        job.signal(1, signal);
     }
     assert_eq!(job.finish().status, Some(0));
 }

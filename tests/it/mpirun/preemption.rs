@@ -19,7 +19,7 @@ fn corpus() -> Folder {
 #[test]
 fn a_signal_to_any_rank_or_the_launcher_stops_all_at_one_step() {
     let folder = corpus();
-    let flags = format!("{PLAN} --train-iters 2000 --json");
+    let flags = format!("{PLAN} --train-iters 600 --json");
     let unbroken = folder.alone(&format!("{flags} --trace whole")).finish().json(0);
     let flags = format!("{flags} --checkpoint saved");
 
@@ -31,9 +31,13 @@ fn a_signal_to_any_rank_or_the_launcher_stops_all_at_one_step() {
         (None, Signal::SIGUSR1),
     ];
     for (launch, (rank, signal)) in stops.into_iter().enumerate() {
-        let job = folder.mpirun(3, &format!("{flags} --step-time-ms 20 --trace t{launch}")).start();
+        let flags = format!("{flags} --step-time-ms 20 --trace t{launch}");
+        let job = folder.mpirun(3, &flags).on_mpis_defaults().start();
         job.wait_for_file(&folder.path(&format!("t{launch}/rank-2.jsonl")));
-        rank.map_or_else(|| job.signal_launcher(signal), |rank| job.signal(rank, signal));
+        match rank {
+            Some(rank) => job.signal(rank, signal),
+            None => job.signal_launcher(signal),
+        }
         let report = job.finish().json(75);
         let steps = folder.trace(&format!("t{launch}")).steps("train");
         assert_eq!(steps.keys().next(), Some(&(joined.len() as u64)));
@@ -60,7 +64,9 @@ fn fifty_kills_at_random_instants_lose_nothing() {
         job.wait_for_log("beginning at step");
         std::thread::sleep(Duration::from_micros(instant as u64 * 120));
         // The launcher may get to the later ranks first.
-        (0..3).for_each(|rank| _ = kill(job.pid(rank), Signal::SIGKILL));
+        for rank in 0..3 {
+            let _ = kill(job.pid(rank), Signal::SIGKILL);
+        }
         let log = job.finish().stderr;
 
         let began = log.split("beginning at step ").nth(1).unwrap().lines().next().unwrap();

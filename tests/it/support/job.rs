@@ -1,6 +1,6 @@
 //! Running a program alone or under `mpirun`, always with a deadline.
 //!
-//! `MPIRUN` names another launcher, such as MPICH's.
+//! `MPIRUN` names another launcher, such as MPICH's, and `TEST_BINARY` another build of the binary.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -16,9 +16,36 @@ use super::{Folder, assert_mentions};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_pretrain_loader");
 const DEADLINE: Duration = Duration::from_secs(150);
+const TIME_TO_END: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+
+/// Open MPI refuses root, and more ranks than cores, unless it is told not to.
+const PERMISSIONS: [(&str, &str); 4] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+];
+
+/// Without these, Open MPI takes longer to start and to end than most tests take to run.
+const SHORT_CUTS: [(&str, &str); 5] = [
+    // Look for no network card, and no GPU.
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_btl", "self,vader"),
+    ("HWLOC_PLUGINS_PATH", "/nonexistent"),
+    // Start no daemon for a process that has no launcher.
+    ("OMPI_MCA_ess_singleton_isolated", "1"),
+    // Do not pause before killing the ranks of a job that has failed.
+    ("OMPI_MCA_odls_base_sigkill_timeout", "0"),
+];
 
 /// Runs in each rank, to note its process id and then become the program.
 const NOTE_PID: &str = r#"echo $$ >"$TMPDIR/pid-${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}""#;
+
+/// The binary under test.
+pub fn binary() -> String {
+    std::env::var("TEST_BINARY").unwrap_or(BINARY.into())
+}
 
 /// A launch that has not begun. Flags are split at spaces, and paths start from the folder.
 pub struct Job {
@@ -27,12 +54,18 @@ pub struct Job {
     /// Each group's number of ranks, or `None` for no launcher, and its flags.
     groups: Vec<(Option<usize>, String)>,
     shell_prelude: String,
+    takes_short_cuts: bool,
 }
 
 impl Folder {
     pub fn alone(&self, flags: &str) -> Job {
-        let (folder, groups) = (self.root().to_owned(), vec![(None, flags.to_owned())]);
-        Job { folder, program: BINARY.into(), groups, shell_prelude: String::new() }
+        Job {
+            folder: self.root().to_owned(),
+            program: binary().into(),
+            groups: vec![(None, flags.to_owned())],
+            shell_prelude: String::new(),
+            takes_short_cuts: true,
+        }
     }
 
     /// Under `mpirun`, or alone in a build without MPI.
@@ -56,6 +89,11 @@ impl Job {
         Self { program: program.into(), ..self }
     }
 
+    /// Leaves Open MPI as a user has it.
+    pub fn on_mpis_defaults(self) -> Self {
+        Self { takes_short_cuts: false, ..self }
+    }
+
     /// Runs a shell command, such as `ulimit` or `export`, in each rank first.
     pub fn after(mut self, command: &str) -> Self {
         self.shell_prelude += &format!("{command}; ");
@@ -72,7 +110,7 @@ impl Job {
         self.after(&format!("export LD_PRELOAD=\"$PWD/faults.so\" {fault}"))
     }
 
-    pub fn start(self) -> Running {
+    fn command_line(&self) -> Vec<String> {
         let script = format!("{NOTE_PID}; {}exec \"$@\"", self.shell_prelude);
         let mut words = Vec::new();
         for (ranks, flags) in &self.groups {
@@ -86,7 +124,12 @@ impl Job {
             );
             words.extend(flags.split_whitespace().map(Into::into));
         }
+        words
+    }
 
+    pub fn start(self) -> Running {
+        let words = self.command_line();
+        let short_cuts = if self.takes_short_cuts { &SHORT_CUTS[..] } else { &[] };
         // Open MPI's files go here too, so that jobs side by side do not race to create them.
         let scratch = tempfile::tempdir().unwrap();
         let output = |name| File::create(scratch.path().join(name)).unwrap();
@@ -96,10 +139,8 @@ impl Job {
             .env("TMPDIR", scratch.path())
             .env("XDG_CACHE_HOME", self.folder.join(".cache"))
             .env_remove("RUST_LOG")
-            .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
-            .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
-            .env("OMPI_MCA_rmaps_base_oversubscribe", "1")
-            .env("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
+            .envs(PERMISSIONS)
+            .envs(short_cuts.iter().copied())
             .stdin(Stdio::null())
             .stdout(output("stdout"))
             .stderr(output("stderr"))
@@ -115,7 +156,9 @@ impl Job {
     /// Runs it with `--json`, which must succeed.
     #[track_caller]
     pub fn json(mut self) -> Value {
-        self.groups.iter_mut().for_each(|(_, flags)| *flags += " --json");
+        for (_, flags) in &mut self.groups {
+            *flags += " --json";
+        }
         self.finish().json(0)
     }
 }
@@ -132,7 +175,7 @@ impl Running {
 
     /// Waits until the file has something in it.
     pub fn wait_for_file(&self, path: &Path) {
-        wait_until(|| path.metadata().is_ok_and(|it| it.len() > 0), || self.read("stderr"));
+        wait_until(|| path.metadata().is_ok_and(|file| file.len() > 0), || self.read("stderr"));
     }
 
     pub fn pid(&self, rank: usize) -> Pid {
@@ -149,12 +192,13 @@ impl Running {
 
     pub fn finish(mut self) -> Finished {
         let stderr = self.scratch.path().join("stderr");
-        wait_until(
-            || self.child.try_wait().unwrap().is_some(),
-            || fs::read_to_string(stderr).unwrap(),
-        );
+        wait_until(|| self.has_ended(), || fs::read_to_string(stderr).unwrap());
         let status = self.child.wait().unwrap().code();
         Finished { status, stdout: self.read("stdout"), stderr: self.read("stderr") }
+    }
+
+    fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     fn read(&self, name: &str) -> String {
@@ -164,11 +208,16 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
-            self.signal_launcher(Signal::SIGTERM);
-            std::thread::sleep(Duration::from_secs(3));
-            let _ = self.child.kill().and_then(|()| self.child.wait());
+        if self.has_ended() {
+            return;
         }
+        // A launcher passes this on to its ranks, which a SIGKILL would leave running.
+        self.signal_launcher(Signal::SIGTERM);
+        let start = Instant::now();
+        while !self.has_ended() && start.elapsed() < TIME_TO_END {
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 
@@ -177,7 +226,7 @@ pub fn wait_until(mut is_done: impl FnMut() -> bool, log: impl FnOnce() -> Strin
     let start = Instant::now();
     while !is_done() {
         assert!(start.elapsed() < DEADLINE, "timed out:\n{}", log());
-        std::thread::sleep(Duration::from_millis(2));
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -194,8 +243,8 @@ impl Finished {
     #[track_caller]
     pub fn json(&self, status: i32) -> Value {
         assert_eq!(self.status, Some(status), "{}", self.stderr);
-        serde_json::from_str(self.stdout.lines().rfind(|line| line.starts_with('{')).unwrap())
-            .unwrap()
+        let last_object = self.stdout.lines().rfind(|line| line.starts_with('{')).unwrap();
+        serde_json::from_str(last_object).unwrap()
     }
 
     /// Checks for the status, and for exactly one error message, which has all these parts.
