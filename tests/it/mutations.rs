@@ -2,9 +2,12 @@
 //! allocation on a header's word, which at these values would abort the process.
 
 use pretrain_loader::comm::Solo;
-use pretrain_loader::{Checkpoints, DataSummary, Loader, Settings, Split, State, verify};
+use pretrain_loader::{
+    Checkpoints, DataSummary, ErrorKind, Loader, Settings, Split, State, verify,
+};
 use proptest::prelude::*;
 use proptest::sample::Index;
+use serde::Deserialize;
 
 use crate::support::*;
 
@@ -36,15 +39,67 @@ fn mutate(mut bytes: Vec<u8>, mutations: Vec<Mutation>) -> Vec<u8> {
         let places = bytes.len() + 1;
         match mutation {
             Mutation::Overwrite(at, new) => {
-                bytes[at.index(places)..].iter_mut().zip(new).for_each(|(old, new)| *old = new);
+                for (old, new) in bytes[at.index(places)..].iter_mut().zip(new) {
+                    *old = new;
+                }
             }
             Mutation::Insert(at, new) => {
-                drop(bytes.splice(at.index(places)..at.index(places), new))
+                let at = at.index(places);
+                bytes.splice(at..at, new);
             }
             Mutation::Truncate(at) => bytes.truncate(at.index(places)),
         }
     }
     bytes
+}
+
+/// What a plan file says, read without the library.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Plan {
+    seq_length: u64,
+    global_batch_size: u64,
+    micro_batch_size: u64,
+    start_step: u64,
+}
+
+const PLAN_CORPUS_TOKENS: u64 = 100;
+
+impl Plan {
+    /// The tokens of each row of its first micro-batch, in stored order, if it can run and has one.
+    fn first_rows(&self) -> Option<Vec<Vec<i64>>> {
+        let samples = (PLAN_CORPUS_TOKENS - 1).checked_div(self.seq_length)?;
+        let steps = samples.checked_div(self.global_batch_size)?;
+        if self.start_step >= steps
+            || self.global_batch_size.checked_rem(self.micro_batch_size)? > 0
+        {
+            return None;
+        }
+        let first = self.start_step * self.global_batch_size;
+        let len = self.seq_length as i64;
+        let row = |sample: u64| Vec::from_iter((sample as i64 * len..).take(len as usize));
+        Some((first..first + self.micro_batch_size).map(row).collect())
+    }
+}
+
+/// Most values are sound, so that many plans get as far as a batch.
+fn plan_text() -> impl Strategy<Value = String> {
+    let value = || {
+        let sound = prop::sample::select(&["1", "2", "4"]);
+        let odd = ["0", "3", "-1", "1.5", "'4'", "true", "[4]", "99", "9223372036854775807"];
+        prop_oneof![5 => sound, 1 => prop::sample::select(odd.to_vec())]
+    };
+    [value(), value(), value(), value()].prop_map(|[seq_length, global, micro, start]| {
+        format!(
+            "seq_length = {seq_length}\nglobal_batch_size = {global}\n\
+             micro_batch_size = {micro}\nstart_step = {start}\n"
+        )
+    })
+}
+
+fn first_rows(settings: &Settings) -> pretrain_loader::Result<Option<Vec<Vec<i64>>>> {
+    let batches = training_batches(&mut Loader::new(settings, &Solo)?, &Solo)?;
+    Ok(batches.first().map(|batch| batch.rows().map(|row| row.tokens.to_vec()).collect()))
 }
 
 proptest! {
@@ -57,7 +112,8 @@ proptest! {
         let mutated = mutate(original.clone(), mutations);
         folder.write("corpus.idx", &mutated);
         let mut settings = folder.settings();
-        (settings.split, settings.train_iters) = ("1,2,1".parse().ok(), Some(0));
+        settings.split = "1,2,1".parse().ok();
+        settings.train_iters = Some(0);
 
         if let Ok(tokens) = validation_tokens(&settings) {
             prop_assert_eq!(tokens, (10..30).collect::<Vec<_>>());
@@ -83,11 +139,13 @@ proptest! {
     #[test]
     fn checkpoints(mutations in mutations()) {
         let folder = Folder::with_corpus(215);
-        folder.write("checkpoint.json", mutate(include_bytes!("stored/checkpoint-v1.json").into(), mutations));
+        let stored = include_bytes!("stored/checkpoint-v1.json");
+        folder.write("checkpoint.json", mutate(stored.into(), mutations));
         let mut loader = Loader::new(&folder.settings(), &Solo).unwrap();
         let checkpoints = Checkpoints::open(folder.root(), &folder.settings(), &Solo).unwrap();
         if let Ok(extra) = checkpoints.resume::<String>(&mut loader, &Solo) {
-            prop_assert_eq!((loader.position(), extra.as_deref()), (3, Some("the trainer's own")));
+            prop_assert_eq!(loader.position(), 3);
+            prop_assert_eq!(extra.as_deref(), Some("the trainer's own"));
         }
     }
 
@@ -105,15 +163,28 @@ proptest! {
     }
 
     #[test]
-    fn plan_files(mutations in mutations()) {
-        let folder = Folder::with_corpus(100);
-        let plan = "seq_length=4\nglobal_batch_size=8\nmicro_batch_size=1\nepochs=1\nseed=1\nstart_step=0";
-        let text = String::from_utf8_lossy(&mutate(plan.into(), mutations)).into_owned();
-        let Ok(mut settings) = toml::from_str::<Settings>(&text) else { return Ok(()) };
-        settings.data_path = folder.names(&["corpus"]);
-        let Ok(mut loader) = Loader::new(&settings, &Solo) else { return Ok(()) };
-        if let Ok(Some(mut step)) = loader.next_step(&Solo) {
-            prop_assert_eq!(step.next().unwrap().unwrap().rows().len(), settings.micro_batch_size);
+    fn plan_files(text in plan_text(), mutations in prop::option::weighted(0.4, mutations())) {
+        let folder = Folder::with_corpus(PLAN_CORPUS_TOKENS as i64);
+        let text = mutate(text.into(), mutations.unwrap_or_default());
+        folder.write("plan.toml", [b"data_path = 'corpus'\norder = 'sequential'\n", &text[..]].concat());
+        let read = Settings::from_file(folder.path("plan.toml"));
+
+        let plan = match toml::from_slice::<Plan>(&text) {
+            Ok(plan) => plan,
+            Err(fault) if fault.message().starts_with("missing field") => return Ok(()),
+            Err(_) => {
+                let error = read.unwrap_err();
+                prop_assert_eq!(error.kind(), ErrorKind::Settings);
+                assert_mentions(error, &["plan.toml"]);
+                return Ok(());
+            }
+        };
+        match first_rows(&read.unwrap()) {
+            Ok(rows) => prop_assert_eq!(rows, plan.first_rows()),
+            Err(error) => {
+                prop_assert_eq!(error.kind(), ErrorKind::Settings);
+                prop_assert_eq!(plan.first_rows(), None, "{}", error);
+            }
         }
     }
 
@@ -121,7 +192,8 @@ proptest! {
     fn paths_and_splits(name in r"(corpus|[{},*?\[\]é0-2]|[0-2]\.\.[0-2]){1,9}", split in "[-0-9.,e/ ]{0,12}") {
         let folder = Folder::with_corpus(100);
         let mut settings = folder.settings();
-        (settings.data_path, settings.split) = (folder.names(&[&name]), split.parse::<Split>().ok());
+        settings.data_path = folder.names(&[&name]);
+        settings.split = split.parse::<Split>().ok();
         if let Ok(found) = DataSummary::read(&settings) {
             prop_assert_eq!(found.training_tokens + found.validation_tokens + found.held_out_tokens(), 100);
         }
