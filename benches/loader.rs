@@ -4,39 +4,68 @@
 
 use std::hint::black_box;
 
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Bencher, Criterion, Throughput, criterion_group, criterion_main};
 use pretrain_loader::comm::Solo;
-use pretrain_loader::internals::{Key, Permutation, Purpose, widen};
-use pretrain_loader::{Dtype, Loader, Settings};
+use pretrain_loader::{Dtype, Loader, Order, Settings};
+use tempfile::NamedTempFile;
 
+fn raw_corpus(bytes: usize) -> NamedTempFile {
+    let file = NamedTempFile::with_suffix(".bin").unwrap();
+    std::fs::write(&file, vec![0; bytes]).unwrap();
+    file
+}
+
+/// An endless run over `corpus` on the caller's own thread.
+fn settings_for(corpus: &NamedTempFile, dtype: Dtype) -> Settings {
+    let mut settings = Settings::default();
+    settings.data_path = vec![corpus.path().into()];
+    settings.dtype = Some(dtype);
+    settings.micro_batch_size = 8;
+    settings.train_iters = Some(u64::MAX);
+    settings.threads = Some(0);
+    settings
+}
+
+/// Times one step, whose batches are dropped unread.
+fn time_steps(bencher: &mut Bencher, settings: &Settings) {
+    let mut loader = Loader::new(settings, &Solo).unwrap();
+    bencher.iter(|| {
+        for batch in loader.next_step(&Solo).unwrap().unwrap() {
+            black_box(batch.unwrap());
+        }
+    });
+}
+
+/// Rows of one token, so that finding a sample is most of the work. The permutation costs what
+/// `shuffle` takes more than `sequential`.
 fn permutation(criterion: &mut Criterion) {
+    const ROWS: usize = 1024;
     let mut group = criterion.benchmark_group("permutation");
-    group.throughput(Throughput::Elements(1));
+    group.throughput(Throughput::Elements(ROWS as u64));
     // One past a power of two is the worst case: half of all values go round again.
-    for len in [1 << 20, (1 << 20) + 1, 1_000_000_000_000] {
-        let permutation = Permutation::new(len, Key::new(1234, Purpose::TrainingOrder, "0"));
-        let mut positions = (0..len).cycle();
-        group.bench_function(len.to_string(), |bencher| {
-            bencher.iter(|| positions.next().map(|position| permutation.at(position)));
-        });
+    for (name, order, samples) in [
+        ("sequential", Order::Sequential, 1 << 20),
+        ("shuffle", Order::Shuffle, 1 << 20),
+        ("shuffle", Order::Shuffle, (1 << 20) + 1),
+    ] {
+        let corpus = raw_corpus(2 * (samples + 1));
+        let mut settings = settings_for(&corpus, Dtype::Uint16);
+        settings.order = order;
+        settings.seq_length = 1;
+        settings.global_batch_size = ROWS as u64;
+        settings.micro_batch_size = ROWS;
+        group.bench_function(format!("{name} {samples}"), |bencher| time_steps(bencher, &settings));
     }
 }
 
-/// Scattered rows of 2,049 tokens out of 256 MiB, widened into one buffer.
+/// Scattered rows of 2,049 tokens out of 256 MiB, widened to int64.
 fn gather(criterion: &mut Criterion) {
-    const ROW: usize = 2049;
-    let stored = vec![7; 256 << 20];
+    let corpus = raw_corpus(256 << 20);
     let mut group = criterion.benchmark_group("gather");
-    group.throughput(Throughput::Elements(ROW as u64));
     for dtype in [Dtype::Uint16, Dtype::Int32] {
-        let rows: Vec<_> = stored.chunks_exact(ROW * dtype.width() as usize).collect();
-        let (mut row, mut wide) = (0, vec![0i64; ROW]);
-        group.bench_function(dtype.to_string(), |bencher| {
-            bencher.iter(|| {
-                widen(dtype, rows[row], black_box(&mut wide));
-                row = (row + 7919) % rows.len();
-            });
-        });
+        let settings = settings_for(&corpus, dtype);
+        group.throughput(tokens_in_a_step(&settings));
+        group.bench_function(dtype.to_string(), |bencher| time_steps(bencher, &settings));
     }
 }
 
@@ -47,7 +76,7 @@ fn whole_loader(criterion: &mut Criterion) {
     settings.use_generated_corpus().unwrap();
 
     let mut group = criterion.benchmark_group("loader");
-    group.throughput(Throughput::Elements(settings.global_batch_size * settings.seq_length as u64));
+    group.throughput(tokens_in_a_step(&settings));
     for threads in [0, 1, 2] {
         settings.threads = Some(threads);
         let mut loader = Loader::new(&settings, &Solo).unwrap();
@@ -59,6 +88,10 @@ fn whole_loader(criterion: &mut Criterion) {
             });
         });
     }
+}
+
+fn tokens_in_a_step(settings: &Settings) -> Throughput {
+    Throughput::Elements(settings.global_batch_size * settings.seq_length as u64)
 }
 
 criterion_group!(benches, permutation, gather, whole_loader);

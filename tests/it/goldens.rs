@@ -1,7 +1,7 @@
-//! The peers' orders, against answers from the peers themselves.
+//! The peers' orders, against answers from the peers themselves. The shuffles under them are
+//! checked in `src/order/peers/twister.rs`, at sizes that no corpus here could have.
 
 use pretrain_loader::comm::{Comm, InProcess, Solo};
-use pretrain_loader::internals::{numpy_shuffle, torch_randperm};
 use pretrain_loader::{Batch, Dtype, Loader, Order, Row, Seed, Settings, dispatch};
 use serde_json::{Value, json};
 
@@ -23,66 +23,53 @@ fn numbers(batches: &[Batch]) -> Vec<u64> {
 
 #[test]
 #[ignore = "needs the fixtures"]
-fn the_libraries_shuffles() {
-    let numpy = |items: &mut [u32], seed| numpy_shuffle(items, &mut rand_mt::Mt::new(seed as u32));
-    for (key, shuffle) in
-        [("torch_randperm", torch_randperm as fn(&mut [u32], u64)), ("numpy_shuffle", numpy)]
-    {
-        for case in cases("permutations", key) {
-            let mut items: Vec<_> = (0..number(&case["n"]) as u32).collect();
-            shuffle(&mut items, number(&case["seed"]));
-            assert_eq!(
-                sha256_u32(items.into_iter().map(i64::from)),
-                case["sha256_u32le"],
-                "{case}"
-            );
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs the fixtures"]
 fn distributed_sampler() {
     for case in cases("distributed_sampler", "cases") {
-        let [len, ranks, epoch, per_rank] =
-            ["n", "world", "epoch", "per_rank"].map(|key| number(&case[key]));
+        let len = number(&case["n"]);
+        let ranks = number(&case["world"]);
+        let epoch = number(&case["epoch"]);
+        let per_rank = number(&case["per_rank"]);
         if case["shuffle"] == false || per_rank == 0 {
             continue;
         }
         let folder = Folder::new();
         folder.raw("corpus.bin", Dtype::Uint32, 0..=len as i64);
         let mut settings = folder.settings();
-        (settings.dtype, settings.order, settings.seed) =
-            (Some(Dtype::Uint32), Order::Torch, Seed::Fixed(number(&case["seed"])));
-        (settings.seq_length, settings.global_batch_size, settings.threads) = (1, ranks, Some(0));
-        (settings.epochs, settings.start_step) = (Some(epoch + 1), epoch * per_rank);
+        settings.dtype = Some(Dtype::Uint32);
+        settings.order = Order::Torch;
+        settings.seed = Seed::Fixed(number(&case["seed"]));
+        settings.seq_length = 1;
+        settings.global_batch_size = ranks;
+        settings.threads = Some(0);
+        settings.epochs = Some(epoch + 1);
+        settings.start_step = epoch * per_rank;
         settings.no_drop_last = case["drop_last"] == false;
 
         let mut ours: Vec<_> =
-            drain_ranks(ranks as usize, &settings).iter().map(|it| numbers(it)).collect();
+            drain_ranks(ranks as usize, &settings).iter().map(|batches| numbers(batches)).collect();
         // Where we pad, torch starts again from the front of the order.
         let front: Vec<_> = (0..len.min(ranks) as usize).map(|rank| ours[rank][0]).collect();
         let short = ours.iter_mut().filter(|samples| (samples.len() as u64) < per_rank);
-        short.zip(front.into_iter().cycle()).for_each(|(samples, again)| samples.push(again));
-        assert_eq!(
-            sha256_u32(ours.concat().into_iter().map(|it| it as i64)),
-            case["sha256_u32le"],
-            "{case}"
-        );
+        for (samples, again) in short.zip(front.into_iter().cycle()) {
+            samples.push(again);
+        }
+        let hash = sha256_u32(ours.concat().into_iter().map(|sample| sample as i64));
+        assert_eq!(hash, case["sha256_u32le"], "{case}");
     }
 }
 
 fn megatron_settings(case: &Value) -> Settings {
     let mut settings = Settings::default();
     for (place, dataset) in case["datasets"].as_array().unwrap().iter().enumerate() {
-        settings
-            .data_path
-            .extend(case["weights"].get(place).map(|weight| weight.to_string().into()));
+        if let Some(weight) = case["weights"].get(place) {
+            settings.data_path.push(weight.to_string().into());
+        }
         settings.data_path.push(fixtures().join(dataset.as_str().unwrap()).as_path().into());
     }
-    (settings.order, settings.global_batch_size) = (Order::Megatron, 1);
-    (settings.seed, settings.train_iters) =
-        (Seed::Fixed(number(&case["random_seed"])), case["sizes"][0].as_u64());
+    settings.order = Order::Megatron;
+    settings.global_batch_size = 1;
+    settings.seed = Seed::Fixed(number(&case["random_seed"]));
+    settings.train_iters = case["sizes"][0].as_u64();
     settings.seq_length = number(&case["sequence_length"]) as usize;
     settings.split = case["split"].as_str().unwrap().parse().ok();
     settings.eod_token = Some(number(&case["eod"]) as u32);
@@ -95,7 +82,12 @@ fn megatron_settings(case: &Value) -> Settings {
 fn as_megatron(row: Row<'_>, unmasked: Row<'_>) -> Value {
     let plain: Vec<_> = (0..row.tokens.len() as i64).collect();
     let mask: Vec<_> = row.labels.iter().map(|&label| i64::from(label != -100)).collect();
-    json!({ "tokens": row.tokens, "labels": unmasked.labels, "loss_mask": mask, "position_ids": row.position_ids.unwrap_or(&plain) })
+    json!({
+        "tokens": row.tokens,
+        "labels": unmasked.labels,
+        "loss_mask": mask,
+        "position_ids": row.position_ids.unwrap_or(&plain),
+    })
 }
 
 #[test]
@@ -103,8 +95,9 @@ fn as_megatron(row: Row<'_>, unmasked: Row<'_>) -> Value {
 fn megatron_datasets() {
     let all = [cases("megatron_gpt", "cases"), cases("megatron_blended", "cases")].concat();
     for case in all.iter().filter(|case| case["add_extra_token_to_sequence"] == true) {
-        let (name, expected, mut settings) =
-            (&case["name"], &case["splits"]["train"], megatron_settings(case));
+        let name = &case["name"];
+        let expected = &case["splits"]["train"];
+        let mut settings = megatron_settings(case);
         let masked = drain(&mut Loader::new(&settings, &Solo).unwrap(), &Solo);
         settings.eod_mask_loss = false;
         let unmasked = drain(&mut Loader::new(&settings, &Solo).unwrap(), &Solo);
@@ -120,16 +113,14 @@ fn megatron_datasets() {
             assert_eq!(json!(numbers(&masked)[..16]), expected["shuffle_index"]["first"], "{name}");
         }
         // The hashes cover the whole dataset, which is longer than a run of a set length.
-        assert!(settings.train_iters.is_some() || rows.len() == expected["length"], "{name}");
-        for key in ["tokens", "labels", "loss_mask", "position_ids"]
-            .into_iter()
-            .filter(|_| rows.len() == expected["length"])
-        {
-            let flat = rows
-                .iter()
-                .flat_map(|row| row[key].as_array().unwrap())
-                .map(|it| it.as_i64().unwrap());
-            assert_eq!(sha256_u32(flat), expected["sha256_u32le"][key], "{name}: {key}");
+        if rows.len() != expected["length"] {
+            assert!(settings.train_iters.is_some(), "{name}");
+            continue;
+        }
+        for key in ["tokens", "labels", "loss_mask", "position_ids"] {
+            let values = rows.iter().flat_map(|row| row[key].as_array().unwrap());
+            let hash = sha256_u32(values.map(|value| value.as_i64().unwrap()));
+            assert_eq!(hash, expected["sha256_u32le"][key], "{name}: {key}");
         }
     }
 }
@@ -139,22 +130,23 @@ fn megatron_datasets() {
 fn megatrons_hand_out_to_ranks() {
     let folder = Folder::with_corpus(400);
     for case in cases("megatron_ranks", "cases").iter().filter(|case| case["drop_last"] == true) {
-        let [ranks, micro] = ["world", "micro_batch_size"].map(|key| number(&case[key]) as usize);
+        let ranks = number(&case["world"]) as usize;
+        let micro = number(&case["micro_batch_size"]) as usize;
         let mut settings = folder.settings();
-        (settings.order, settings.global_batch_size) = (Order::Megatron, 1);
+        settings.order = Order::Megatron;
+        settings.global_batch_size = 1;
         settings.train_samples = case["total_samples"].as_u64();
         let order = numbers(&drain_ranks(1, &settings)[0]);
 
-        (settings.micro_batch_size, settings.global_batch_size) = (micro, (micro * ranks) as u64);
+        settings.micro_batch_size = micro;
+        settings.global_batch_size = (micro * ranks) as u64;
         settings.consumed_samples = case["consumed_samples"].as_u64();
         InProcess::run(ranks, |comm| {
-            let items = |batch| {
-                numbers(&[batch]).iter().map(|it| order.iter().position(|all| all == it)).collect()
-            };
-            let ours: Vec<Vec<_>> = drain(&mut Loader::new(&settings, comm).unwrap(), comm)
-                .into_iter()
-                .map(items)
-                .collect();
+            let place_of = |sample: &u64| order.iter().position(|other| other == sample);
+            let mut ours = Vec::new();
+            for batch in drain(&mut Loader::new(&settings, comm).unwrap(), comm) {
+                ours.push(Vec::from_iter(numbers(&[batch]).iter().map(place_of)));
+            }
             assert_eq!(json!(ours), case["ranks"][comm.rank()]);
         });
     }

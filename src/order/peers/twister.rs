@@ -9,8 +9,11 @@ const SWAPS_AHEAD: usize = 64;
 
 /// `torch.randperm` on the CPU. Only the low 32 bits of the seed count.
 pub fn torch_randperm(items: &mut [u32], seed: u64) {
-    let (mut twister, len) = (Mt::new(seed as u32), items.len() as u32);
-    items.iter_mut().zip(0..).for_each(|(item, place)| *item = place);
+    let mut twister = Mt::new(seed as u32);
+    let len = items.len() as u32;
+    for (item, place) in items.iter_mut().zip(0..) {
+        *item = place;
+    }
     if len < u32::MAX / 20 {
         let places = 0..len.saturating_sub(1);
         swap_all(items, places.map(|place| (place, place + twister.next_u32() % (len - place))));
@@ -61,6 +64,9 @@ fn swap_some(items: &mut [u32], swaps: &[(u32, u32)]) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+    use sha2::{Digest, Sha256};
+
     use super::*;
 
     #[test]
@@ -71,5 +77,38 @@ mod tests {
         items.sort_unstable();
         numpy_shuffle(&mut items, &mut Mt::new(0));
         assert_eq!(items, [2, 8, 4, 9, 1, 6, 7, 3, 0, 5]);
+    }
+
+    /// Checks `shuffle` on each case under `key` in the libraries' own answers.
+    fn assert_matches_the_fixtures(key: &str, shuffle: fn(&mut [u32], u64)) {
+        let default = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/fixtures");
+        let folder = std::env::var("PRETRAIN_LOADER_FIXTURES").unwrap_or(default.into());
+        let json = std::fs::read(format!("{folder}/goldens/permutations.json"));
+        let answers: Value =
+            serde_json::from_slice(&json.expect("the fixtures are missing")).unwrap();
+        let cases = answers[key].as_array().unwrap();
+        assert!(!cases.is_empty());
+
+        for case in cases {
+            let mut items = Vec::from_iter(0..case["n"].as_u64().unwrap() as u32);
+            shuffle(&mut items, case["seed"].as_u64().unwrap());
+            let hash = Sha256::digest(bytemuck::cast_slice(&items));
+            assert_eq!(format!("{hash:x}"), case["sha256_u32le"], "{case}");
+        }
+    }
+
+    /// The cases lie on both sides of the size at which torch changes its method.
+    #[test]
+    #[ignore = "needs the fixtures"]
+    fn conformance_with_torch() {
+        assert_matches_the_fixtures("torch_randperm", torch_randperm);
+    }
+
+    #[test]
+    #[ignore = "needs the fixtures"]
+    fn conformance_with_numpy() {
+        assert_matches_the_fixtures("numpy_shuffle", |items, seed| {
+            numpy_shuffle(items, &mut Mt::new(seed as u32));
+        });
     }
 }
