@@ -31,6 +31,8 @@ mod released;
 mod resume;
 mod structure;
 mod support;
+#[cfg(all(feature = "mpi", feature = "prepare"))]
+mod surface;
 mod verify;
 
 #[cfg(feature = "mpi")]
