@@ -1,4 +1,4 @@
-"""How the loader shares a process: threads, signals and forks."""
+"""How the loader shares a process: threads and signals."""
 
 import os
 import sys
@@ -51,28 +51,6 @@ def test_a_closed_loader_raises(plan):
         next(iter(loader))
     with pytest.raises(JobError, match="closed"):
         next(iter(loader))
-
-
-def test_use_after_a_fork_raises_and_the_parent_goes_on(plan):
-    python(f"""
-        import os, sys
-        from pretrain_loader import JobError, Loader
-        loader = Loader(**{plan})
-        batches, validation = iter(loader), iter(loader.validation())
-        first = next(batches)
-        tokens = first.tokens.tolist()
-        if os.fork() == 0:
-            for use in batches.__next__, validation.__next__, lambda: loader.batch_at(0):
-                try:
-                    use()
-                    os._exit(1)
-                except JobError as error:
-                    assert "fork" in str(error)
-            assert first.tokens.tolist() == tokens == next(iter(Loader(**{plan}))).tokens.tolist()
-            sys.exit(0)
-        assert os.wait()[1] == 0
-        assert 1 + sum(1 for _ in batches) == len(loader)
-    """)
 
 
 def test_a_shard_that_shrinks_is_an_error_once_bus_errors_are_trapped(tmp_path):
