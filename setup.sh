@@ -33,7 +33,7 @@ It needs a C compiler, an MPI with mpicc and mpirun, and libclang. Get them, the
                   and set LIBCLANG_PATH to the folder that holds libclang.so
   Fedora, RHEL    dnf install gcc openmpi-devel clang-devel && module load mpi
   Debian, Ubuntu  apt-get install ${packages[*]}
-For one process with no MPI: cargo build --release --no-default-features
+For one process with no MPI: cargo build --release --no-default-features --features cli
 EOF
         exit 1
     fi
@@ -49,6 +49,7 @@ if ! has cargo; then
     curl --proto '=https' --fail --silent --show-error https://sh.rustup.rs | sh -s -- -y
 fi
 
+echo "setup.sh: building" >&2
 cargo build --release --locked
 install "${CARGO_TARGET_DIR:-target}/release/pretrain_loader" pretrain_loader
 

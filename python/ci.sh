@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
 # Everything that the Python package must pass, on a Debian or Ubuntu machine after ./setup.sh.
 #
-# PYTHON_ENV  a folder in which to keep the tests' environment between runs
-# README      the file whose first Python example must run; by default README.md
+#   python/ci.sh [environment] [wheel] [check]    by default all three, in that order
+#
+# PYTHON_ENV       a folder in which to keep the tests' environment and the wheel between runs
+# PRETRAIN_LOADER  the binary to compare with; by default it is built
+# README           the file whose first Python example must run; by default README.md
 set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
@@ -16,49 +19,88 @@ export PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
 section() { printf '\n== Python: %s (at %d s)\n' "$1" "$SECONDS"; }
 as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
 
-section "what the tests need"
-packages=(slurmctld slurmd slurm-client munge git python3-venv)
-if ! dpkg -s "${packages[@]}" &>/dev/null; then
-    as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
-fi
-if [[ -x $env/bin/python ]]; then
-    echo "using $env"
-elif command -v micromamba >/dev/null; then
-    # PyPI's own torch is a CUDA build of several GB.
-    micromamba create --yes --quiet --prefix "$env" -c conda-forge python=3.11 pytorch-cpu pip
-else
-    python3 -m venv "$env"
-fi
-"$env/bin/pip" install 'pip>=25.1'
-"$env/bin/pip" install --no-compile --group python/pyproject.toml:test
+need_packages() {
+    if ! dpkg -s "$@" &>/dev/null; then
+        as_root apt-get update -qq
+        as_root env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+    fi
+}
 
-section "the wheel"
-"$env/bin/pip" wheel --no-deps --wheel-dir "$scratch" --config-settings build-args=--locked ./python
-wheel=$(echo "$scratch"/pretrain_loader-*-cp310-abi3-*.whl)
-"$env/bin/pip" install --force-reinstall --no-deps "$wheel"
+make_environment() {
+    section "the tests' environment"
+    if [[ -x $env/bin/python ]]; then
+        echo "using $env"
+    elif command -v micromamba >/dev/null; then
+        # PyPI's own torch is a CUDA build of several GB.
+        micromamba create --yes --quiet --prefix "$env" -c conda-forge python=3.11 pytorch-cpu pip
+    else
+        need_packages python3-venv
+        python3 -m venv "$env"
+    fi
+    "$env/bin/pip" install 'pip>=25.1'
+    "$env/bin/pip" install --no-compile --group python/pyproject.toml:test
+}
 
-section "lints"
-cargo clippy --locked --package pretrain_loader_python -- -D warnings
-"$env/bin/ruff" check python
-"$env/bin/ruff" format --check python
-(cd python && "$env/bin/mypy")
-(cd "$scratch" && "$env/bin/python" -m mypy.stubtest pretrain_loader._native)
+make_wheel() {
+    section "the wheel, from a git URL, with no MPI"
+    need_packages git
+    # A repository of its own, so that changes that are not yet committed are tested too.
+    local snapshot=(git --git-dir "$scratch/snapshot.git" --work-tree .)
+    git init --quiet --bare "$scratch/snapshot.git"
+    "${snapshot[@]}" add --all
+    "${snapshot[@]}" -c user.name=ci -c user.email=ci@localhost commit --quiet --message snapshot
 
-section "tests"
-cargo build --locked
-PRETRAIN_LOADER=$CARGO_TARGET_DIR/debug/pretrain_loader "$env/bin/pytest" --quiet python
+    # The dev profile has the dependencies of `cargo test`, and checks for overflow.
+    rm -rf "$env/wheel"
+    MPICC=/no/mpicc "$env/bin/pip" wheel --no-deps --no-cache-dir --wheel-dir "$env/wheel" \
+        --config-settings build-args='--locked --profile dev' \
+        "git+file://$scratch/snapshot.git#subdirectory=python"
+    cargo clippy --locked --package pretrain_loader_python -- -D warnings
+}
 
-section "the README's example, from the wheel and from a git URL, with no MPI and no torch"
-awk '/^```python$/ { inside = 1; next } inside && /^```$/ { exit } inside' "${README:-README.md}" \
-    >"$scratch/example.py"
-grep -q pretrain_loader "$scratch/example.py" || { echo "the README has no example" >&2 && exit 1; }
-for source in "$wheel" "git+file://$PWD@$(git rev-parse HEAD)#subdirectory=python"; do
-    fresh=$(mktemp -d -p "$scratch")
+check() {
+    local wheel=("$env"/wheel/pretrain_loader-*-cp310-abi3-*.whl)
+    "$env/bin/pip" install --force-reinstall --no-deps "${wheel[@]}"
+
+    section "lints"
+    "$env/bin/ruff" check python
+    "$env/bin/ruff" format --check python
+    (cd python && "$env/bin/mypy")
+    (cd "$scratch" && "$env/bin/python" -m mypy.stubtest pretrain_loader._native)
+
+    section "tests"
+    need_packages slurmctld slurmd slurm-client munge
+    if [[ ! ${PRETRAIN_LOADER:-} ]]; then
+        cargo build --locked
+        export PRETRAIN_LOADER=$CARGO_TARGET_DIR/debug/pretrain_loader
+    fi
+    "$env/bin/pytest" --quiet --durations 10 python
+
+    section "the README's example, with no MPI and no torch"
+    awk '/^```python$/ { inside = 1; next } inside && /^```$/ { exit } inside' \
+        "${README:-README.md}" >"$scratch/example.py"
+    if ! grep -q pretrain_loader "$scratch/example.py"; then
+        echo "the README has no example" >&2
+        exit 1
+    fi
+    local fresh=$scratch/fresh libraries
     "$env/bin/python" -m venv "$fresh"
-    MPICC=/no/mpicc "$fresh/bin/pip" install --no-compile "$source"
-    needed=$(readelf --dynamic "$fresh"/lib/*/site-packages/pretrain_loader/_native.abi3.so)
-    [[ $needed == *libc.so* && $needed != *libmpi* ]]
+    "$fresh/bin/pip" install --no-compile "${wheel[@]}"
+    libraries=$(readelf --dynamic "$fresh"/lib/*/site-packages/pretrain_loader/_native.abi3.so)
+    [[ $libraries == *libc.so* && $libraries != *libmpi* ]]
     (cd "$fresh" && timeout 120 env -i PATH="$fresh/bin" python "$scratch/example.py")
+}
+
+(($#)) || set -- environment wheel check
+for stage in "$@"; do
+    case $stage in
+    environment) make_environment ;;
+    wheel) make_wheel ;;
+    check) check ;;
+    *)
+        echo "usage: python/ci.sh [environment] [wheel] [check]" >&2
+        exit 2
+        ;;
+    esac
 done
