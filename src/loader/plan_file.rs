@@ -1,11 +1,11 @@
 //! Reading a plan file, and making its paths start from its folder. `settings/` parses it.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use crate::base::Result;
 use crate::settings::{PlanFile, Settings};
+use crate::storage::{Lookup, disk};
 
 /// So that a token file given by mistake is not read into memory.
 const MOST_BYTES: u64 = 64 << 20;
@@ -15,7 +15,7 @@ impl PlanFile {
     /// has an unknown key.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = read_text(path, MOST_BYTES).map_err(|cause| {
+        let text = disk::read_text(path, MOST_BYTES).map_err(|cause| {
             let expected = match cause.kind() {
                 io::ErrorKind::FileTooLarge => "a TOML plan file",
                 _ => "a TOML file in UTF-8",
@@ -40,7 +40,7 @@ impl Settings {
     /// `checkpoint`, are accepted and left aside; [`PlanFile`] gives those too. Any other key that
     /// is not a setting is an error.
     ///
-    /// A `pipe:` path in the file is a shell command, and **it will be run** when the data is opened.
+    /// A `pipe:` path in the file is a shell command, and **it will be run** to fetch the data.
     ///
     /// ```no_run
     /// let mut settings = pretrain_loader::Settings::from_file("plan.toml")?;
@@ -77,18 +77,9 @@ impl Settings {
         // A tokenizer that is not in the folder is a name on the hub.
         if let Some(tokenizer) = &mut self.tokenizer {
             let path = folder.join(&*tokenizer);
-            if path.exists() {
+            if Lookup::default().exists(&path) {
                 *tokenizer = path.display().to_string();
             }
         }
     }
-}
-
-fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
-    let mut text = String::new();
-    if File::open(path)?.take(most_bytes + 1).read_to_string(&mut text)? as u64 > most_bytes {
-        let problem = format!("it is over {} MiB", most_bytes >> 20);
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
-    }
-    Ok(text)
 }

@@ -37,7 +37,8 @@ const LAYOUT: &str = "Who reads it, and how";
 pub struct Settings {
     /// Token files, prefixes, folders, globs or brace ranges, read as one stream; or a mixture of
     /// such sources, as WEIGHT PATH WEIGHT PATH...
-    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(num_args = 1..))]
     #[serde(deserialize_with = "one_or_many")]
     pub data_path: Vec<DataPath>,
 
@@ -50,7 +51,8 @@ pub struct Settings {
     pub stage: Vec<Stage>,
 
     /// Validation data, named in the same ways
-    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(num_args = 1..))]
     #[serde(deserialize_with = "one_or_many")]
     pub valid_data_path: Vec<DataPath>,
 
@@ -63,12 +65,14 @@ pub struct Settings {
     pub dtype: Option<Dtype>,
 
     /// The manifests of NeMo tars, named as --data-path is; the tars then give records, not tokens
-    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(num_args = 1..))]
     #[serde(deserialize_with = "one_or_many")]
     pub manifest: Vec<DataPath>,
 
     /// The manifests of the tars in --valid-data-path
-    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", num_args = 1.., help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(num_args = 1..))]
     #[serde(deserialize_with = "one_or_many")]
     pub valid_manifest: Vec<DataPath>,
 

@@ -43,7 +43,7 @@ impl Settings {
     pub fn override_with(&mut self, keywords: &str) -> Result<()> {
         let values: Settings = parse_keywords(keywords)?;
         let given: BTreeMap<String, IgnoredAny> = parse_keywords(keywords)?;
-        // All the clearing comes first, so that two keywords that conflict are both kept, and refused.
+        // Clearing comes first, so that two keywords that conflict are both kept, to be refused.
         for key in given.keys() {
             self.clear_alternatives_to(key);
         }

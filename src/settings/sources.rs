@@ -39,7 +39,8 @@ impl Settings {
     fn sources_from_tables(&self) -> Result<Named> {
         if !self.data_path.is_empty() || !self.manifest.is_empty() {
             return Err(Error::settings(
-                "data_path or manifest, and [source.NAME] tables, both name the data; give only one",
+                "data_path or manifest, and [source.NAME] tables, both name the data; give only \
+                 one",
             ));
         }
         let mut sources: Named = self.source.clone().into_iter().collect();
