@@ -154,7 +154,8 @@ fn a_file_read_outside_storage_is_rejected() {
             ("src/format/mod.rs", "fn ask(paths: Paths) { paths.any(std::path::Path::is_dir); }"),
             ("src/format/mod.rs", "fn table() { csv::ReaderBuilder::new().from_path(\"a\"); }"),
             ("src/format/mod.rs", "fn table() { csv::Reader::from_path(\"a\"); }"),
-            ("src/discovery/mod.rs", "fn list() { glob::glob(\"*\"); }"),
+            ("src/format/mod.rs", "fn glob() { glob::glob(\"*\"); }"),
+            ("src/discovery/mod.rs", "fn list() { ::glob::glob(\"*\"); }"),
             ("src/discovery/mod.rs", "fn list(path: &Path) { path.read_dir(); }"),
             ("src/comm/mod.rs", "use std::net::TcpStream;"),
             ("src/prepare/mod.rs", "fn get() { ureq::get(\"a\"); }"),
@@ -164,6 +165,7 @@ fn a_file_read_outside_storage_is_rejected() {
             ("src/read/mod.rs", "struct Mapped(::memmap2::Mmap);"),
             ("src/bin/pretrain_loader/main.rs", "fn size(path: &Path) { path.metadata(); }"),
             ("python/src/lib.rs", "use std::fs;"),
+            ("python/src/lib.rs", "fn ask(path: &Path) { path.metadata().is_ok_and(is_empty); }"),
         ],
     );
 }
@@ -207,6 +209,7 @@ fn tests_comments_and_reexports_break_no_rule() {
         ("src/order/key.rs", "/// [`crate::Loader`] calls `std::fs::read`.\nstruct Documented;"),
         ("src/order/key.rs", "const TEXT: &str = \"crate::Loader, path.exists()\";"),
         ("src/order/key.rs", "pub use super::permutation::Permutation;"),
+        ("src/order/key.rs", "fn rows(table: Table) { table.metadata().rows(); }"),
         ("src/loader/mod.rs", "fn down(mpi: crate::comm::Solo) { drop(mpi); }"),
         ("src/storage/mod.rs", "fn allowed(path: &Path) { path.exists(); std::fs::read(path); }"),
     ];

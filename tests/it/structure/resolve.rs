@@ -54,12 +54,14 @@ impl<'a> Resolver<'a> {
 
     fn resolve_first(&mut self, module: &Segments, name: &str) -> Vec<Target> {
         match name {
+            "" => return vec![Target::Foreign(Vec::new())],
             "crate" => return vec![Target::Module(module[..1].to_vec())],
             "self" => return vec![Target::Module(module.clone())],
             _ => {}
         }
         let mut targets = self.look_up(module, name);
-        if targets.iter().all(|target| matches!(target, Target::Foreign(_))) {
+        // A module hides a crate of the same name, but a function does not.
+        if !targets.iter().any(|target| matches!(target, Target::Module(_))) {
             targets.push(Target::Foreign(vec![name.to_owned()]));
         }
         targets

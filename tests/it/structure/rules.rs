@@ -85,7 +85,6 @@ pub fn faults(sources: &Sources) -> BTreeSet<String> {
     let mut resolver = Resolver::new(&scan);
     let mut faults = BTreeSet::new();
     let mut graph = Graph::new();
-    let mut parquet_readers = BTreeSet::new();
 
     for mention in &scan.mentions {
         let mut reasons = Vec::new();
@@ -100,12 +99,7 @@ pub fn faults(sources: &Sources) -> BTreeSet<String> {
                         edges.entry(home.clone()).or_insert(mention);
                     }
                 }
-                Target::Foreign(path) => {
-                    reasons.extend(out_of_bounds(&mention.file, path));
-                    if path[0] == "parquet" {
-                        parquet_readers.insert(&mention.file);
-                    }
-                }
+                Target::Foreign(path) => reasons.extend(out_of_bounds(&mention.file, path)),
             }
         }
         if let Some(module) = resolver.named_module(mention) {
@@ -115,9 +109,7 @@ pub fn faults(sources: &Sources) -> BTreeSet<String> {
     }
 
     for call in &scan.method_calls {
-        // A Parquet table has a `metadata` of its own, which is in memory.
-        let is_parquets = call.name == "metadata" && parquet_readers.contains(&call.file);
-        if touches_files(call) && !is_parquets && !is_in(&call.file, MAY_USE_FILES) {
+        if touches_files(call) && !is_in(&call.file, MAY_USE_FILES) {
             faults.insert(format!("{}:{}: .{}(): {ONLY_STORAGE}", call.file, call.line, call.name));
         }
     }
@@ -182,7 +174,12 @@ fn out_of_bounds(file: &str, path: &[String]) -> Option<String> {
 }
 
 fn touches_files(call: &MethodCall) -> bool {
-    call.name == "from_path" || (!call.has_arguments && PATH_QUERIES.contains(&call.name.as_str()))
+    match call.name.as_str() {
+        "from_path" => true,
+        // Many types have a `metadata`, but only that of a path or a file can fail.
+        "metadata" if !call.may_give_a_result => false,
+        name => !call.has_arguments && PATH_QUERIES.contains(&name),
+    }
 }
 
 /// The shortest circle through each file that is on one.

@@ -2,21 +2,26 @@
 //!
 //! Code under `#[cfg(test)]` is left out. A `use` inside a function counts for its whole module.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, LineColumn, Spacing, TokenStream, TokenTree};
 use syn::visit::{self, Visit};
-use syn::{Attribute, Ident, ImplItem, Item, ItemMod, Meta, UseTree, Visibility};
+use syn::{Attribute, Expr, Ident, ImplItem, Item, ItemMod, Meta, UseTree, Visibility};
 
 /// Each file's text, by its path from the repository's root.
 pub type Sources = BTreeMap<String, String>;
 
-/// The names in a path. A module's path begins with the root file of its crate.
+/// The names in a path. A module's path begins with the root file of its crate, and a path that is
+/// written with a leading `::` begins with an empty name.
 pub type Segments = Vec<String>;
 
 const CRATE_ROOTS: [&str; 3] =
     ["src/lib.rs", "src/bin/pretrain_loader/main.rs", "python/src/lib.rs"];
+
+/// How their names begin.
+const METHODS_OF_RESULT: &[&str] =
+    &["and", "err", "expect", "into_iter", "is_err", "is_ok", "map", "ok", "or", "unwrap"];
 
 #[derive(Default)]
 pub struct Module {
@@ -42,6 +47,8 @@ pub struct MethodCall {
     pub line: usize,
     pub name: String,
     pub has_arguments: bool,
+    /// False if it is used as a `Result` would not be: for a field, say, or as an argument.
+    pub may_give_a_result: bool,
 }
 
 #[derive(Default)]
@@ -68,7 +75,8 @@ impl Scan {
         if is_for_tests(&syntax.attrs) {
             return;
         }
-        let mut scanner = Scanner { scan: self, sources, file, module };
+        let mut scanner =
+            Scanner { scan: self, sources, file, module, plain_calls: BTreeSet::new() };
         scanner.module().file = file.to_owned();
         scanner.visit_file(&syntax);
     }
@@ -79,6 +87,8 @@ struct Scanner<'a> {
     sources: &'a Sources,
     file: &'a str,
     module: Segments,
+    /// The method calls that give no `Result`, to judge by their use.
+    plain_calls: BTreeSet<LineColumn>,
 }
 
 impl Scanner<'_> {
@@ -103,7 +113,14 @@ impl Scanner<'_> {
             line: line_of(method),
             name: method.to_string(),
             has_arguments,
+            may_give_a_result: !self.plain_calls.contains(&method.span().start()),
         });
+    }
+
+    fn note_plain_value(&mut self, value: &Expr) {
+        if let Expr::MethodCall(call) = value {
+            self.plain_calls.insert(call.method.span().start());
+        }
     }
 
     fn import(&mut self, mut path: Segments, tree: &UseTree, is_reexport: bool) {
@@ -129,7 +146,14 @@ impl Scanner<'_> {
             path.push(name.to_string());
         }
         let bound = alias.unwrap_or_else(|| path[path.len() - 1].clone());
-        self.module().imports.push((bound, path.clone()));
+        // To re-export one function of `std` is as good as to wrap it. A type brings its methods.
+        let is_function = path.len() > 2 && name.to_string().starts_with(char::is_lowercase);
+        if is_reexport && is_function && path.starts_with(&["std".into(), "fs".into()]) {
+            let item = (bound, self.file.to_owned());
+            self.module().items.push(item);
+        } else {
+            self.module().imports.push((bound, path.clone()));
+        }
         self.mention(path, line_of(name), is_reexport);
     }
 
@@ -226,7 +250,8 @@ impl Visit<'_> for Scanner<'_> {
             Item::Mod(declaration) => return self.add_module(declaration),
             Item::Use(import) => {
                 let is_reexport = !matches!(import.vis, Visibility::Inherited);
-                self.import(Vec::new(), &import.tree, is_reexport);
+                let start = Vec::from_iter(import.leading_colon.as_ref().map(|_| String::new()));
+                self.import(start, &import.tree, is_reexport);
             }
             Item::ExternCrate(import) => {
                 let path = vec![import.ident.to_string()];
@@ -252,14 +277,27 @@ impl Visit<'_> for Scanner<'_> {
     fn visit_visibility(&mut self, _: &Visibility) {}
 
     fn visit_path(&mut self, path: &syn::Path) {
-        let names = path.segments.iter().map(|segment| segment.ident.to_string()).collect();
+        let mut names = Vec::from_iter(path.leading_colon.as_ref().map(|_| String::new()));
+        names.extend(path.segments.iter().map(|segment| segment.ident.to_string()));
         self.mention(names, line_of(&path.segments[0].ident), false);
         visit::visit_path(self, path);
     }
 
     fn visit_expr_method_call(&mut self, call: &syn::ExprMethodCall) {
         self.call(&call.method, !call.args.is_empty());
+        let method = call.method.to_string();
+        if !METHODS_OF_RESULT.iter().any(|start| method.starts_with(start)) {
+            self.note_plain_value(&call.receiver);
+        }
+        for argument in &call.args {
+            self.note_plain_value(argument);
+        }
         visit::visit_expr_method_call(self, call);
+    }
+
+    fn visit_expr_field(&mut self, field: &syn::ExprField) {
+        self.note_plain_value(&field.base);
+        visit::visit_expr_field(self, field);
     }
 
     fn visit_macro(&mut self, call: &syn::Macro) {
