@@ -1,6 +1,8 @@
 """examples/train_gpt.py, under torchrun and Slurm."""
 
+import math
 import os
+import random
 import runpy
 import signal
 import sys
@@ -28,17 +30,21 @@ from pretrain_loader.torch import Loader
 
 EXAMPLE = ROOT / "python/examples/train_gpt.py"
 STEPS = 60
+# Each word has letters of its own, so a letter tells the next one unless it ends its word.
+WORDS = ["abcd", "efgh", "ijkl", "mnop"]
+# The loss of a model that knows all but which word comes next. One that knows only how common each
+# character is has ten times that.
+LEAST_LOSS = math.log(len(WORDS)) / 5
 
 
 @pytest.fixture(scope="module")
 def arguments(tmp_path_factory):
-    """The text is the project's own docs."""
     folder = tmp_path_factory.mktemp("text")
-    pages = [page.read_text() for page in sorted(ROOT.glob("docs/*.md"))]
-    text, tokenizer = write_text(folder, [it for page in pages for it in page.split("\n\n")])
-    prefix = prepare(text, folder / "docs", tokenizer=tokenizer, append_eod=True).path
+    choose = random.Random(1).choices
+    text, tokenizer = write_text(folder, [" ".join(choose(WORDS, k=40)) for _ in range(400)])
+    prefix = prepare(text, folder / "words", tokenizer=tokenizer, append_eod=True).path
     sizes = dict(seq_length=32, global_batch_size=20, micro_batch_size=4, width=32, layers=1)
-    plan = dict(split="95,5", vocab_size=257, train_iters=STEPS, eval_interval=30, **sizes)
+    plan = dict(split="95,5", vocab_size=257, train_iters=STEPS, eval_interval=30, lr=0.01, **sizes)
     return ["--data-path", prefix, *flags(plan)]
 
 
@@ -57,18 +63,17 @@ def assert_same_run(reports, expected):
     assert reports == [pytest.approx(report, rel=1e-4) for report in expected]
 
 
-def test_the_loss_falls(alone):
+def test_the_model_learns_the_words_and_cannot_see_what_comes_next(alone):
     losses = [report["loss"] for report in alone if "loss" in report]
     first, second = [report["validation_loss"] for report in alone if "validation_loss" in report]
-    assert len(losses) == STEPS and max(losses[-5:]) < 0.8 * losses[0] and second < first
+    assert len(losses) == STEPS
+    assert losses[0] == pytest.approx(math.log(257), rel=0.1)
+    assert 0.9 * LEAST_LOSS < second < first
+    assert second < 2 * LEAST_LOSS
 
 
 def test_three_ranks_train_as_one_does(alone, arguments, tmp_path):
     assert_same_run(json_lines(run(*torchrun(3, arguments, tmp_path))), alone)
-
-
-def test_two_ranks_train_as_one_does(alone, arguments, tmp_path):
-    assert_same_run(json_lines(run(*torchrun(2, arguments, tmp_path))), alone)
 
 
 def test_a_run_that_is_stopped_on_two_ranks_resumes_on_three(alone, arguments, tmp_path):
@@ -84,7 +89,8 @@ def test_a_run_that_is_stopped_on_two_ranks_resumes_on_three(alone, arguments, t
 
 
 def test_a_slurm_job_requeues_itself_and_carries_on(alone, arguments, slurm, tmp_path):
-    out, log = tmp_path / "out", tmp_path / "log"
+    out = tmp_path / "out"
+    log = tmp_path / "log"
 
     def wait_until(has_happened):
         give_up = time.monotonic() + TIMEOUT
