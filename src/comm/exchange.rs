@@ -2,10 +2,20 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Comm, Reduce, host};
+use super::collectives::{Comm, Reduce};
+use super::host::host;
 use crate::base::{Error, Result};
 
 /// Every rank must call this. Rank 0 alone does `work`, and every rank gets its value or its error.
+///
+/// The value travels as JSON. The other ranks wait in a collective meanwhile, so `work` must be
+/// quicker than the `comm`'s timeout.
+///
+/// ```
+/// # use pretrain_loader::comm::{Comm, InProcess, from_rank_0};
+/// let names = InProcess::run(2, |comm| from_rank_0(comm, || Ok(format!("run-{}", comm.rank()))));
+/// assert_eq!(names, vec![Ok("run-0".to_owned()); 2]);
+/// ```
 pub fn from_rank_0<T: Serialize + DeserializeOwned>(
     comm: &dyn Comm,
     work: impl FnOnce() -> Result<T>,
@@ -18,14 +28,22 @@ pub fn from_rank_0<T: Serialize + DeserializeOwned>(
 pub fn settle<T>(comm: &dyn Comm, result: Result<T>) -> Result<T> {
     let Some(lowest) = lowest_rank_that(comm, result.is_err())? else { return result };
     let some_succeeded = lowest_rank_that(comm, result.is_ok())?.is_some();
-    let error = from_rank(comm, lowest, || match result.err().expect("this rank voted so") {
-        error if some_succeeded => error.context(format!("rank {lowest} on {}", host())),
-        error => error,
+    let error = from_rank(comm, lowest, || {
+        let error = result.err().expect("this rank voted so");
+        if some_succeeded { error.context(format!("rank {lowest} on {}", host())) } else { error }
     })?;
     Err(error.on_every_rank())
 }
 
-/// Every rank must call this. Gives every rank's `value`, in rank order.
+/// Every rank must call this. Gives every rank's `value` to every rank, in rank order.
+///
+/// The values travel as JSON, each padded to the longest, so they should be small.
+///
+/// ```
+/// # use pretrain_loader::comm::{Comm, InProcess, gather};
+/// let squares = InProcess::run(3, |comm| gather(comm, &comm.rank().pow(2)));
+/// assert_eq!(squares, vec![Ok(vec![0, 1, 4]); 3]);
+/// ```
 pub fn gather<T: Serialize + DeserializeOwned>(comm: &dyn Comm, value: &T) -> Result<Vec<T>> {
     let mut json = encode(value)?;
     let longest = comm.all_reduce(vec![json.len() as i64], Reduce::Max)?[0] as usize;
@@ -40,21 +58,28 @@ pub fn lowest_rank_that(comm: &dyn Comm, holds: bool) -> Result<Option<usize>> {
     Ok((from_end > 0).then(|| comm.size() - from_end))
 }
 
+/// Every rank must call this. `root` alone calls `make`, and every rank gets the value.
 pub(super) fn from_rank<T: Serialize + DeserializeOwned>(
     comm: &dyn Comm,
     root: usize,
     make: impl FnOnce() -> T,
 ) -> Result<T> {
-    let value = (comm.rank() == root).then(make);
-    let mut json = match value {
-        Some(value) if comm.size() == 1 => return Ok(value),
-        Some(ref value) => encode(value)?,
-        None => Vec::new(),
-    };
-    let len = comm.broadcast(root, (json.len() as u64).to_le_bytes().into())?;
-    json.resize(u64::from_le(bytemuck::pod_read_unaligned(&len)) as usize, 0);
-    let json = comm.broadcast(root, json)?;
-    value.map_or_else(|| decode(&json), Ok)
+    if comm.size() == 1 {
+        return Ok(make());
+    }
+    if comm.rank() == root {
+        let value = make();
+        broadcast_bytes(comm, root, encode(&value)?)?;
+        return Ok(value);
+    }
+    decode(&broadcast_bytes(comm, root, Vec::new())?)
+}
+
+/// A broadcast whose length only `root` knows.
+fn broadcast_bytes(comm: &dyn Comm, root: usize, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+    let len = comm.broadcast(root, (bytes.len() as u64).to_le_bytes().into())?;
+    bytes.resize(u64::from_le(bytemuck::pod_read_unaligned(&len)) as usize, 0);
+    comm.broadcast(root, bytes)
 }
 
 fn encode(value: &impl Serialize) -> Result<Vec<u8>> {

@@ -56,7 +56,11 @@ impl FolderGroup {
 fn markers_of(folder: &Path, comm: &dyn Comm) -> Result<Vec<usize>> {
     let views = gather(comm, &(host(), folder.display().to_string()))?;
     let mut lowest = HashMap::new();
-    Ok((0..).zip(views).map(|(rank, view)| *lowest.entry(view).or_insert(rank)).collect())
+    let mut markers = Vec::with_capacity(views.len());
+    for (rank, view) in views.into_iter().enumerate() {
+        markers.push(*lowest.entry(view).or_insert(rank));
+    }
+    Ok(markers)
 }
 
 /// Every rank must call this. A marker gets the lowest rank whose mark it sees in `folder`.
@@ -107,7 +111,8 @@ mod tests {
         std::os::unix::fs::symlink("a", root.path().join("link")).unwrap();
         let ranks = [("a", 0), ("b", 0), ("link", 0), ("b", 0), ("a", 1), ("a", 0)];
         let groups = InProcess::run(ranks.len(), |comm| {
-            let ((name, task), deadline) = (ranks[comm.rank()], Deadline(Duration::from_secs(60)));
+            let (name, task) = ranks[comm.rank()];
+            let deadline = Deadline(Duration::from_secs(60));
             let folder_group =
                 FolderGroup::of(&root.path().join(name), task, deadline, comm).unwrap();
             (folder_group.place, folder_group.size)

@@ -42,15 +42,16 @@ pub fn share_table(
     let builder = hosts.iter().position(|host| *host == here).unwrap_or(comm.rank());
     let built = build_if(builder == comm.rank())?;
 
-    let address = built.as_ref().and_then(|file| file.address().ok());
-    let address = gather(comm, &address)?.swap_remove(builder);
+    let own_address = built.as_ref().and_then(|file| file.address().ok());
+    let address = gather(comm, &own_address)?.swap_remove(builder);
     let mut file = built.or_else(|| SealedFile::open(address?).ok());
     if file.is_none() {
         log::warn!("cannot share rank {builder}'s tables, so building a copy");
     }
     // This also keeps the builder's descriptor open until all have tried it.
     if lowest_rank_that(comm, file.is_none())?.is_some() {
-        file = build_if(file.is_none())?.or(file);
+        let copy = build_if(file.is_none())?;
+        file = file.or(copy);
     }
     let map = file.expect("opened or built").map().map_err(cannot_share);
     Ok(Table::new(settle(comm, map)?))

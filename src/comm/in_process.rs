@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::panic::resume_unwind;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 use std::{fmt, thread};
 
-use super::{Comm, Pending, Reduce};
+use super::collectives::{Comm, Pending, Reduce};
 use crate::base::message::first_few;
 use crate::base::threads::lock;
 use crate::base::{Error, Result};
@@ -24,7 +25,14 @@ pub struct InProcess {
     rank: usize,
     size: usize,
     collectives_started: Cell<u64>,
-    rounds: Arc<(Mutex<HashMap<u64, Round>>, Condvar)>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// The collectives that some rank has yet to read, by number.
+    rounds: Mutex<HashMap<u64, Round>>,
+    changed: Condvar,
 }
 
 /// What each rank has brought to one collective.
@@ -37,40 +45,42 @@ impl InProcess {
     /// Runs `job` on `size` ranks, and gives the results in rank order. A rank that waits for the
     /// others for a minute gets an error.
     pub fn run<T: Send>(size: usize, job: impl Fn(&Self) -> T + Sync) -> Vec<T> {
-        let rounds = Arc::default();
+        let shared = Arc::default();
+        let job = &job;
         thread::scope(|scope| {
-            let spawn = |rank| {
-                let rounds = Arc::clone(&rounds);
-                let comm = Self { rank, size, collectives_started: 0.into(), rounds };
-                let job = &job;
-                scope.spawn(move || job(&comm))
-            };
-            let ranks: Vec<_> = (0..size).map(spawn).collect();
-            let joined = ranks.into_iter().map(thread::ScopedJoinHandle::join);
-            joined.map(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+            let mut threads = Vec::with_capacity(size);
+            for rank in 0..size {
+                let shared = Arc::clone(&shared);
+                let comm = Self { rank, size, collectives_started: Cell::new(0), shared };
+                threads.push(scope.spawn(move || job(&comm)));
+            }
+            let outcomes = threads.into_iter().map(thread::ScopedJoinHandle::join);
+            outcomes.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
         })
     }
 
     /// Posts this rank's part of the next collective, and gives that collective's number.
     fn post(&self, part: Vec<u8>) -> u64 {
-        let number = self.collectives_started.replace(self.collectives_started.get() + 1);
-        let (rounds, changed) = &*self.rounds;
+        let number = self.collectives_started.get();
+        self.collectives_started.set(number + 1);
+        let Shared { rounds, changed } = &*self.shared;
         let empty = || Round { parts: vec![None; self.size], readers_left: self.size };
         lock(rounds).entry(number).or_insert_with(empty).parts[self.rank] = Some(part);
         changed.notify_all();
         number
     }
 
+    /// Waits for every rank's part of a collective.
     fn collect(&self, number: u64) -> Result<Vec<Vec<u8>>> {
-        let (rounds, changed) = &*self.rounds;
+        let Shared { rounds, changed } = &*self.shared;
         let lacks_a_part = |rounds: &mut HashMap<_, Round>| rounds[&number].parts.contains(&None);
         let waited = changed.wait_timeout_while(lock(rounds), TIMEOUT, lacks_a_part);
         let (mut rounds, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let round = rounds.get_mut(&number).expect("kept until this rank has read it");
-        let parts = round.parts.iter().cloned().collect::<Option<_>>().ok_or_else(|| {
+        let Some(parts) = round.parts.iter().cloned().collect() else {
             let absent = (0..self.size).filter(|&rank| round.parts[rank].is_none());
-            Error::job(format!("rank {} did not arrive", first_few(absent)))
-        })?;
+            return Err(Error::job(format!("rank {} did not arrive", first_few(absent))));
+        };
         round.readers_left -= 1;
         if round.readers_left == 0 {
             rounds.remove(&number);
@@ -98,7 +108,8 @@ impl Comm for InProcess {
     }
 
     fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending {
-        Pending(vec![self.post(bytemuck::cast_slice(&values).to_vec()) as i64, op as i64])
+        let number = self.post(bytemuck::cast_slice(&values).to_vec());
+        Pending(vec![number as i64, op as i64])
     }
 
     fn finish_all_reduce(&self, Pending(started): Pending) -> Result<Vec<i64>> {

@@ -44,34 +44,51 @@ fn meet_until_done<T: Send + 'static>(
     mut progress: impl FnMut(u64),
     work: Option<impl FnOnce(&Heartbeat) -> Result<T> + Send + 'static>,
 ) -> Result<Option<T>> {
-    let (mut watched, mut result) = match work.map(|work| Watched::start(deadline, work)) {
-        Some(Ok(watched)) => (Some(watched), None),
-        Some(Err(error)) => (None, Some(Err(error))),
-        None => (None, None),
-    };
-    let failures = loop {
+    let mut watched = None;
+    let mut result = None;
+    match work.map(|work| Watched::start(deadline, work)) {
+        Some(Ok(started)) => watched = Some(started),
+        Some(Err(error)) => result = Some(Err(error)),
+        None => {}
+    }
+    let has_any_failed = loop {
         if let Some(watched) = &mut watched
             && result.is_none()
         {
             result = watched.poll(LONGEST_ROUND);
         }
-        let is_busy = watched.is_some() && result.is_none();
-        let has_failed = matches!(result, Some(Err(_)));
-        let units = watched.as_ref().map_or(0, Watched::units_done);
-        let mine = vec![is_busy.into(), has_failed.into(), units as i64];
-        match comm.all_reduce(mine, Reduce::Sum).as_deref() {
-            Ok(&[busy, failures, units]) => {
-                progress(units as u64);
-                if busy == 0 || failures > 0 {
-                    break Ok(failures);
-                }
-            }
-            Ok(_) => unreachable!("an all-reduce keeps the length"),
-            Err(error) => break Err(error.clone()),
+        let mine = Status {
+            is_busy: watched.is_some() && result.is_none(),
+            has_failed: matches!(result, Some(Err(_))),
+            units_done: watched.as_ref().map_or(0, Watched::units_done),
+        };
+        let all = match mine.over_all_ranks(comm) {
+            Ok(all) => all,
+            Err(error) => break Err(error),
+        };
+        progress(all.units_done);
+        if all.has_failed || !all.is_busy {
+            break Ok(all.has_failed);
         }
     };
     if let Some(watched) = watched {
         watched.cancel(TIME_TO_END);
     }
-    if failures? == 0 { result.transpose() } else { settle(comm, result.transpose()) }
+    if has_any_failed? { settle(comm, result.transpose()) } else { result.transpose() }
+}
+
+/// How the work stands, on one rank or on any.
+struct Status {
+    is_busy: bool,
+    has_failed: bool,
+    units_done: u64,
+}
+
+impl Status {
+    /// Every rank must call this.
+    fn over_all_ranks(self, comm: &dyn Comm) -> Result<Self> {
+        let mine = vec![self.is_busy.into(), self.has_failed.into(), self.units_done as i64];
+        let sums = comm.all_reduce(mine, Reduce::Sum)?;
+        Ok(Self { is_busy: sums[0] > 0, has_failed: sums[1] > 0, units_done: sums[2] as u64 })
+    }
 }

@@ -1,4 +1,6 @@
-use super::{Comm, Pending, Reduce};
+//! Stopping all ranks after the same step.
+
+use super::collectives::{Comm, Pending, Reduce};
 use crate::base::Result;
 
 /// Lets any one rank stop all of them after the same step, without making them meet at each step.

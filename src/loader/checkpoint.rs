@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use twox_hash::XxHash3_64;
 
-use super::Loader;
+use super::training::Loader;
 use crate::base::progress::Deadline;
 use crate::base::text::without_bom;
 use crate::base::version::known_version;
@@ -62,23 +62,22 @@ impl Checkpoints {
         let file = self.file.clone();
         let read = || self.deadline.run(self.file.display(), move || read(&file));
         let Some(text) = comm::from_rank_0(comm, read)? else { return Ok(None) };
-        let resumed = parse(&text).map_err(|problem| Error::file(&self.file, problem)).and_then(
-            |(state, extra)| match loader.resume(&state) {
-                Ok(()) => Ok(Some(extra)),
-                Err(error) => Err(error.context(self.file.display())),
-            },
-        );
-        comm::settle(comm, resumed)
+        let mut restore = || {
+            let (state, extra) =
+                parse(&text).map_err(|problem| Error::file(&self.file, problem))?;
+            loader.resume(&state).map_err(|error| error.context(self.file.display()))?;
+            Ok(Some(extra))
+        };
+        comm::settle(comm, restore())
     }
 
     /// The state that is saved in `folder`, if any, for a process that only looks on. It writes
     /// nothing, so it is safe beside a running job.
     pub fn peek(folder: &Path) -> Result<Option<State>> {
         let file = folder.join(FILE_NAME);
-        let state = |text: String| {
-            parse::<IgnoredAny>(&text).map_err(|problem| Error::file(&file, problem))
-        };
-        Ok(read(&file)?.map(state).transpose()?.map(|(state, _)| state))
+        let Some(text) = read(&file)? else { return Ok(None) };
+        let (state, IgnoredAny) = parse(&text).map_err(|problem| Error::file(&file, problem))?;
+        Ok(Some(state))
     }
 
     /// Every rank must call this. Checks that the data is unchanged, then saves the loader's state
@@ -86,7 +85,8 @@ impl Checkpoints {
     pub fn save(&self, loader: &Loader, extra: &impl Serialize, comm: &dyn Comm) -> Result<()> {
         loader.check_data(comm)?;
         comm::from_rank_0(comm, || {
-            let text = render(&loader.state(), extra).map_err(|e| Error::file(&self.file, e))?;
+            let text =
+                render(&loader.state(), extra).map_err(|cause| Error::file(&self.file, cause))?;
             let file = self.file.clone();
             self.deadline.run(self.file.display(), move || {
                 disk::replace(&file, text.as_bytes()).map_err(|cause| {
@@ -145,8 +145,8 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<(State, T), String> {
         }
     }
     Versioned::deserialize(&all).map_err(|cause| cause.to_string())?;
-    let state =
-        State::deserialize(&all["state"]).map_err(|e| format!("cannot use its state: {e}"))?;
+    let state = State::deserialize(&all["state"])
+        .map_err(|cause| format!("cannot use its state: {cause}"))?;
     if all["checksum"] != checksum(&all) {
         return Err(damaged("its contents do not match its checksum"));
     }

@@ -1,9 +1,11 @@
+//! Sharing items among ranks so that their costs are nearly equal.
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::base::{Error, Result};
 
-/// Deals items to `ranks` in equal numbers and with nearly equal costs, as `balance` deals a step.
+/// Assigns items to `ranks` in equal numbers and with nearly equal costs, as `balance` does a step.
 /// It is here alone for a single controller that hands a batch out to workers.
 ///
 /// Each run of `group_size` items stays together. Groups go heaviest first, each to the lightest
@@ -25,20 +27,20 @@ pub fn dispatch(costs: &[u64], ranks: usize, group_size: usize) -> Result<Vec<Ve
         )));
     }
     let summed = |group: &[u64]| group.iter().copied().map(u128::from).sum::<u128>();
-    let mut groups: Vec<_> = costs.chunks(group_size).map(summed).collect();
-    groups.resize(groups.len().next_multiple_of(ranks), 0);
-    let mut heaviest_first: Vec<_> = (0..groups.len()).collect();
-    heaviest_first.sort_by_key(|&group| Reverse(groups[group]));
+    let mut group_costs: Vec<_> = costs.chunks(group_size).map(summed).collect();
+    group_costs.resize(group_costs.len().next_multiple_of(ranks), 0);
+    let mut heaviest_first: Vec<_> = (0..group_costs.len()).collect();
+    heaviest_first.sort_by_key(|&group| Reverse(group_costs[group]));
 
-    let room = groups.len() / ranks * group_size;
-    let mut hands = vec![Vec::with_capacity(room); ranks];
+    let room = group_costs.len() / ranks * group_size;
+    let mut assignments = vec![Vec::with_capacity(room); ranks];
     let mut with_room: BinaryHeap<_> = (0..ranks).map(|rank| Reverse((0, rank))).collect();
     for group in heaviest_first {
         let Reverse((load, rank)) = with_room.pop().expect("there is room for every group");
-        hands[rank].extend(group * group_size..(group + 1) * group_size);
-        if hands[rank].len() < room {
-            with_room.push(Reverse((load + groups[group], rank)));
+        assignments[rank].extend(group * group_size..(group + 1) * group_size);
+        if assignments[rank].len() < room {
+            with_room.push(Reverse((load + group_costs[group], rank)));
         }
     }
-    Ok(hands)
+    Ok(assignments)
 }

@@ -72,8 +72,18 @@ struct Stripe {
     part: usize,
     documents: Range<u64>,
     tokens: u64,
-    /// The document that comes first this pass, and the token at which it begins.
-    first: (u64, u64),
+    /// The document that comes first this pass.
+    first_document: u64,
+    /// The token at which that one begins.
+    first_token: u64,
+}
+
+/// A place in a block. Sorting these gives the block's order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Slot {
+    turn: u64,
+    stripe: usize,
+    document: u64,
 }
 
 impl<'a, I: DocumentIndex> DocumentShuffle<'a, I> {
@@ -86,8 +96,8 @@ impl<'a, I: DocumentIndex> DocumentShuffle<'a, I> {
         let total = self.index.tokens_before(self.index.parts());
         while !span.is_empty() {
             let pair_start = |pair| Ok::<_, Error>(self.pair_start(pair));
-            let pair =
-                self.pair(last_not_above(span.start, 0..self.pairs(), 0..total, pair_start)?.0)?;
+            let (number, _) = last_not_above(span.start, 0..self.pairs(), 0..total, pair_start)?;
+            let pair = self.pair(number)?;
             let block_start = |block| self.block_start(&pair, block);
             let (block, mut at) =
                 last_not_above(span.start, 0..pair.blocks, pair.span.clone(), block_start)?;
@@ -116,10 +126,11 @@ impl<'a, I: DocumentIndex> DocumentShuffle<'a, I> {
     pub fn span_of(&self, part: usize, document: u64) -> Result<Range<u64>> {
         let (half, parts) = self.halves().find(|(_, parts)| parts.contains(&part)).expect("a part");
         let len = parts.len() as u64;
-        let pair = self.pair(((part - parts.start) as u64 + len - self.turn(half, len)) % len)?;
-        let holds = |it: &&Stripe| it.part == part && it.documents.contains(&document);
+        let pair =
+            self.pair(((part - parts.start) as u64 + len - self.rotation(half, len)) % len)?;
+        let holds = |stripe: &&Stripe| stripe.part == part && stripe.documents.contains(&document);
         let stripe = pair.stripes.iter().find(holds).expect("stripes cover their part");
-        let nth = (document + stripe.len() - stripe.first.0) % stripe.len();
+        let nth = (document + stripe.len() - stripe.first_document) % stripe.len();
         let block =
             (u128::from(nth + 1) * u128::from(pair.blocks)).div_ceil(stripe.len().into()) - 1;
 
@@ -138,27 +149,28 @@ impl<'a, I: DocumentIndex> DocumentShuffle<'a, I> {
 
     /// With an odd number of parts the second half is the shorter, and the last pair has one part.
     fn halves(&self) -> impl Iterator<Item = (u64, Range<usize>)> + use<I> {
-        let (middle, end) = (self.pairs() as usize, self.index.parts());
+        let middle = self.pairs() as usize;
+        let end = self.index.parts();
         [(0, 0..middle), (1, middle..end)].into_iter().filter(|(_, parts)| !parts.is_empty())
     }
 
-    fn turn(&self, half: u64, len: u64) -> u64 {
+    /// How far a half is rotated this pass.
+    fn rotation(&self, half: u64, len: u64) -> u64 {
         self.key.with(0).with(half).below(len)
     }
 
     fn pair_start(&self, pair: u64) -> u64 {
         let before = |part| self.index.tokens_before(part);
-        let in_half = |(half, parts): (u64, Range<usize>)| {
-            let first = parts.start + self.turn(half, parts.len() as u64) as usize;
-            match first + parts.len().min(pair as usize) {
-                end if end <= parts.end => before(end) - before(first),
-                end => {
-                    before(parts.end) - before(first) + before(end - parts.len())
-                        - before(parts.start)
-                }
+        let mut tokens = 0;
+        for (half, parts) in self.halves() {
+            let first = parts.start + self.rotation(half, parts.len() as u64) as usize;
+            let end = first + parts.len().min(pair as usize);
+            tokens += before(end.min(parts.end)) - before(first);
+            if end > parts.end {
+                tokens += before(end - parts.len()) - before(parts.start);
             }
-        };
-        self.halves().map(in_half).sum()
+        }
+        tokens
     }
 
     fn pair(&self, number: u64) -> Result<Pair> {
@@ -166,7 +178,7 @@ impl<'a, I: DocumentIndex> DocumentShuffle<'a, I> {
             let halves = self.halves().filter(|(_, parts)| number < parts.len() as u64);
             halves.map(|(half, parts)| {
                 let len = parts.len() as u64;
-                let part = parts.start + ((self.turn(half, len) + number) % len) as usize;
+                let part = parts.start + ((self.rotation(half, len) + number) % len) as usize;
                 (part, self.index.documents(part))
             })
         };
@@ -192,16 +204,19 @@ impl<'a, I: DocumentIndex> DocumentShuffle<'a, I> {
         let first = documents.start + key.below(documents.end - documents.start);
         let tokens = start(documents.end)?.checked_sub(start(documents.start)?);
         let tokens = tokens.ok_or_else(|| self.index.out_of_order(part, documents.clone()))?;
-        Ok(Stripe { part, documents, tokens, first: (first, start(first)?) })
+        Ok(Stripe { part, documents, tokens, first_document: first, first_token: start(first)? })
     }
 
     fn block_start(&self, pair: &Pair, block: u64) -> Result<u64> {
-        pair.stripes.iter().try_fold(pair.span.start, |sum, stripe| {
+        let mut start = pair.span.start;
+        for stripe in &pair.stripes {
             let (document, has_wrapped) = stripe.nth(stripe.run_start(block, pair.blocks));
-            let end =
-                self.index.start(stripe.part, document)? + u64::from(has_wrapped) * stripe.tokens;
-            Ok(sum + end.checked_sub(stripe.first.1).ok_or_else(|| self.out_of_order(stripe))?)
-        })
+            let wrapped_tokens = u64::from(has_wrapped) * stripe.tokens;
+            let end = self.index.start(stripe.part, document)? + wrapped_tokens;
+            start +=
+                end.checked_sub(stripe.first_token).ok_or_else(|| self.out_of_order(stripe))?;
+        }
+        Ok(start)
     }
 
     /// Passes `each` the block's documents in order, for as long as it gives true.
@@ -215,20 +230,23 @@ impl<'a, I: DocumentIndex> DocumentShuffle<'a, I> {
         for (number, stripe) in pair.stripes.iter().enumerate() {
             let run =
                 stripe.run_start(block, pair.blocks)..stripe.run_start(block + 1, pair.blocks);
-            let (key, first) = (pair.key.with(1).with(block).with(number as u64), order.len());
+            let key = pair.key.with(1).with(block).with(number as u64);
+            let first = order.len();
             for (place, nth) in (0..).zip(run.clone()) {
                 // Each run is spread evenly over the block, so that the stripes take turns.
                 let turn = ((2 * place + 1) << 16) / (run.end - run.start);
-                order.push((turn, number, stripe.nth(nth).0));
+                let (document, _) = stripe.nth(nth);
+                order.push(Slot { turn, stripe: number, document });
                 // Fisher–Yates, inside out, on the documents alone.
-                let (new, other) =
-                    (order.len() - 1, first + key.with(place).below(place + 1) as usize);
-                (order[new].2, order[other].2) = (order[other].2, order[new].2);
+                let newest = order.len() - 1;
+                let other = first + key.with(place).below(place + 1) as usize;
+                order[newest].document = order[other].document;
+                order[other].document = document;
             }
         }
         order.sort_unstable();
 
-        for (_, stripe, document) in order {
+        for Slot { stripe, document, .. } in order {
             let part = pair.stripes[stripe].part;
             let tokens = self.index.span(part, document)?;
             if !each(Placed { part, document, tokens }) {
@@ -255,8 +273,8 @@ impl Stripe {
 
     /// Its `nth` document this pass, and whether that is after wrapping round.
     fn nth(&self, nth: u64) -> (u64, bool) {
-        let has_wrapped = self.first.0 + nth >= self.documents.end;
-        (self.first.0 + nth - u64::from(has_wrapped) * self.len(), has_wrapped)
+        let has_wrapped = self.first_document + nth >= self.documents.end;
+        (self.first_document + nth - u64::from(has_wrapped) * self.len(), has_wrapped)
     }
 }
 

@@ -29,22 +29,36 @@ struct Node {
     children: Option<[usize; 2]>,
 }
 
+/// A subtree that has yet to be joined to another. The least is joined first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Tree {
+    weight: u64,
+    earliest_source: usize,
+    root: usize,
+}
+
 impl Mixture {
     /// Some weight must be positive. The lighter child is the left one; ties go to the earlier
     /// source.
     pub fn new(weights: &[u64]) -> Self {
         let leaf = |&weight| Node { weight, parent: None, children: None };
         let mut nodes: Vec<_> = weights.iter().map(leaf).collect();
-        let drawn = weights.iter().enumerate().filter(|&(_, &weight)| weight > 0);
-        let mut trees: BinaryHeap<_> =
-            drawn.map(|(source, &weight)| Reverse((weight, source, source))).collect();
+        let mut trees = BinaryHeap::new();
+        for (source, &weight) in weights.iter().enumerate() {
+            if weight > 0 {
+                trees.push(Reverse(Tree { weight, earliest_source: source, root: source }));
+            }
+        }
         loop {
-            let Reverse((weight, earliest, left)) = trees.pop().expect("a weight is positive");
-            let Some(Reverse(other)) = trees.pop() else { return Self { nodes, root: left } };
-            let (weight, right, fork) = (weight + other.0, other.2, nodes.len());
-            (nodes[left].parent, nodes[right].parent) = (Some(fork), Some(fork));
-            nodes.push(Node { weight, parent: None, children: Some([left, right]) });
-            trees.push(Reverse((weight, earliest.min(other.1), fork)));
+            let Reverse(left) = trees.pop().expect("a weight is positive");
+            let Some(Reverse(right)) = trees.pop() else { return Self { nodes, root: left.root } };
+            let fork = nodes.len();
+            let weight = left.weight + right.weight;
+            nodes[left.root].parent = Some(fork);
+            nodes[right.root].parent = Some(fork);
+            nodes.push(Node { weight, parent: None, children: Some([left.root, right.root]) });
+            let earliest_source = left.earliest_source.min(right.earliest_source);
+            trees.push(Reverse(Tree { weight, earliest_source, root: fork }));
         }
     }
 
@@ -58,8 +72,8 @@ impl Mixture {
         let mut node = self.root;
         while let Some([left, right]) = self.nodes[node].children {
             let (went_left, this_goes_left) = self.split(node, left, draw);
-            (node, draw) =
-                if this_goes_left { (left, went_left) } else { (right, draw - went_left) };
+            node = if this_goes_left { left } else { right };
+            draw = if this_goes_left { went_left } else { draw - went_left };
         }
         (node, periods * u128::from(self.weight(node)) + u128::from(draw))
     }
@@ -73,15 +87,17 @@ impl Mixture {
     /// The inverse of [`source_of`](Self::source_of), or `None` if the source never gets there.
     pub fn draw_of(&self, source: usize, nth: u128) -> Option<u128> {
         let weight_of = |node| u128::from(self.weight(node));
-        let (periods, mut draw) = (nth.checked_div(weight_of(source))?, nth % weight_of(source));
+        let periods = nth.checked_div(weight_of(source))?;
+        let mut draw = nth % weight_of(source);
         let mut node = source;
         while let Some(fork) = self.nodes[node].parent {
-            let (part, whole) = (weight_of(node), weight_of(fork));
-            draw = match self.nodes[fork].children {
-                Some([left, _]) if left == node => {
-                    ((draw + 1) * whole - whole / 2).div_ceil(part) - 1
-                }
-                _ => (draw * whole + whole / 2) / part,
+            let part = weight_of(node);
+            let whole = weight_of(fork);
+            let [left, _] = self.nodes[fork].children.expect("a parent has children");
+            draw = if node == left {
+                ((draw + 1) * whole - whole / 2).div_ceil(part) - 1
+            } else {
+                (draw * whole + whole / 2) / part
             };
             node = fork;
         }
@@ -96,7 +112,8 @@ impl Mixture {
 
     /// How many of the `fork`'s first `draws` go to its `left` child, and whether the next does.
     fn split(&self, fork: usize, left: usize, draws: u64) -> (u64, bool) {
-        let (part, whole) = (u128::from(self.weight(left)), u128::from(self.weight(fork)));
+        let part = u128::from(self.weight(left));
+        let whole = u128::from(self.weight(fork));
         let scaled = u128::from(draws) * part + whole / 2;
         let went_left = scaled / whole;
         (went_left as u64, scaled + part >= (went_left + 1) * whole)
@@ -149,7 +166,8 @@ mod tests {
         ) {
             let weights: Vec<_> = exponents.iter().map(|exponent| exponent.exp()).collect();
             let mixture = Mixture::new(&integer_weights(&[&weights[..], &[0.0]].concat()));
-            let mut counts: Vec<_> = (0..weights.len()).map(|it| mixture.count(it, start)).collect();
+            let mut counts: Vec<_> =
+                (0..weights.len()).map(|source| mixture.count(source, start)).collect();
             prop_assert_eq!(counts.iter().sum::<u128>(), start);
             for draw in start..start + 300 {
                 let (source, nth) = mixture.source_of(draw);

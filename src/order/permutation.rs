@@ -50,7 +50,8 @@ impl Permutation {
 
     /// The halves are joined by addition, since XOR reaches only the even permutations.
     fn encrypt(&self, value: u64) -> u64 {
-        let (mut high, mut low) = (value >> self.low_bits, value & mask(self.low_bits));
+        let mut high = value >> self.low_bits;
+        let mut low = value & mask(self.low_bits);
         for &[first, second] in self.round_keys.as_chunks().0 {
             high = high.wrapping_add(mix(low ^ first)) & mask(self.high_bits);
             low = low.wrapping_add(mix(high ^ second)) & mask(self.low_bits);
@@ -59,7 +60,8 @@ impl Permutation {
     }
 
     fn decrypt(&self, value: u64) -> u64 {
-        let (mut high, mut low) = (value >> self.low_bits, value & mask(self.low_bits));
+        let mut high = value >> self.low_bits;
+        let mut low = value & mask(self.low_bits);
         for &[first, second] in self.round_keys.as_chunks().0.iter().rev() {
             low = low.wrapping_sub(mix(high ^ second)) & mask(self.low_bits);
             high = high.wrapping_sub(mix(low ^ first)) & mask(self.high_bits);

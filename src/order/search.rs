@@ -22,9 +22,13 @@ pub fn last_not_above<E>(
         let halves = looks >= TRUSTED_GUESSES && looks % 2 == 0;
         let into = if halves { width / 2 } else { (share * width as f64).round() as u64 };
         let place = places.start + into.clamp(1, width - 1);
-        match total(place)? {
-            found if found <= target => (places.start, totals.start) = (place, found),
-            found => (places.end, totals.end) = (place, found),
+        let found = total(place)?;
+        if found <= target {
+            places.start = place;
+            totals.start = found;
+        } else {
+            places.end = place;
+            totals.end = found;
         }
         looks += 1;
     }

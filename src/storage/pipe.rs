@@ -143,19 +143,16 @@ impl Pipe {
         };
         drop(group);
         let _ = stderr_closed.recv_timeout(10 * TICK);
-        let stderr = String::from_utf8_lossy(&lock(&stderr))
-            .replace(char::is_control, " ")
-            .trim()
-            .to_owned();
-        Ok(Attempt { ending, bytes, stderr })
+        let one_line = String::from_utf8_lossy(&lock(&stderr)).replace(char::is_control, " ");
+        Ok(Attempt { ending, bytes, stderr: one_line.trim().to_owned() })
     }
 
-    fn start(&self) -> io::Result<Group> {
+    fn start(&self) -> io::Result<ProcessGroup> {
         let mut shell = Command::new("bash");
         // Without `pipefail`, `curl … | gunzip` would hide curl's failure.
         shell.args(["-o", "pipefail", "-c", "--", &self.command]).current_dir(&self.folder);
         shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        shell.process_group(0).spawn().map(|shell| Group { shell, is_reaped: false })
+        shell.process_group(0).spawn().map(|shell| ProcessGroup { shell, is_reaped: false })
     }
 }
 
@@ -165,6 +162,7 @@ impl fmt::Display for Pipe {
     }
 }
 
+/// One run of the command.
 struct Attempt {
     /// `None` if it hung.
     ending: Option<ExitStatus>,
@@ -173,13 +171,13 @@ struct Attempt {
 }
 
 /// A shell, which is ended along with all that it has started.
-struct Group {
+struct ProcessGroup {
     shell: Child,
     /// After that its number may be another's.
     is_reaped: bool,
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if !self.is_reaped {
             let _ = killpg(Pid::from_raw(self.shell.id() as i32), Signal::SIGKILL);
@@ -194,10 +192,13 @@ fn chunks_of(mut stream: impl Read + Send + 'static) -> Receiver<Vec<u8>> {
     thread::spawn(move || {
         let mut buffer = vec![0; 1 << 16];
         loop {
-            match stream.read(&mut buffer) {
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Ok(len @ 1..) if sender.send(buffer[..len].to_vec()).is_ok() => {}
-                _ => return,
+            let len = match stream.read(&mut buffer) {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+                Ok(0) | Err(_) => return,
+                Ok(len) => len,
+            };
+            if sender.send(buffer[..len].to_vec()).is_err() {
+                return;
             }
         }
     });

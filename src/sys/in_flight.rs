@@ -10,33 +10,38 @@ use mpi::request::{Request, StaticScope};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 
+/// A collective that has been started. Dropping it unfinished leaks its buffers.
 pub struct InFlight<T: 'static> {
     /// `None` once MPI is done with the buffers.
     request: Option<Request<'static, [T]>>,
-    /// What is sent and what is received.
-    buffers: NonNull<(Vec<T>, Vec<T>)>,
+    buffers: NonNull<Buffers<T>>,
+}
+
+struct Buffers<T> {
+    sent: Vec<T>,
+    received: Vec<T>,
 }
 
 impl<T: Equivalence + Clone> InFlight<T> {
-    pub fn all_reduce(world: &SimpleCommunicator, values: Vec<T>, op: SystemOperation) -> Self {
+    pub fn all_reduce(group: &SimpleCommunicator, values: Vec<T>, op: SystemOperation) -> Self {
         Self::start(values.clone(), values, |sent, received| {
-            world.immediate_all_reduce_into(StaticScope, sent, received, op)
+            group.immediate_all_reduce_into(StaticScope, sent, received, op)
         })
     }
 
-    pub fn all_gather(world: &SimpleCommunicator, values: Vec<T>) -> Self
+    pub fn all_gather(group: &SimpleCommunicator, values: Vec<T>) -> Self
     where
         T: Copy,
     {
-        let room = values.repeat(world.size() as usize);
+        let room = values.repeat(group.size() as usize);
         Self::start(values, room, |sent, received| {
-            world.immediate_all_gather_into(StaticScope, sent, received)
+            group.immediate_all_gather_into(StaticScope, sent, received)
         })
     }
 
-    pub fn broadcast(world: &SimpleCommunicator, root: i32, values: Vec<T>) -> Self {
+    pub fn broadcast(group: &SimpleCommunicator, root: i32, values: Vec<T>) -> Self {
         Self::start(Vec::new(), values, |_, received| {
-            world.process_at_rank(root).immediate_broadcast_into(StaticScope, received)
+            group.process_at_rank(root).immediate_broadcast_into(StaticScope, received)
         })
     }
 
@@ -46,17 +51,21 @@ impl<T: Equivalence + Clone> InFlight<T> {
         received: Vec<T>,
         post: impl FnOnce(&'static [T], &'static mut [T]) -> Request<'static, [T]>,
     ) -> Self {
-        let mut buffers = NonNull::from(Box::leak(Box::new((sent, received))));
+        let mut buffers = NonNull::from(Box::leak(Box::new(Buffers { sent, received })));
         // SAFETY: the allocation is fresh, and nothing else touches it while the request lives.
-        let (sent, received) = unsafe { buffers.as_mut() };
+        let Buffers { sent, received } = unsafe { buffers.as_mut() };
         Self { request: Some(post(sent, received)), buffers }
     }
 
     /// Lets MPI make progress, and gives what was received once the collective is complete.
     pub fn test(&mut self) -> Option<Vec<T>> {
         self.request = self.request.take().and_then(|request| request.test().err());
+        if self.request.is_some() {
+            return None;
+        }
         // SAFETY: with the request complete and consumed, no reference to the buffers is left.
-        self.request.is_none().then(|| std::mem::take(&mut unsafe { self.buffers.as_mut() }.1))
+        let buffers = unsafe { self.buffers.as_mut() };
+        Some(std::mem::take(&mut buffers.received))
     }
 }
 

@@ -10,7 +10,9 @@ const STORED_CHECKPOINT: &str = include_str!("stored/checkpoint-v1.json");
 
 fn state_after(steps: usize, settings: &Settings) -> State {
     let mut loader = Loader::new(settings, &Solo).unwrap();
-    (0..steps).for_each(|_| loader.next_step(&Solo).unwrap().unwrap().for_each(drop));
+    for _ in 0..steps {
+        loader.next_step(&Solo).unwrap().unwrap().for_each(drop);
+    }
     loader.state()
 }
 
@@ -33,7 +35,9 @@ fn resume_from_file(folder: &Folder, text: impl AsRef<[u8]>) -> Result<(Loader, 
 fn the_state_counts_what_was_consumed() {
     let folder = Folder::with_corpus(215);
     let mut settings = folder.settings();
-    (settings.threads, settings.prefetch, settings.seed) = (Some(2), Some(40), Seed::Random);
+    settings.threads = Some(2);
+    settings.prefetch = Some(40);
+    settings.seed = Seed::Random;
     let mut first = Loader::new(&settings, &Solo).unwrap();
     first.next_step(&Solo).unwrap().unwrap().for_each(drop);
     first.next_step(&Solo).unwrap().unwrap().take(7).for_each(drop);
@@ -56,25 +60,29 @@ fn a_plan_with_the_same_past_is_accepted_and_no_other() {
     }
     folder.raw("swapped.bin", Dtype::Uint16, 1..216);
     let mut original = folder.settings();
-    (original.epochs, original.dtype) = (Some(2), Some(Dtype::Uint16));
+    original.epochs = Some(2);
+    original.dtype = Some(Dtype::Uint16);
 
     // An epoch has 6 steps, and leaves 5 samples over.
     type Change<'a> = &'a dyn Fn(&mut Settings);
-    let stream: Change = &|it| (it.epochs, it.train_iters) = (None, Some(50));
+    let stream: Change = &|plan| {
+        plan.epochs = None;
+        plan.train_iters = Some(50);
+    };
     let cases: [(usize, Change, &[&str]); 13] = [
-        (7, &|it| it.epochs = Some(9), &[]),
-        (7, &|it| it.data_path = folder.names(&["moved"]), &[]),
-        (7, &|it| it.valid_data_path = folder.names(&["swapped.bin"]), &[]),
+        (7, &|plan| plan.epochs = Some(9), &[]),
+        (7, &|plan| plan.data_path = folder.names(&["moved"]), &[]),
+        (7, &|plan| plan.valid_data_path = folder.names(&["swapped.bin"]), &[]),
         (6, stream, &[]),
         (7, stream, &["--epochs", "--train-iters"]),
-        (7, &|it| it.no_drop_last = true, &["--no-drop-last"]),
-        (7, &|it| it.epochs = Some(1), &["saved step is 7", "6 steps"]),
-        (1, &|it| it.seed = Seed::Fixed(5), &["--seed was 1234 and is now 5"]),
-        (1, &|it| it.seq_length = 5, &["--seq-length was 4 and is now 5"]),
-        (1, &|it| it.global_batch_size = 4, &["--global-batch-size was 8 and is now 4"]),
-        (1, &|it| it.order = Order::Sequential, &["--order was shuffle"]),
-        (1, &|it| it.data_path = folder.names(&["swapped.bin"]), &["--data-path"]),
-        (1, &|it| it.split = "9,1".parse().ok(), &["--split"]),
+        (7, &|plan| plan.no_drop_last = true, &["--no-drop-last"]),
+        (7, &|plan| plan.epochs = Some(1), &["saved step is 7", "6 steps"]),
+        (1, &|plan| plan.seed = Seed::Fixed(5), &["--seed was 1234 and is now 5"]),
+        (1, &|plan| plan.seq_length = 5, &["--seq-length was 4 and is now 5"]),
+        (1, &|plan| plan.global_batch_size = 4, &["--global-batch-size was 8 and is now 4"]),
+        (1, &|plan| plan.order = Order::Sequential, &["--order was shuffle"]),
+        (1, &|plan| plan.data_path = folder.names(&["swapped.bin"]), &["--data-path"]),
+        (1, &|plan| plan.split = "9,1".parse().ok(), &["--split"]),
     ];
     for (steps, change, refusal) in cases {
         let mut changed = original.clone();

@@ -1,8 +1,8 @@
 //! The collectives over MPI. Each is started without blocking and polled, so that every wait has a
 //! deadline and ranks that share a core leave it to each other.
 
+mod blocking;
 mod roll_call;
-mod watchdog;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -15,9 +15,12 @@ use mpi::environment::{Threading, Universe};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Equivalence};
 
+use self::blocking::exit_if_late;
 use self::roll_call::RollCall;
-use self::watchdog::with_watchdog;
-use super::{Comm, Launcher, Pending, Reduce, gather, host};
+use super::collectives::{Comm, Pending, Reduce};
+use super::exchange::gather;
+use super::host::host;
+use super::launcher::Launcher;
 use crate::base::message::first_few;
 use crate::base::progress::Watchdog;
 use crate::base::{Error, Result};
@@ -61,7 +64,7 @@ impl Mpi {
             log::warn!("srun was given no MPI plugin; if MPI fails to start, {}", how_to_launch());
         }
         let rank = launcher.map_or(0, |launcher| launcher.rank());
-        let session = with_watchdog(timeout, rank, "start", Session::start)?;
+        let session = exit_if_late(timeout, rank, "start", Session::start)?;
         let mut mpi = Self {
             session: Some(ManuallyDrop::new(session)),
             timeout,
@@ -70,7 +73,9 @@ impl Mpi {
             all_reduces_started: Cell::new(0),
             unfinished: RefCell::default(),
         };
-        if let Some(Err(error)) = launcher.map(|it| it.check_world(mpi.size(), &how_to_launch())) {
+        if let Some(launcher) = launcher
+            && let Err(error) = launcher.check_world(mpi.size(), &how_to_launch())
+        {
             mpi.finalize();
             return Err(error);
         }
@@ -82,16 +87,19 @@ impl Mpi {
     pub fn finish(self) {
         // Unlike the wait inside MPI's own finish, this one can name who is missing.
         let _ = self.start_all_reduce(vec![0], Reduce::Max);
-        match self.unfinished.take().into_values().try_for_each(|it| self.wait(it).map(drop)) {
-            Ok(()) => self.finalize(),
-            Err(error) => self.fail(&error.context("while finishing")),
+        for collective in self.unfinished.take().into_values() {
+            if let Err(error) = self.wait(collective) {
+                self.fail(&error.context("while finishing"));
+            }
         }
+        self.finalize();
     }
 
     /// Ends the whole job with the error's exit status. However many ranks call this, one of them
     /// prints its error to stderr.
     pub fn fail(self, error: &Error) -> ! {
-        let (rank, status) = (self.rank(), error.exit_status().into());
+        let rank = self.rank();
+        let status = error.exit_status().into();
         if error.is_on_every_rank() {
             if rank == 0 {
                 eprintln!("[rank 0] error: {error}");
@@ -120,7 +128,7 @@ impl Mpi {
     fn finalize(mut self) {
         let rank = self.rank();
         let session = self.session.take().map(ManuallyDrop::into_inner);
-        with_watchdog(self.timeout, rank, "finish", || drop(session));
+        exit_if_late(self.timeout, rank, "finish", || drop(session));
     }
 
     fn session(&self) -> &Session {
@@ -183,12 +191,10 @@ impl Session {
 }
 
 fn how_to_launch() -> String {
-    let library = mpi::environment::library_version().unwrap_or_default();
-    let (library, plugin) = match library {
-        _ if library.contains("Open MPI") => ("Open MPI", "pmix"),
-        _ if library.contains("MPICH") => ("MPICH", "pmi2"),
-        _ => ("its MPI library", "pmi2"),
-    };
+    let version = mpi::environment::library_version().unwrap_or_default();
+    let known = ["Open MPI", "MPICH"].into_iter().find(|name| version.contains(name));
+    let library = known.unwrap_or("its MPI library");
+    let plugin = if library == "Open MPI" { "pmix" } else { "pmi2" };
     format!(
         "start it with the mpirun of {library}, which this program was built with, or with \
          `srun --mpi={plugin}`"
@@ -210,7 +216,8 @@ impl Comm for Mpi {
             Reduce::Max => SystemOperation::max(),
         };
         let collective = InFlight::all_reduce(&self.session().comm, values, op);
-        let number = self.all_reduces_started.replace(self.all_reduces_started.get() + 1);
+        let number = self.all_reduces_started.get();
+        self.all_reduces_started.set(number + 1);
         self.unfinished.borrow_mut().insert(number, collective);
         Pending(vec![number])
     }

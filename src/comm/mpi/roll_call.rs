@@ -5,6 +5,7 @@
 //! speaks. Higher ranks hold back for longer, so the usual cost is two messages a rank, and none
 //! while all is well.
 
+use std::collections::BTreeSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -39,27 +40,34 @@ impl RollCall {
     /// Gives the silent ranks on the one rank that is to speak. The others stay in here until that
     /// rank ends the job, and get `None` if it never does.
     pub fn hold(&self) -> Option<Vec<usize>> {
-        let (me, size) = (self.channel.rank(), self.channel.size());
-        let digits = Rank::BITS - me.leading_zeros();
-        let mut outranked = self.listen(HOLD_BACK * digits, |_, tag| tag == CALL);
-
-        if !outranked {
-            (0..size).filter(|&rank| rank != me).for_each(|rank| self.send(rank, CALL));
-            let mut silent: std::collections::BTreeSet<_> = (0..size).collect();
-            silent.remove(&me);
-            if !silent.is_empty() {
-                self.listen(TIME_TO_ANSWER, |rank, tag| {
-                    silent.remove(&rank);
-                    outranked |= tag == CALL && rank < me;
-                    outranked || silent.is_empty()
-                });
-            }
-            if !outranked {
-                return Some(silent.into_iter().map(|rank| rank as usize).collect());
-            }
+        let digits = Rank::BITS - self.channel.rank().leading_zeros();
+        let was_called = self.listen(HOLD_BACK * digits, |_, tag| tag == CALL);
+        if !was_called && let Some(silent) = self.call() {
+            return Some(silent);
         }
         self.listen(TIME_TO_END, |_, _| false);
         None
+    }
+
+    /// Gives the ranks that do not answer, or `None` if a lower rank is calling too.
+    fn call(&self) -> Option<Vec<usize>> {
+        let me = self.channel.rank();
+        let mut silent: BTreeSet<_> = (0..self.channel.size()).filter(|&rank| rank != me).collect();
+        for &rank in &silent {
+            self.send(rank, CALL);
+        }
+        let mut is_outranked = false;
+        if !silent.is_empty() {
+            self.listen(TIME_TO_ANSWER, |rank, tag| {
+                silent.remove(&rank);
+                is_outranked |= tag == CALL && rank < me;
+                is_outranked || silent.is_empty()
+            });
+        }
+        if is_outranked {
+            return None;
+        }
+        Some(silent.into_iter().map(|rank| rank as usize).collect())
     }
 
     /// Answers calls for up to `time`. Returns early, with true, once `enough` says so.

@@ -15,9 +15,13 @@ pub struct ExactSum {
     digits: [i64; DIGITS],
 }
 
-impl ExactSum {
-    pub const ZERO: Self = Self { digits: [0; DIGITS] };
+impl Default for ExactSum {
+    fn default() -> Self {
+        Self { digits: [0; DIGITS] }
+    }
+}
 
+impl ExactSum {
     /// From the digit-by-digit sum of up to 2^31 others.
     pub fn from_digits(digits: [i64; DIGITS]) -> Self {
         let mut sum = Self { digits };
@@ -32,12 +36,11 @@ impl ExactSum {
     /// `value` must be finite.
     pub fn add(&mut self, value: f64) {
         let bits = value.to_bits();
-        let (exponent, fraction) = ((bits >> 52 & 0x7ff) as usize, bits & ((1 << 52) - 1));
-        // The value is ±mantissa × 2^(shift + LEAST_EXPONENT).
-        let (mantissa, shift) = match exponent {
-            0 => (fraction, 0),
-            _ => (fraction | 1 << 52, exponent - 1),
-        };
+        let exponent = (bits >> 52 & 0x7ff) as usize;
+        let fraction = bits & ((1 << 52) - 1);
+        // The value is ±mantissa × 2^(shift + LEAST_EXPONENT). A subnormal has no leading 1.
+        let mantissa = if exponent == 0 { fraction } else { fraction | 1 << 52 };
+        let shift = exponent.saturating_sub(1);
         let aligned = u128::from(mantissa) << (shift % DIGIT_BITS);
         let sign = if value < 0.0 { -1 } else { 1 };
         for (place, digit) in self.digits[shift / DIGIT_BITS..][..3].iter_mut().enumerate() {
@@ -77,8 +80,10 @@ mod tests {
     use crate::base::testing::seeded;
 
     fn sum(values: &[f64]) -> ExactSum {
-        let mut sum = ExactSum::ZERO;
-        values.iter().for_each(|&value| sum.add(value));
+        let mut sum = ExactSum::default();
+        for &value in values {
+            sum.add(value);
+        }
         sum
     }
 
@@ -104,7 +109,8 @@ mod tests {
 
         #[test]
         fn grouping_changes_nothing(left: Vec<f64>, right: Vec<f64>) {
-            let (a, b) = (sum(&left).digits(), sum(&right).digits());
+            let a = sum(&left).digits();
+            let b = sum(&right).digits();
             let joined = ExactSum::from_digits(std::array::from_fn(|place| a[place] + b[place]));
             prop_assert_eq!(joined.digits(), sum(&[right, left].concat()).digits());
         }

@@ -1,12 +1,13 @@
 //! The validation loss: (the sum over all ranks) / (the targets over all ranks), exactly.
 
 mod exact_sum;
+mod tally;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use self::exact_sum::{DIGITS, ExactSum};
+use self::tally::{Counts, Tally};
 use super::batch::row::Row;
 use crate::base::{Error, Result};
 use crate::comm::{Comm, Reduce};
@@ -50,19 +51,10 @@ pub struct Loss {
     pub truncated_documents: u64,
 }
 
-#[derive(Clone, Debug)]
-struct Tally {
-    sum: ExactSum,
-    counts: [i64; COUNTS],
-}
-
-/// The weight of the mean, targets, samples, truncated documents, and losses that were not finite.
-const COUNTS: usize = 5;
-
 impl LossSum {
     pub(crate) fn new(plan: Option<&Plan>, speaks_for_replica: bool) -> Self {
         let expected: Vec<_> = plan.into_iter().flat_map(Plan::samples_per_pass).collect();
-        let tallies = vec![Tally { sum: ExactSum::ZERO, counts: [0; COUNTS] }; expected.len() + 1];
+        let tallies = vec![Tally::default(); expected.len() + 1];
         Self { expected, tallies, speaks_for_replica }
     }
 
@@ -80,59 +72,63 @@ impl LossSum {
     }
 
     fn add_weighted<T>(&mut self, rows: &[Row<'_, T>], loss: f64, weight: usize) {
-        let Some(sample) =
-            rows.first().and_then(|row| row.sample).filter(|_| self.speaks_for_replica)
-        else {
+        let Some(sample) = rows.first().and_then(|row| row.sample) else { return };
+        if !self.speaks_for_replica {
             return;
-        };
+        }
         let loss = if weight == 0 { 0.0 } else { loss };
-        let targets = rows.iter().map(|row| row.targets).sum();
-        let truncated = rows.iter().filter(|row| row.truncated > 0).count();
-        let counts = [weight, targets, rows.len(), truncated, (!loss.is_finite()).into()];
-        // A row from elsewhere, which has no source here, is caught by the total.
+        let counts = Counts {
+            weight: weight as u64,
+            targets: rows.iter().map(|row| row.targets as u64).sum(),
+            samples: rows.len() as u64,
+            truncated_documents: rows.iter().filter(|row| row.truncated > 0).count() as u64,
+        };
         let total = self.expected.len();
-        for tally in Some(sample.source).filter(|&source| source < total).into_iter().chain([total])
-        {
-            let tally = &mut self.tallies[tally];
-            tally.sum.add(if loss.is_finite() { loss } else { 0.0 });
-            tally.counts.iter_mut().zip(counts).for_each(|(count, more)| *count += more as i64);
+        self.tallies[total].add(loss, counts);
+        // A row from elsewhere, which has no source here, is caught by the total.
+        if sample.source < total {
+            self.tallies[sample.source].add(loss, counts);
         }
     }
 
     /// Every rank must call this, even one that had only padding. It is an error, on every rank, if
     /// the rows that were added are not as many as the validation data holds, or have no targets.
     pub fn reduce(self, comm: &dyn Comm) -> Result<ValidationLoss> {
-        let mine = self.tallies.iter().flat_map(|it| it.sum.digits().into_iter().chain(it.counts));
-        let all = comm.all_reduce(mine.collect(), Reduce::Sum)?;
-        let mut losses: Vec<_> = all.chunks(DIGITS + COUNTS).map(loss_of).collect();
-        let total = losses.pop().expect("the total is last");
+        let mine = self.tallies.iter().flat_map(Tally::to_words).collect();
+        let all = comm.all_reduce(mine, Reduce::Sum)?;
+        let tallies = all.chunks(Tally::WORDS).map(Tally::from_words);
+        let mut by_source: Vec<_> = tallies.map(|tally| Loss::of(&tally)).collect();
+        let total = by_source.pop().expect("the total is last");
+        self.check(&total, &by_source).map_err(Error::on_every_rank)?;
 
-        let samples: u64 = self.expected.iter().map(|(_, samples)| samples).sum();
-        let is_complete = self.expected.iter().zip(&losses).all(|(it, loss)| it.1 == loss.samples);
-        let problem = if samples != total.samples || !is_complete {
-            format!(
+        let names = self.expected.into_iter().map(|(name, _)| name);
+        Ok(ValidationLoss { total, sources: names.zip(by_source).collect() })
+    }
+
+    fn check(&self, total: &Loss, by_source: &[Loss]) -> Result<()> {
+        let expected = self.expected.iter().map(|&(_, samples)| samples);
+        let samples: u64 = expected.clone().sum();
+        if total.samples != samples || expected.ne(by_source.iter().map(|loss| loss.samples)) {
+            return Err(Error::settings(format!(
                 "the ranks added {} validation rows, but there are {samples}; add each row of one \
                  validation exactly once, even a row with no targets",
                 total.samples
-            )
-        } else if total.targets == 0 {
-            "there are no validation targets on any rank; check --split or --valid-data-path, \
-             that the documents are longer than one token, and that --seq-length reaches past any \
-             masked prompt"
-                .to_owned()
-        } else {
-            let sources = self.expected.into_iter().map(|(name, _)| name).zip(losses).collect();
-            return Ok(ValidationLoss { total, sources });
-        };
-        Err(Error::settings(problem).on_every_rank())
+            )));
+        }
+        if total.targets == 0 {
+            return Err(Error::settings(
+                "there are no validation targets on any rank; check --split or --valid-data-path, \
+                 that the documents are longer than one token, and that --seq-length reaches past \
+                 any masked prompt",
+            ));
+        }
+        Ok(())
     }
 }
 
-/// From a tally's numbers, summed over the ranks.
-fn loss_of(numbers: &[i64]) -> Loss {
-    let sum = ExactSum::from_digits(std::array::from_fn(|place| numbers[place]));
-    let [weight, targets, samples, truncated_documents, not_finite] =
-        std::array::from_fn(|n| numbers[DIGITS + n] as u64);
-    let sum = if not_finite == 0 { sum.to_f64() } else { f64::NAN };
-    Loss { loss: sum / weight as f64, targets, samples, truncated_documents }
+impl Loss {
+    fn of(tally: &Tally) -> Self {
+        let Counts { targets, samples, truncated_documents, .. } = tally.counts;
+        Self { loss: tally.mean(), targets, samples, truncated_documents }
+    }
 }

@@ -11,13 +11,15 @@ struct Starts(Vec<Vec<u64>>);
 
 impl Starts {
     fn of(parts: impl IntoIterator<Item = Vec<u64>>) -> Self {
-        let add = |sum: &mut u64, len| Some(std::mem::replace(sum, *sum + len));
-        Self(
-            parts
-                .into_iter()
-                .map(|lens| lens.into_iter().chain([0]).scan(0, add).collect())
-                .collect(),
-        )
+        let mut all = Vec::new();
+        for lengths in parts {
+            let mut starts = vec![0];
+            for len in lengths {
+                starts.push(starts[starts.len() - 1] + len);
+            }
+            all.push(starts);
+        }
+        Self(all)
     }
 
     fn shuffle(&self, pass: u64) -> DocumentShuffle<'_, Self> {
@@ -66,7 +68,12 @@ impl DocumentIndex for Starts {
 fn fixed_vectors_pin_version_1() {
     let starts = Starts::of([vec![2; 40], vec![3; 5], vec![1; 30]]);
     let front = |pass| -> Vec<_> {
-        starts.whole_pass(pass).iter().step_by(10).map(|it| (it.part, it.document)).collect()
+        starts
+            .whole_pass(pass)
+            .iter()
+            .step_by(10)
+            .map(|placed| (placed.part, placed.document))
+            .collect()
     };
     assert_eq!(front(0), [(0, 6), (2, 15), (0, 2), (0, 25), (2, 29), (0, 38), (0, 35), (1, 2)]);
     assert_eq!(front(1), [(0, 2), (2, 13), (0, 0), (0, 8), (2, 16), (0, 21), (0, 27), (1, 2)]);
@@ -83,11 +90,12 @@ fn neighbours_come_from_other_domains_and_change_with_the_pass() {
             let order: Vec<_> = starts
                 .whole_pass(pass)
                 .iter()
-                .map(|it| it.part as u64 * each + it.document)
+                .map(|placed| placed.part as u64 * each + placed.document)
                 .collect();
             order.windows(2).map(|two| (two[0].min(two[1]), two[0].max(two[1]))).collect()
         };
-        let (first, second) = (neighbours(0), neighbours(1));
+        let first = neighbours(0);
+        let second = neighbours(1);
         let alike = first.iter().filter(|(a, b)| a / 1000 == b / 1000).count() as f64 / 20_000.0;
         let repeated = first.intersection(&second).count() as f64 / 20_000.0;
         assert!(alike < most_alike && repeated < 0.02, "{parts} parts: {alike}, {repeated}");
@@ -96,7 +104,10 @@ fn neighbours_come_from_other_domains_and_change_with_the_pass() {
 
 fn parts() -> impl Strategy<Value = Vec<Vec<u64>>> {
     let lengths = prop::collection::vec(prop_oneof![Just(0), 1..9u64, 1..200u64], 1..120);
-    prop::collection::vec(lengths.prop_filter("tokens", |it| it.iter().any(|&len| len > 0)), 1..7)
+    prop::collection::vec(
+        lengths.prop_filter("tokens", |lengths| lengths.iter().any(|&len| len > 0)),
+        1..7,
+    )
 }
 
 proptest! {
@@ -106,7 +117,7 @@ proptest! {
     fn a_pass_holds_each_document_once_wherever_it_is_cut(parts in parts(), pass: u64, cut in 1..300u64) {
         let starts = Starts::of(parts.clone());
         let whole = starts.whole_pass(pass);
-        let distinct: HashSet<_> = whole.iter().map(|it| (it.part, it.document)).collect();
+        let distinct: HashSet<_> = whole.iter().map(|placed| (placed.part, placed.document)).collect();
         let with_tokens = parts.concat().into_iter().filter(|&len| len > 0).count();
         prop_assert_eq!((whole.len(), distinct.len()), (with_tokens, with_tokens));
 
@@ -117,7 +128,8 @@ proptest! {
             at = span.end;
         }
         let tokens = |all: Vec<Placed>| -> Vec<_> {
-            all.into_iter().flat_map(|it| it.tokens.map(move |token| (it.part, token))).collect()
+            let tokens_of = |placed: Placed| placed.tokens.map(move |token| (placed.part, token));
+            all.into_iter().flat_map(tokens_of).collect()
         };
         let pieces = (0..at).step_by(cut as usize).map(|from| starts.cover(pass, from..at.min(from + cut)));
         prop_assert_eq!(tokens(pieces.flatten().collect()), tokens(whole));
@@ -126,11 +138,13 @@ proptest! {
     #[test]
     fn a_corrupt_index_never_hangs_or_panics(parts in parts(), at: prop::sample::Index, to in 0..4000u64) {
         let mut starts = Starts::of(parts);
-        let (total, inner) = (starts.tokens_before(starts.parts()), starts.0[0].len() - 2);
+        let total = starts.tokens_before(starts.parts());
+        let inner = starts.0[0].len() - 2;
         prop_assume!(inner > 0);
         starts.0[0][1 + at.index(inner)] = to;
         let mut covered = 0;
-        let result = starts.shuffle(0).cover(0..total, |it| covered += it.tokens.end - it.tokens.start);
+        let count = |placed: Placed| covered += placed.tokens.end - placed.tokens.start;
+        let result = starts.shuffle(0).cover(0..total, count);
         prop_assert!(result.is_err() || covered == total);
     }
 }

@@ -18,21 +18,24 @@ impl Blend {
         let mut taken = vec![0.0; self.weights.len()];
         for (draw, (dataset, sample)) in datasets.iter_mut().zip(samples).enumerate() {
             let draws = draw.max(1) as f64;
-            let (mut chosen, mut worst) = (0, f64::NEG_INFINITY);
+            let mut chosen = 0;
+            let mut worst = f64::NEG_INFINITY;
             for (candidate, (weight, taken)) in self.weights.iter().zip(&taken).enumerate() {
                 let behind = weight * draws - taken;
                 if behind > worst {
-                    (chosen, worst) = (candidate, behind);
+                    chosen = candidate;
+                    worst = behind;
                 }
             }
-            (*dataset, *sample) = (chosen as u16, taken[chosen] as u32);
+            *dataset = chosen as u16;
+            *sample = taken[chosen] as u32;
             taken[chosen] += 1.0;
-            match self.sizes[chosen] as f64 {
-                size if taken[chosen] > size => return Err(chosen),
-                size if taken[chosen] == size && self.is_exhaustive => {
-                    taken[chosen] = f64::INFINITY
-                }
-                _ => {}
+            let size = self.sizes[chosen] as f64;
+            if taken[chosen] > size {
+                return Err(chosen);
+            }
+            if taken[chosen] == size && self.is_exhaustive {
+                taken[chosen] = f64::INFINITY;
             }
         }
         Ok(())

@@ -24,7 +24,8 @@ pub struct Gpt {
 impl Gpt {
     /// `tokens` is positive. With no number of samples `asked` for, it is one epoch.
     pub fn new(tokens: u64, sequences: u64, seq_length: u64, asked: Option<u64>) -> Self {
-        let (tokens, length) = (u128::from(tokens), u128::from(seq_length));
+        let tokens = u128::from(tokens);
+        let length = u128::from(seq_length);
         let narrow = |number: u128| u64::try_from(number).unwrap_or(u64::MAX);
         let samples_in = |epochs: u128| narrow((epochs * tokens - 1) / length);
         let epochs = asked.map_or(1, |asked| (u128::from(asked) * length + 1).div_ceil(tokens));
@@ -75,7 +76,9 @@ impl Gpt {
         let mut twister = Mt::new(seed);
         let mut shuffle_apart = |items: &mut [u32], period: u64, last_epoch_from: Option<u64>| {
             for epoch in items.chunks_mut(period.max(1) as usize) {
-                epoch.iter_mut().zip(0..).for_each(|(item, number)| *item = number);
+                for (item, number) in epoch.iter_mut().zip(0..) {
+                    *item = number;
+                }
             }
             let (early, last) = items.split_at_mut(last_epoch_from.unwrap_or(0) as usize);
             numpy_shuffle(early, &mut twister);
@@ -91,7 +94,8 @@ impl Gpt {
 
     fn cut(&self, lengths: &[u32], order: &[u32], cuts: &mut [[u32; 2]]) {
         const AHEAD: usize = 32;
-        let (mut cuts, mut to_next_cut) = (cuts.iter_mut(), 0);
+        let mut cuts = cuts.iter_mut();
+        let mut to_next_cut = 0;
         for (place, &sequence) in order.iter().enumerate() {
             let later = order.get(place + AHEAD).copied().unwrap_or(0);
             sys::prefetch(lengths.as_ptr().wrapping_add(later as usize).cast());

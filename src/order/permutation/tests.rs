@@ -50,7 +50,8 @@ fn fixed_vectors_pin_version_1() {
 /// How many standard deviations `counts` are from what uniform chance gives. Too even is as bad as
 /// too uneven.
 fn surprise(counts: &[u64]) -> f64 {
-    let (cells, total) = (counts.len() as f64, counts.iter().sum::<u64>() as f64);
+    let cells = counts.len() as f64;
+    let total = counts.iter().sum::<u64>() as f64;
     let squares = counts.iter().map(|&count| (count as f64 - total / cells).powi(2));
     let chi_squared = squares.sum::<f64>() / (total / cells);
     (chi_squared - (cells - 1.0)).abs() / (2.0 * (cells - 1.0)).sqrt()
@@ -64,13 +65,16 @@ fn surprises(order: &[u64]) -> [f64; 3] {
     let part = |item: u64| (item * PARTS as u64 / len) as usize;
     let mut in_batches = vec![0; order.len() / 64 * PARTS];
     for (batch, items) in order.chunks_exact(64).enumerate() {
-        items.iter().for_each(|&item| in_batches[batch * PARTS + part(item)] += 1);
+        for &item in items {
+            in_batches[batch * PARTS + part(item)] += 1;
+        }
     }
     // Each batch's counts add up to 64, which takes one degree of freedom in every 16.
     let squares: f64 = in_batches.iter().map(|&count| (f64::from(count) - 4.0).powi(2) / 4.0).sum();
     let freedom = (in_batches.len() / PARTS * (PARTS - 1)) as f64;
 
-    let (mut successions, mut distances) = ([0; PARTS * PARTS], [0; 128]);
+    let mut successions = [0; PARTS * PARTS];
+    let mut distances = [0; 128];
     for pair in order.chunks_exact(2) {
         successions[part(pair[0]) * PARTS + part(pair[1])] += 1;
         distances[((pair[1] + len - pair[0]) % len * 128 / len) as usize] += 1;
