@@ -35,7 +35,9 @@ fn main() -> Result<()> {
     let mut validation = loader.validation().expect("there is a split");
     while let Some(step) = validation.next_step(&Solo)? {
         for batch in step {
-            batch?.rows().for_each(|row| sum.add(&row, model.summed_loss(&row)));
+            for row in batch?.rows() {
+                sum.add(&row, model.summed_loss(&row));
+            }
         }
     }
     println!("validation loss {}", sum.reduce(&Solo)?.total.loss);

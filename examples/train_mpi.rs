@@ -48,7 +48,9 @@ fn train(settings: &Settings, comm: &dyn Comm) -> Result<()> {
     let mut validation = loader.validation().expect("there is a split");
     while let Some(step) = validation.next_step(comm)? {
         for batch in step {
-            batch?.rows().for_each(|row| sum.add(&row, model.summed_loss(&row)));
+            for row in batch?.rows() {
+                sum.add(&row, model.summed_loss(&row));
+            }
         }
     }
     let loss = sum.reduce(comm)?.total.loss;

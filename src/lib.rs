@@ -43,6 +43,7 @@
 //! | train and validate | [`Settings`], [`Loader`], [`LossSum`] |
 //! | save and resume | [`State`], or [`Checkpoints`] for a folder |
 //! | work with other ranks, and stop them all after one step | [`comm`] |
+//! | write a binding, or an adapter for a trainer | [`session`] |
 //! | ask about a run or its data without running it | [`Preview`], [`DataSummary`] |
 //! | tokenize text, or check every byte of the data | [`prepare`], [`verify`] |
 //!
@@ -69,6 +70,7 @@ mod order;
 mod plan;
 pub mod prepare;
 mod read;
+pub mod session;
 mod settings;
 mod storage;
 mod sys;
@@ -94,16 +96,11 @@ pub use crate::sys::trap_bus_errors;
 pub use crate::tools::preview::{Appearance, FoundDocument, Preview, ShownStep, Span};
 pub use crate::tools::verify;
 
-/// For this repository's binary, Python binding, benchmarks and tests alone. It is no part of the
+/// For this repository's benchmarks and tests alone. It is no part of the
 /// API, and may change.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::base::interrupt::interruptible;
     pub use crate::base::tokens::widen;
-    pub use crate::loader::{
-        ArrayView as Grid, Arrays, BatchSampler, Extent, IndexBatch, IndexBatches, PlanView,
-        RankSpec,
-    };
     pub use crate::order::peers::{numpy_shuffle, torch_randperm};
     pub use crate::order::{Key, Permutation, Purpose};
 }

@@ -20,12 +20,16 @@ impl Model {
 
     pub fn accumulate(update: &mut [i64], batch: &Batch) {
         for row in batch.rows() {
-            targets(&row).for_each(|target| update[target] += 1);
+            for target in targets(&row) {
+                update[target] += 1;
+            }
         }
     }
 
     pub fn apply(&mut self, update: &[i64]) {
-        self.counts.iter_mut().zip(update).for_each(|(count, more)| *count += more);
+        for (count, more) in self.counts.iter_mut().zip(update) {
+            *count += more;
+        }
         self.total += update.iter().sum::<i64>();
     }
 

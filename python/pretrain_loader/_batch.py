@@ -25,7 +25,7 @@ class Sample:
     """Which sample a row holds."""
 
     slot: int
-    """Its place in the whole step. Sorting by this undoes the deal to the ranks."""
+    """Its place in the whole step. Sorting by this undoes the assignment to the ranks."""
     source: str
     """The name of its source."""
     epoch: int

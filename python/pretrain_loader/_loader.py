@@ -78,8 +78,9 @@ class BaseLoader(ABC, Generic[AnyBatch]):
                 where nothing is masked, which saves a copy. They are then not contiguous.
             **settings: The keys of a plan file, such as `data_path` and `seq_length`.
         """
-        self._ranks = ranks = Ranks(rank, world_size, group, settings)
-        self._native = _native.Loader(encode(settings), ranks.seat, ranks.group, bool(views))
+        ranks = Ranks(rank, world_size, group, settings)
+        self._ranks = ranks
+        self._native = _native.Loader(encode(settings), ranks.spec, ranks.group, bool(views))
         self._validations: WeakSet[Validation[AnyBatch]] = WeakSet()
 
     @abstractmethod
@@ -87,17 +88,17 @@ class BaseLoader(ABC, Generic[AnyBatch]):
 
     def steps(self) -> Steps[AnyBatch]:
         """The steps that are left, from the rest of any under way. Every rank must take each."""
-        self._warn_if_spent()
+        self._warn_if_ended()
         return Steps(self._native, self._wrap)
 
     def __iter__(self) -> Iterator[AnyBatch]:
         """The micro-batches that are left, through all epochs. Every rank must take each."""
-        self._warn_if_spent()
+        self._warn_if_ended()
         return map(self._wrap, iter(self._native.next_batch, None))
 
     def __len__(self) -> int:
         """Each rank's micro-batches from the start, or from the loaded state, to the end."""
-        return self._native.extent()[1]
+        return self._native.count_micro_batches()
 
     def validation(self) -> Validation[AnyBatch]:
         """Starts a pass over the validation data. It leaves the training position alone."""
@@ -185,7 +186,7 @@ class BaseLoader(ABC, Generic[AnyBatch]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _warn_if_spent(self) -> None:
+    def _warn_if_ended(self) -> None:
         if self._native.has_ended:
             warnings.warn(
                 "this loader has reached its end, and does not start again; give epochs= or "

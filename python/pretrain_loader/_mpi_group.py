@@ -40,7 +40,8 @@ class MpiGroup(Group):
             _abandoned.extend(self._comm.isend(started, rank) for rank in range(self.size))
 
     def _roll_call(self) -> dict[int, int]:
-        answers, status = {}, MPI.Status()
+        answers = {}
+        status = MPI.Status()
         while not self._copying and (message := self._comm.improbe(status=status)):
             answers[status.source] = message.recv()
         return answers

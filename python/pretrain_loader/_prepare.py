@@ -77,4 +77,4 @@ def prepare(
     }
     with Ranks(None, None, group, settings) as ranks:
         report = json.loads(_native.prepare(encode(request), encode(settings), ranks.group))
-    return Prepared(**{it.name: report[it.name] for it in dataclasses.fields(Prepared)})
+    return Prepared(**{key.name: report[key.name] for key in dataclasses.fields(Prepared)})

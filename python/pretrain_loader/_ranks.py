@@ -42,7 +42,7 @@ class Ranks:
         """Every rank must call this."""
         self.group, world = _find(world_size, choice, settings)
         # The core weighs these, so that all ranks share any error.
-        self.seat = encode({"rank": rank, "world_size": world_size, "world": world})
+        self.spec = encode({"rank": rank, "world_size": world_size, "world": world})
         self.close = weakref.finalize(self, _close, self.group, os.getpid())
 
     def __enter__(self) -> Self:

@@ -68,7 +68,7 @@ class BatchSampler:
         }
         with Ranks(rank, world_size, group, settings) as ranks:
             self._native = _native.BatchSampler(
-                encode(request), encode(settings), ranks.seat, ranks.group
+                encode(request), encode(settings), ranks.spec, ranks.group
             )
         self._epoch: int | None = None
         self._position: int | None = self._native.start
@@ -149,8 +149,10 @@ class BatchSampler:
     def _indices(self) -> Iterator[Indices]:
         for items, is_real, step, ends_step, global_samples in self._native.indices(self._epoch):
             indices = Indices(items)
-            indices.is_real, indices.step = is_real, step
-            indices.ends_step, indices.global_samples = ends_step, global_samples
+            indices.is_real = is_real
+            indices.step = step
+            indices.ends_step = ends_step
+            indices.global_samples = global_samples
             yield indices
 
 

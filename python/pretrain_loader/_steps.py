@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ._native import _Parts
 
 AnyBatch = TypeVar("AnyBatch", bound=Batch[Any])
-Cursor: TypeAlias = _native.Loader | _native.Validation
+StepSource: TypeAlias = _native.Loader | _native.Validation
 
 
 class Step(Generic[AnyBatch]):
@@ -23,14 +23,15 @@ class Step(Generic[AnyBatch]):
     Take them before the next step, which passes over any that are left.
     """
 
-    def __init__(self, facts: _native.Step, batches: Iterator[AnyBatch]) -> None:
+    def __init__(self, info: _native.Step, batches: Iterator[AnyBatch]) -> None:
         """Only a loader makes one."""
-        self._facts, self._batches = facts, batches
+        self._info = info
+        self._batches = batches
 
     @property
     def number(self) -> int:
         """Its number in the plan, from 0. Each validation counts its own."""
-        return self._facts.number
+        return self._info.number
 
     @property
     def global_targets(self) -> int:
@@ -38,16 +39,16 @@ class Step(Generic[AnyBatch]):
 
         With masks or whole documents it depends on the data, and so needs a group.
         """
-        return self._facts.global_targets
+        return self._info.global_targets
 
     @property
     def global_groups(self) -> int:
         """The groups of the whole step, or with no `group_size` its samples; padding aside."""
-        return self._facts.global_groups
+        return self._info.global_groups
 
     def __len__(self) -> int:
         """How many micro-batches it has, which is the same on every rank."""
-        return self._facts.micro_batches
+        return self._info.micro_batches
 
     def __iter__(self) -> Iterator[AnyBatch]:
         return self._batches
@@ -62,21 +63,24 @@ class Step(Generic[AnyBatch]):
 class Steps(Generic[AnyBatch]):
     """An iterator over steps. Every rank must take each."""
 
-    def __init__(self, cursor: Cursor, wrap: Callable[[_Parts], AnyBatch]) -> None:
+    def __init__(self, source: StepSource, wrap: Callable[[_Parts], AnyBatch]) -> None:
         """Only a loader makes one."""
-        self._cursor, self._wrap = cursor, wrap
-        self._take_step = cursor.first_step
+        self._source = source
+        self._wrap = wrap
+        # `zip` and `break` can leave a step that was begun and never looked at.
+        self._take_step = source.current_or_next_step
 
     def __len__(self) -> int:
         """The steps from the start, or from the state that was loaded, to the end."""
-        return self._cursor.extent()[0]
+        return self._source.count_steps()
 
     def __iter__(self) -> Steps[AnyBatch]:
         return self
 
     def __next__(self) -> Step[AnyBatch]:
-        facts, self._take_step = self._take_step(), self._cursor.next_step
-        if facts is None:
+        info = self._take_step()
+        self._take_step = self._source.next_step
+        if info is None:
             raise StopIteration
-        takes = iter(partial(self._cursor.next_batch_of, facts), None)
-        return Step(facts, map(self._wrap, islice(takes, facts.micro_batches)))
+        parts = iter(partial(self._source.next_batch_of, info), None)
+        return Step(info, map(self._wrap, islice(parts, info.micro_batches)))

@@ -23,7 +23,8 @@ class TorchGroup(Group):
 
     def _connect(self) -> None:
         self._group = _new_group(self.timeout) if self._given is None else self._given
-        if "cpu:" not in (backends := dist.get_backend_config(self._group)):
+        backends = dist.get_backend_config(self._group)
+        if "cpu:" not in backends:
             raise SettingsError(
                 f"group has the backend {backends}, but the loader needs one for the CPU; give "
                 'torch.distributed.new_group(ranks, backend="gloo")'

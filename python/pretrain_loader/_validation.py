@@ -49,20 +49,21 @@ class Validation(Generic[AnyBatch]):
 
     def __init__(self, native: _native.Validation, wrap: Callable[[_Parts], AnyBatch]) -> None:
         """Only a loader makes one."""
-        self._native, self._wrap = native, wrap
+        self._native = native
+        self._wrap = wrap
 
     def __len__(self) -> int:
         """The micro-batches that each rank takes."""
-        return self._native.extent()[1]
+        return self._native.count_micro_batches()
 
     def __iter__(self) -> Iterator[AnyBatch]:
         """Every rank must take each. Gives the micro-batches that are left."""
-        self._native.check_unspent()
+        self._native.check_not_over()
         return map(self._wrap, iter(self._native.next_batch, None))
 
     def steps(self) -> Steps[AnyBatch]:
         """The same micro-batches, a step at a time."""
-        self._native.check_unspent()
+        self._native.check_not_over()
         return Steps(self._native, self._wrap)
 
     def add(self, batch: AnyBatch, losses: _Listable | Sequence[float]) -> None:
@@ -70,11 +71,11 @@ class Validation(Generic[AnyBatch]):
 
         A row with no targets weighs nothing, whatever its loss.
         """
-        self._native.add(batch._native, _numbers(losses), per_group=False)
+        self._native.add(batch._native, _numbers(losses))
 
     def add_groups(self, batch: AnyBatch, losses: _Listable | Sequence[float]) -> None:
         """Instead, given a loss for each `group_size` rows. The result is the mean of those."""
-        self._native.add(batch._native, _numbers(losses), per_group=True)
+        self._native.add_groups(batch._native, _numbers(losses))
 
     def result(self) -> Loss:
         """Every rank must call this. Gives (the sum over all ranks) / (their targets).

@@ -63,12 +63,14 @@ class Batch(_batch.Batch[torch.Tensor]):
             packed: Join the rows into one, and add its `cu_seqlens` and `max_seqlen`.
         """
         tokens, labels = self._as_int64()
-        (rows, length), device = tokens.shape, tokens.device
+        rows, length = tokens.shape
+        device = tokens.device
         # The caller may have masked labels too. To look on a device would mean waiting for it.
         if labels.is_cpu and labels.numpy().min(initial=0) >= 0:
             loss_mask = torch.ones(rows, length, dtype=torch.float32, device=device)
         else:
-            loss_mask, labels = (labels != IGNORE_LABEL).float(), labels.clamp(min=0)
+            loss_mask = (labels != IGNORE_LABEL).float()
+            labels = labels.clamp(min=0)
         positions = self.position_ids
         if positions is None:
             positions = torch.arange(length, device=device).expand(rows, length).contiguous()
@@ -92,9 +94,12 @@ class Batch(_batch.Batch[torch.Tensor]):
 
     def _as_int64(self) -> tuple[torch.Tensor, torch.Tensor]:
         """`tokens` and `labels` as models take them, whatever `output_dtype` and `views` are."""
-        tokens, labels, dtype = self.tokens, self.labels, self.tokens.dtype
+        tokens = self.tokens
+        labels = self.labels
+        dtype = tokens.dtype
         if dtype is not torch.int64:
-            tokens, labels = tokens.long(), labels.long()
+            tokens = tokens.long()
+            labels = labels.long()
             # Where nothing can be masked, the wrapped label may be a token.
             if not dtype.is_signed and self.targets < labels.numel():
                 labels[labels == self.ignore_label] = IGNORE_LABEL

@@ -4,11 +4,11 @@
 
 use numpy::ndarray::{ArrayView, Dimension, ShapeBuilder, StrideShape};
 use numpy::{Element, PyArray};
-use pretrain_loader::internals::{Arrays, Grid};
-use pretrain_loader::with_token_type;
+use pretrain_loader::session::RawArray;
+use pretrain_loader::{self as core, Dtype};
 use pyo3::prelude::*;
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Sources};
 
 /// The owner, `tokens`, `labels`, `position_ids`, `cu_seqlens` and `max_seqlen`.
 pub type Parts<'py> = (
@@ -21,32 +21,63 @@ pub type Parts<'py> = (
 );
 
 /// Hands `batch` to Python. Every array keeps it alive, and so keeps its memory from being reused.
-pub fn parts(py: Python<'_>, batch: Batch) -> PyResult<Parts<'_>> {
-    let owner = Bound::new(py, batch)?;
-    let batch = owner.get().core();
-    let (tokens, labels, position_ids) = with_token_type!(batch.dtype(), T => {
-        let Arrays { tokens, labels, position_ids } = batch.arrays::<T>().expect("that is its type");
-        let position_ids = position_ids.map(|ids| lend_grid(&owner, ids));
-        (lend_grid(&owner, tokens), lend_grid(&owner, labels), position_ids)
-    });
-    let cu_seqlens = batch.cu_seqlens().map(|edges| lend(&owner, edges.len().into(), edges));
+pub fn parts<'py>(py: Python<'py>, batch: core::Batch, sources: &Sources) -> PyResult<Parts<'py>> {
     let max_seqlen = batch.max_seqlen();
+    let (info, arrays) = batch.export();
+    let owner = Bound::new(py, Batch::new(info, sources))?;
+
+    // SAFETY: each array is from the export that gave `owner` its `BatchInfo`, and has its own shape.
+    let matrix = |array: RawArray| unsafe {
+        lend(&owner, array, (array.rows, array.columns).strides((array.stride, 1)))
+    };
+    // SAFETY: likewise, and the shape is that of its one row.
+    let vector = |array: RawArray| unsafe { lend(&owner, array, array.columns.into()) };
+    let tokens = matrix(arrays.tokens);
+    let labels = matrix(arrays.labels);
+    let position_ids = arrays.position_ids.map(matrix);
+    let cu_seqlens = arrays.cu_seqlens.map(vector);
     Ok((owner, tokens, labels, position_ids, cu_seqlens, max_seqlen))
 }
 
-fn lend_grid<'py, T: Element>(owner: &Bound<'py, Batch>, grid: Grid<'_, T>) -> Bound<'py, PyAny> {
-    lend(owner, (grid.rows, grid.columns).strides((grid.stride, 1)), grid.values)
+/// A writable NumPy array over `array`, with `owner` as its base.
+///
+/// # Safety
+///
+/// `array` must have been exported with `owner`'s `BatchInfo`, and `shape` must lie within it.
+unsafe fn lend<'py, D: Dimension>(
+    owner: &Bound<'py, Batch>,
+    array: RawArray,
+    shape: StrideShape<D>,
+) -> Bound<'py, PyAny> {
+    let lend_in_its_type = match array.dtype {
+        Dtype::Uint16 => lend_as::<u16, D>,
+        Dtype::Int32 => lend_as::<i32, D>,
+        Dtype::Uint32 => lend_as::<u32, D>,
+        Dtype::Int64 => lend_as::<i64, D>,
+        other => unreachable!("no tokens are held as {other}"),
+    };
+    // SAFETY: the type is the array's, and the rest is the caller's promise.
+    unsafe { lend_in_its_type(owner, array, shape) }
 }
 
-/// `values` must be part of `owner`'s batch.
-fn lend<'py, T: Element, D: Dimension>(
+/// # Safety
+///
+/// As for [`lend`], and `T` must be the array's type.
+unsafe fn lend_as<'py, T: Element, D: Dimension>(
     owner: &Bound<'py, Batch>,
+    array: RawArray,
     shape: StrideShape<D>,
-    values: &[T],
 ) -> Bound<'py, PyAny> {
-    let view = ArrayView::from_shape(shape, values).expect("a grid lies within its values");
-    // SAFETY: the values are on the heap, in a batch that `owner` never changes and that is
-    // dropped only with `owner`, which becomes the array's base. Python may write to them: every
-    // value is valid, Rust does not read them again, and the next batch there overwrites them.
-    unsafe { PyArray::borrow_from_array(&view, owner.clone().into_any()) }.into_any()
+    // SAFETY: `Batch::export` took the pointer from exclusive access to the memory, so it may be
+    // written through. Where tokens and labels overlap, both come from one such borrow. The export
+    // used the batch up, and the `BatchInfo` that is left has no way to these bytes, so Rust forms
+    // no reference to them again until it is dropped. That happens only with `owner`, which is the
+    // array's base, and so only once Python can no longer write to them.
+    //
+    // The view only carries the pointer and the shape to NumPy. It holds no reference, nothing is
+    // read through it, and it is gone before Python is given any of the batch's arrays.
+    unsafe {
+        let view = ArrayView::from_shape_ptr(shape, array.data.cast::<T>().as_ptr());
+        PyArray::borrow_from_array(&view, owner.clone().into_any()).into_any()
+    }
 }

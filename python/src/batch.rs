@@ -1,43 +1,40 @@
 //! The owner of a micro-batch's memory, and all that is known of it besides its arrays.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use pretrain_loader::{self as core, Token, with_token_type};
+use pretrain_loader::session::{BatchInfo, RowInfo};
 use pyo3::prelude::*;
 
-use crate::arrays::{self, Parts};
-use crate::cursor::{GlobalTargets, Taken};
+use crate::calls::exception;
 use crate::fork::Unforked;
 
-/// The names of a stream's sources. Their address tells one stream's batches from another's.
+/// The names of the training sources, or of the validation ones.
 pub type Sources = Arc<[String]>;
 
 #[pyclass(frozen, module = "pretrain_loader._native")]
 pub struct Batch {
-    batch: Unforked<core::Batch>,
-    global_targets: GlobalTargets,
+    info: Unforked<BatchInfo>,
     sources: Sources,
-    /// To a validation's sum.
-    pub was_added: AtomicBool,
 }
 
 /// The fields of `Sample` in `_batch.py`.
 type Sample<'a> = (u64, &'a str, u64, u64, usize, u64);
 
+/// The fields of `Record` in `_batch.py`.
+type Record<'a> = (&'a str, &'a [u8], &'a str);
+
 impl Batch {
-    pub fn parts<'py>(py: Python<'py>, taken: Taken, sources: &Sources) -> PyResult<Parts<'py>> {
-        let (batch, global_targets) = (Unforked::new(taken.0), taken.1);
-        let sources = Arc::clone(sources);
-        arrays::parts(py, Self { batch, global_targets, sources, was_added: false.into() })
+    pub fn new(info: BatchInfo, sources: &Sources) -> Self {
+        Self { info: Unforked::new(info), sources: Arc::clone(sources) }
     }
 
-    pub fn core(&self) -> &core::Batch {
-        self.batch.peek()
+    pub fn info(&self) -> &BatchInfo {
+        self.info.peek()
     }
 
-    pub fn is_from(&self, sources: &Sources) -> bool {
-        Arc::ptr_eq(&self.sources, sources)
+    fn sample_of(&self, row: RowInfo<'_>) -> Option<Sample<'_>> {
+        let id = row.sample?;
+        Some((id.slot, &self.sources[id.source], id.pass, id.number, row.targets, row.truncated))
     }
 }
 
@@ -45,51 +42,35 @@ impl Batch {
 impl Batch {
     #[getter]
     fn step(&self) -> u64 {
-        self.core().step()
+        self.info().step()
     }
 
     #[getter]
     fn ends_step(&self) -> bool {
-        self.core().ends_step()
+        self.info().ends_step()
     }
 
     #[getter]
     fn targets(&self) -> u64 {
-        self.core().targets()
+        self.info().targets()
     }
 
     #[getter]
     fn ignore_label(&self) -> i64 {
-        fn of<T: Token>() -> i64 {
-            T::IGNORE_LABEL.into()
-        }
-        with_token_type!(self.core().dtype(), T => of::<T>())
+        self.info().ignore_label()
     }
 
     #[getter]
     fn global_targets(&self) -> PyResult<u64> {
-        self.global_targets.get()
+        self.info().global_targets().map_err(exception)
     }
 
     fn samples(&self) -> Vec<Option<Sample<'_>>> {
-        let sample = |row: core::Row<'_>| {
-            let id = row.sample?;
-            Some((
-                id.slot,
-                &*self.sources[id.source],
-                id.pass,
-                id.number,
-                row.targets,
-                row.truncated,
-            ))
-        };
-        self.core().bare_rows().map(sample).collect()
+        self.info().rows().map(|row| self.sample_of(row)).collect()
     }
 
-    fn records(&self) -> Vec<Option<(&str, &[u8], &str)>> {
-        self.core()
-            .bare_rows()
-            .map(|row| row.record.map(|it| (it.member, it.bytes, it.entry)))
-            .collect()
+    fn records(&self) -> Vec<Option<Record<'_>>> {
+        let records = self.info().rows().map(|row| row.record);
+        records.map(|row| row.map(|record| (record.member, record.bytes, record.entry))).collect()
     }
 }

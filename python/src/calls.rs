@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 
-use pretrain_loader::internals::interruptible;
+use pretrain_loader::session::interruptible;
 use pretrain_loader::{Error, ErrorKind, Result};
 use pyo3::import_exception;
 use pyo3::prelude::*;
@@ -25,7 +25,10 @@ pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send
     let result = py.detach(|| interruptible(is_interrupted, work));
     let raised = RAISED.take();
     logging::flush(py)?;
-    raised.map_or_else(|| result.map_err(exception), Err)
+    match raised {
+        Some(raised) => Err(raised),
+        None => result.map_err(exception),
+    }
 }
 
 /// Runs Python code from within [`detached`], unless some has already raised.
@@ -65,12 +68,4 @@ pub fn bad_settings(message: impl Display) -> Error {
 
 pub fn misuse(message: impl Display) -> Error {
     Error::new(ErrorKind::Job, message)
-}
-
-/// The error for `what`, on one of several ranks that have no group.
-pub fn needs_group(what: &str) -> PyErr {
-    exception(bad_settings(format!(
-        "{what} needs the other ranks, but this loader has no group; give group=, or call \
-         torch.distributed.init_process_group before making it"
-    )))
 }

@@ -22,7 +22,8 @@ struct Group {
 
 pub fn comm(group: Option<Bound<'_, PyAny>>) -> PyResult<SharedComm> {
     let Some(group) = group else { return Ok(Arc::new(Solo)) };
-    let (rank, size) = (group.getattr("rank")?.extract()?, group.getattr("size")?.extract()?);
+    let rank = group.getattr("rank")?.extract()?;
+    let size = group.getattr("size")?.extract()?;
     Ok(Arc::new(Group { object: group.unbind(), rank, size, is_out_of_step: false.into() }))
 }
 
@@ -50,22 +51,25 @@ impl Comm for Group {
 
     fn start_all_reduce(&self, values: Vec<i64>, op: Reduce) -> Pending {
         let op = if op == Reduce::Sum { "sum" } else { "max" };
-        let number = self.call(|it| it.call_method1("start_all_reduce", (values, op))?.extract());
+        let number =
+            self.call(|group| group.call_method1("start_all_reduce", (values, op))?.extract());
         // If it failed, so will finishing it.
         Pending(number.into_iter().collect())
     }
 
     fn finish_all_reduce(&self, Pending(number): Pending) -> Result<Vec<i64>> {
-        self.call(|it| it.call_method1("finish_all_reduce", (number[0],))?.extract())
+        self.call(|group| group.call_method1("finish_all_reduce", (number[0],))?.extract())
     }
 
     fn broadcast(&self, root: usize, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        self.call(|it| {
-            it.call_method1("broadcast", (root, PyBytes::new(it.py(), &bytes)))?.extract()
+        self.call(|group| {
+            group.call_method1("broadcast", (root, PyBytes::new(group.py(), &bytes)))?.extract()
         })
     }
 
     fn all_gather(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        self.call(|it| it.call_method1("all_gather", (PyBytes::new(it.py(), &bytes),))?.extract())
+        self.call(|group| {
+            group.call_method1("all_gather", (PyBytes::new(group.py(), &bytes),))?.extract()
+        })
     }
 }

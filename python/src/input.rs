@@ -1,6 +1,6 @@
 //! What Python hands over as JSON, read by the core's own declarations.
 
-use pretrain_loader::internals::RankSpec;
+use pretrain_loader::session::RankSpec;
 use pretrain_loader::{Result, State};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -9,10 +9,11 @@ use crate::calls::bad_settings;
 
 /// An error names the keyword at fault.
 pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|it| {
+    let mut input = serde_json::Deserializer::from_str(json);
+    serde_path_to_error::deserialize(&mut input).map_err(|error| {
         // The user wrote no JSON, so a place in it would mislead.
-        let (message, cause) = (it.to_string(), it.inner());
-        let place = format!(" at line {} column {}", cause.line(), cause.column());
+        let place = format!(" at line {} column {}", error.inner().line(), error.inner().column());
+        let message = error.to_string();
         bad_settings(message.strip_suffix(&place).unwrap_or(&message))
     })
 }
@@ -21,7 +22,8 @@ pub fn state(json: &str) -> Result<State> {
     parse(json).map_err(|error| error.context("cannot read the state"))
 }
 
-pub fn seat(json: &str) -> Result<RankSpec> {
+/// From what `Ranks` in `_ranks.py` has found.
+pub fn rank_spec(json: &str) -> Result<RankSpec> {
     #[derive(Deserialize)]
     struct Known {
         rank: Option<usize>,

@@ -1,18 +1,18 @@
-//! The native half of the Python package: the core's loader and sampler, as private classes. What
+//! The native half of the Python package: the core's session and sampler, as private classes. What
 //! users see, and its documentation, is in `pretrain_loader/*.py`.
 
 mod arrays;
 mod batch;
 mod calls;
-mod cursor;
 mod fork;
 mod group;
+mod guarded;
 mod input;
 mod loader;
 mod logging;
 mod prepare;
 mod sampler;
-mod stats;
+mod step;
 mod validation;
 
 use pyo3::prelude::*;
@@ -26,10 +26,10 @@ mod _native {
     #[pymodule_export]
     use crate::{
         batch::Batch,
-        cursor::Step,
         loader::Loader,
         prepare::prepare,
         sampler::{BatchSampler, IndexBatches},
+        step::Step,
         validation::Validation,
     };
     use crate::{calls, fork, logging};
@@ -56,7 +56,9 @@ mod _native {
     #[pyfunction]
     fn check_mpi_world(size: usize) -> PyResult<()> {
         let fix = "start it with the mpirun of the MPI that mpi4py uses, or with `srun --mpi=pmix`";
-        let launcher = Launcher::detect().filter(Launcher::is_certain);
-        launcher.map_or(Ok(()), |it| it.check_world(size, fix)).map_err(calls::exception)
+        match Launcher::detect().filter(Launcher::is_certain) {
+            Some(launcher) => launcher.check_world(size, fix).map_err(calls::exception),
+            None => Ok(()),
+        }
     }
 }

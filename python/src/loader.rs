@@ -1,51 +1,36 @@
 //! The training loader.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use pretrain_loader::comm::{Comm, StopVote, settle};
-use pretrain_loader::internals::PlanView;
-use pretrain_loader::{self as core, Preview, Result, Settings};
+use pretrain_loader::comm::{Comm, settle};
+use pretrain_loader::session::{Options, PlanView, Session, Stats};
+use pretrain_loader::{self as core, Result, Settings};
 use pyo3::prelude::*;
+use serde_json::json;
 
-use crate::arrays::Parts;
-use crate::batch::{Batch, Sources};
-use crate::calls::{bad_settings, detached, exception, needs_group};
-use crate::cursor::{Cursor, GlobalTargets, Step, Stream, Taken, Walk};
-use crate::stats::Stats;
-use crate::validation::{Pass, Validation};
+use crate::arrays::{self, Parts};
+use crate::batch::Sources;
+use crate::calls::{bad_settings, detached, exception};
+use crate::guarded::Guarded;
+use crate::step::Step;
+use crate::validation::Validation;
 use crate::{group, input};
 
 #[pyclass(frozen, module = "pretrain_loader._native")]
 pub struct Loader {
-    cursor: Cursor<Training>,
+    session: Guarded<Session>,
     sources: Sources,
     progress: Mutex<Progress>,
 }
 
-struct Training {
-    loader: core::Loader,
-    vote: StopVote,
-    /// Kept for the sake of any tables that it has built.
-    preview: Option<Preview>,
-}
-
 /// What may be asked even while the loader is waiting, as by a signal handler that saves the state.
 struct Progress {
-    course: PlanView,
+    plan: PlanView,
     position: u64,
     has_ended: bool,
     stats: Stats,
-}
-
-impl Stream for Training {
-    fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<core::Step<'_>>> {
-        self.loader.next_step(comm)
-    }
-
-    fn current_step(&mut self) -> Option<core::Step<'_>> {
-        self.loader.current_step()
-    }
 }
 
 #[pymethods]
@@ -53,111 +38,133 @@ impl Loader {
     #[new]
     fn new(
         py: Python<'_>,
-        settings: &str,
-        seat: &str,
+        keywords: &str,
+        rank_spec: &str,
         group: Option<Bound<'_, PyAny>>,
         views: bool,
     ) -> PyResult<Self> {
         let comm = group::comm(group)?;
-        let read = || Ok((input::parse::<Settings>(settings)?, input::seat(seat)?));
-        let loader = detached(py, || {
-            let (mut settings, seat) = settle(&*comm, read())?;
-            settings.contiguous = !views;
-            core::Loader::seated(&settings, seat, &*comm)
+        let read = || {
+            let settings: Settings = input::parse(keywords)?;
+            let mut options = Options::default();
+            options.rank = Some(input::rank_spec(rank_spec)?);
+            options.contiguous = !views;
+            Ok((settings, options))
+        };
+        let session = detached(py, || {
+            let (settings, options) = settle(&*comm, read())?;
+            Session::new(&settings, &options, &*comm)
         })?;
-        let sources: Sources = loader.sources().map(String::from).collect();
-        let (course, position, stats) =
-            (loader.course(), loader.position(), Stats::new(sources.len()));
-        let progress = Mutex::new(Progress { course, position, has_ended: false, stats });
-        let training = Training { loader, vote: StopVote::new(), preview: None };
-        Ok(Self { cursor: Cursor::new(training, comm), sources, progress })
+        let progress = Progress {
+            plan: session.plan_view(),
+            position: session.loader().position(),
+            has_ended: false,
+            stats: Stats::default(),
+        };
+        Ok(Self {
+            sources: session.loader().sources().map(String::from).collect(),
+            session: Guarded::new(session, comm),
+            progress: Mutex::new(progress),
+        })
     }
 
-    fn first_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
-        self.advance(py, Walk::first_step)
+    fn current_or_next_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
+        Ok(self.advance(py, Session::current_or_next_step)?.map(Step))
     }
 
     fn next_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
-        self.advance(py, Walk::next_step)
+        Ok(self.advance(py, Session::next_step)?.map(Step))
     }
 
     fn next_batch<'py>(&self, py: Python<'py>) -> PyResult<Option<Parts<'py>>> {
-        self.deliver(py, self.advance(py, Walk::next_batch)?)
+        self.deliver(py, self.advance(py, Session::next_batch)?)
     }
 
     fn next_batch_of<'py>(&self, py: Python<'py>, step: &Step) -> PyResult<Option<Parts<'py>>> {
-        self.deliver(py, self.advance(py, |walk, _| walk.next_batch_of(step))?)
+        self.deliver(py, self.advance(py, |session, _| session.next_batch_of(&step.0))?)
     }
 
     fn batch_at<'py>(&self, py: Python<'py>, step: i128) -> PyResult<Parts<'py>> {
-        let batch = self.cursor.with(py, |walk, _| {
-            let outside = |_| bad_settings(format!("there is no step {step}; steps count from 0"));
-            let Training { loader, preview, .. } = &mut walk.stream;
-            let preview = preview.get_or_insert_with(|| Preview::of(loader.course()));
-            Ok(preview.show(step.try_into().map_err(outside)?)?.batch)
+        let batch = self.session.with(py, |session, _| match u64::try_from(step) {
+            Ok(step) => session.batch_at(step),
+            Err(_) => Err(bad_settings(format!("there is no step {step}; steps count from 0"))),
         })?;
-        let targets = GlobalTargets(Some(batch.global_targets()));
-        Batch::parts(py, (batch, targets), &self.sources)
+        arrays::parts(py, batch, &self.sources)
     }
 
     fn validation(&self, py: Python<'_>) -> PyResult<Validation> {
-        self.cursor.with(py, |walk, _| {
-            let none = "there is no validation data; give --split or --valid-data-path";
-            let (loader, course) = (&walk.stream.loader, walk.stream.loader.course());
-            let steps = loader.validation().ok_or_else(|| bad_settings(none))?;
-            let pass = Pass { steps, sum: loader.loss_sum(), is_spent: false };
-            let comm = &self.cursor.comm;
+        let extent = self.progress().plan.validation_extent();
+        self.session.with(py, |session, _| {
+            let Some(pass) = session.validation() else {
+                let problem = "there is no validation data; give --split or --valid-data-path";
+                return Err(bad_settings(problem));
+            };
             Ok(Validation {
-                cursor: Cursor::new(pass, Arc::clone(comm)),
-                sources: loader.validation_sources().map(String::from).collect(),
-                extent: course.validation_extent(),
-                group_size: course.settings().group_size as usize,
-                reaches_all_replicas: comm.size() as u64 >= course.replicas(),
+                pass: Guarded::new(pass, Arc::clone(&self.session.comm)),
+                sources: session.loader().validation_sources().map(String::from).collect(),
+                extent,
             })
         })
     }
 
     fn state(&self) -> String {
         let progress = self.progress();
-        input::to_json(&progress.course.state(progress.position))
+        input::to_json(&progress.plan.state(progress.position))
     }
 
     fn resume(&self, py: Python<'_>, state: &str) -> PyResult<()> {
         let state = input::state(state).map_err(exception)?;
-        let course = self.cursor.with(py, |walk, _| {
-            walk.stream.loader.resume(&state)?;
-            walk.stream.preview = None;
-            walk.restart();
-            Ok(walk.stream.loader.course())
+        let plan = self.session.restart(py, |session| {
+            session.resume(&state)?;
+            Ok(session.plan_view())
         })?;
-        let progress = &mut *self.progress();
-        (progress.course, progress.position, progress.has_ended) = (course, state.step(), false);
+        let mut progress = self.progress();
+        progress.plan = plan;
+        progress.position = state.step();
+        progress.has_ended = false;
         Ok(())
     }
 
     fn should_stop(&self, py: Python<'_>, wish: bool) -> PyResult<bool> {
-        if self.cursor.comm.size() == 1 && self.progress().course.ranks() > 1 {
-            return Err(needs_group("should_stop"));
-        }
-        self.cursor.with(py, |walk, comm| walk.stream.vote.should_stop(wish, comm))
+        self.session.with(py, |session, comm| session.should_stop(wish, comm))
     }
 
     fn check_data(&self, py: Python<'_>) -> PyResult<()> {
-        self.cursor.with(py, |walk, comm| walk.stream.loader.check_data(comm))
+        self.session.with(py, |session, comm| session.loader().check_data(comm))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.cursor.close(py)
+        self.session.close(py)
     }
 
+    /// The fields of `Stats` in `_loader.py`.
     fn stats(&self) -> String {
-        let progress = self.progress();
-        input::to_json(&progress.stats.report(&self.sources, progress.course.leftover_samples()))
+        let Progress { plan, stats, .. } = &*self.progress();
+        let mut samples = BTreeMap::new();
+        for (source, name) in self.sources.iter().enumerate() {
+            samples.insert(name, stats.samples_of(source));
+        }
+        input::to_json(&json!({
+            "steps": stats.steps,
+            "micro_batches": stats.micro_batches,
+            "tokens": stats.tokens,
+            "targets": stats.targets,
+            "samples": samples,
+            "padding_rows": stats.padding_rows,
+            "truncated_documents": stats.truncated_documents,
+            "truncated_tokens": stats.truncated_tokens,
+            "leftover_samples": plan.leftover_samples(),
+            "wait_s": stats.wait.as_secs_f64(),
+            "elapsed_s": stats.elapsed.as_secs_f64(),
+        }))
     }
 
-    fn extent(&self) -> (u64, u64) {
-        let extent = self.progress().course.extent();
-        (extent.steps, extent.micro_batches)
+    fn count_steps(&self) -> u64 {
+        self.progress().plan.extent().steps
+    }
+
+    fn count_micro_batches(&self) -> u64 {
+        self.progress().plan.extent().micro_batches
     }
 
     #[getter]
@@ -172,27 +179,27 @@ impl Loader {
 
     #[getter]
     fn rank(&self) -> u64 {
-        self.progress().course.replica()
+        self.progress().plan.replica()
     }
 
     #[getter]
     fn world_size(&self) -> u64 {
-        self.progress().course.replicas()
+        self.progress().plan.replicas()
     }
 
     #[getter]
     fn seed(&self) -> u64 {
-        self.progress().course.seed()
+        self.progress().plan.seed()
     }
 
     #[getter]
     fn total_steps(&self) -> u64 {
-        self.progress().course.total_steps()
+        self.progress().plan.total_steps()
     }
 
     #[getter]
     fn steps_per_epoch(&self) -> Option<u64> {
-        self.progress().course.steps_per_epoch()
+        self.progress().plan.steps_per_epoch()
     }
 }
 
@@ -202,24 +209,37 @@ impl Loader {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Takes the next step or micro-batch, and notes the wait and where it led.
     fn advance<T: Send>(
         &self,
         py: Python<'_>,
-        work: impl FnOnce(&mut Walk<Training>, &dyn Comm) -> Result<Option<T>> + Send,
+        take: impl FnOnce(&mut Session, &dyn Comm) -> Result<Option<T>> + Send,
     ) -> PyResult<Option<T>> {
         let asked = Instant::now();
-        let (next, position) = self
-            .cursor
-            .with(py, |walk, comm| Ok((work(walk, comm)?, walk.stream.loader.position())))?;
-        let progress = &mut *self.progress();
-        (progress.position, progress.has_ended) = (position, next.is_none());
+        let (next, position) = self.session.advance(py, |session, comm| {
+            let next = take(session, comm)?;
+            Ok((next, session.loader().position()))
+        })?;
+        let mut progress = self.progress();
+        progress.position = position;
+        progress.has_ended = next.is_none();
         progress.stats.count_wait(asked);
         Ok(next)
     }
 
-    fn deliver<'py>(&self, py: Python<'py>, taken: Option<Taken>) -> PyResult<Option<Parts<'py>>> {
-        let Some(taken) = taken else { return Ok(None) };
-        self.progress().stats.count(&taken.0);
-        Batch::parts(py, taken, &self.sources).map(Some)
+    fn deliver<'py>(
+        &self,
+        py: Python<'py>,
+        batch: Option<core::Batch>,
+    ) -> PyResult<Option<Parts<'py>>> {
+        let Some(batch) = batch else { return Ok(None) };
+        self.count(&batch);
+        arrays::parts(py, batch, &self.sources).map(Some)
+    }
+
+    fn count(&self, batch: &core::Batch) {
+        let stats = &mut self.progress().stats;
+        stats.count_batch(batch.info());
+        stats.count_rows(batch.info());
     }
 }

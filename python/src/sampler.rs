@@ -1,7 +1,7 @@
 //! The sampler of datasets that the loader does not read.
 
 use pretrain_loader::comm::settle;
-use pretrain_loader::internals::{self, IndexBatch};
+use pretrain_loader::session::{self, IndexBatch};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
@@ -9,7 +9,7 @@ use crate::calls::{bad_settings, detached, exception};
 use crate::{group, input};
 
 #[pyclass(module = "pretrain_loader._native")]
-pub struct BatchSampler(internals::BatchSampler);
+pub struct BatchSampler(session::BatchSampler);
 
 #[derive(Deserialize)]
 struct Request {
@@ -26,7 +26,7 @@ impl BatchSampler {
         py: Python<'_>,
         request: &str,
         settings: &str,
-        seat: &str,
+        rank_spec: &str,
         group: Option<Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let comm = group::comm(group)?;
@@ -35,11 +35,16 @@ impl BatchSampler {
             if let Some(key) = request.foreign.first() {
                 return Err(bad_settings(format!("{key} is not a setting of a sampler; drop it")));
             }
-            Ok((request, input::parse(settings)?, input::seat(seat)?))
+            Ok((request, input::parse(settings)?, input::rank_spec(rank_spec)?))
         };
         detached(py, || {
-            let (Request { dataset, validation, .. }, settings, seat) = settle(&*comm, read())?;
-            internals::BatchSampler::new(dataset, validation, &settings, seat, &*comm).map(Self)
+            let (request, settings, rank) = settle(&*comm, read())?;
+            let make = if request.validation {
+                session::BatchSampler::validation
+            } else {
+                session::BatchSampler::training
+            };
+            make(request.dataset, &settings, rank, &*comm).map(Self)
         })
     }
 
@@ -53,7 +58,8 @@ impl BatchSampler {
     }
 
     fn resume(&mut self, state: &str) -> PyResult<()> {
-        self.0 = input::state(state).and_then(|it| self.0.resumed(&it)).map_err(exception)?;
+        let state = input::state(state).map_err(exception)?;
+        self.0 = self.0.resumed(&state).map_err(exception)?;
         Ok(())
     }
 
@@ -80,7 +86,7 @@ impl BatchSampler {
 
 #[pyclass(module = "pretrain_loader._native")]
 pub struct IndexBatches {
-    batches: internals::IndexBatches,
+    batches: session::IndexBatches,
     group_size: u64,
 }
 
@@ -99,11 +105,12 @@ impl IndexBatches {
 
     fn __next__(&mut self, py: Python<'_>) -> PyResult<Option<Parts>> {
         let batch = detached(py, || self.batches.next().transpose())?;
-        Ok(batch.map(|IndexBatch { items, step, ends_step, global_samples }| {
-            // Padding is the dataset's first group, which any collate function can take.
-            let indices = (0..).zip(&items).map(|(row, it)| it.unwrap_or(row % self.group_size));
-            let is_real = items.iter().map(Option::is_some);
-            (indices.collect(), is_real.collect(), step, ends_step, global_samples)
-        }))
+        let Some(IndexBatch { items, step, ends_step, global_samples, .. }) = batch else {
+            return Ok(None);
+        };
+        // Padding is the dataset's first group, which any collate function can take.
+        let indices = (0..).zip(&items).map(|(row, item)| item.unwrap_or(row % self.group_size));
+        let is_real = items.iter().map(Option::is_some);
+        Ok(Some((indices.collect(), is_real.collect(), step, ends_step, global_samples)))
     }
 }

@@ -1,119 +1,84 @@
 //! One pass over the validation data, with its sum.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use pretrain_loader::comm::Comm;
-use pretrain_loader::internals::Extent;
-use pretrain_loader::{self as core, LossSum, Result};
+use pretrain_loader as core;
+use pretrain_loader::session::{Extent, ValidationPass};
 use pyo3::prelude::*;
 
-use crate::arrays::Parts;
+use crate::arrays::{self, Parts};
 use crate::batch::{Batch, Sources};
-use crate::calls::{bad_settings, misuse, needs_group};
-use crate::cursor::{Cursor, Step, Stream};
+use crate::calls::misuse;
+use crate::guarded::Guarded;
 use crate::input;
+use crate::step::Step;
 
 #[pyclass(frozen, module = "pretrain_loader._native")]
 pub struct Validation {
-    pub cursor: Cursor<Pass>,
+    pub pass: Guarded<ValidationPass>,
     pub sources: Sources,
     pub extent: Extent,
-    pub group_size: usize,
-    pub reaches_all_replicas: bool,
-}
-
-pub struct Pass {
-    pub steps: core::Validation,
-    pub sum: LossSum,
-    pub is_spent: bool,
-}
-
-impl Stream for Pass {
-    fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<core::Step<'_>>> {
-        let step = self.steps.next_step(comm)?;
-        self.is_spent = step.is_none();
-        Ok(step)
-    }
-
-    fn current_step(&mut self) -> Option<core::Step<'_>> {
-        self.steps.current_step()
-    }
 }
 
 #[pymethods]
 impl Validation {
-    fn first_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
-        self.cursor.with(py, |walk, comm| walk.first_step(comm))
+    fn current_or_next_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
+        Ok(self.pass.advance(py, ValidationPass::current_or_next_step)?.map(Step))
     }
 
     fn next_step(&self, py: Python<'_>) -> PyResult<Option<Step>> {
-        self.cursor.with(py, |walk, comm| walk.next_step(comm))
+        Ok(self.pass.advance(py, ValidationPass::next_step)?.map(Step))
     }
 
     fn next_batch<'py>(&self, py: Python<'py>) -> PyResult<Option<Parts<'py>>> {
-        let taken = self.cursor.with(py, |walk, comm| walk.next_batch(comm))?;
-        taken.map(|taken| Batch::parts(py, taken, &self.sources)).transpose()
+        self.deliver(py, self.pass.advance(py, ValidationPass::next_batch)?)
     }
 
     fn next_batch_of<'py>(&self, py: Python<'py>, step: &Step) -> PyResult<Option<Parts<'py>>> {
-        let taken = self.cursor.with(py, |walk, _| walk.next_batch_of(step))?;
-        taken.map(|taken| Batch::parts(py, taken, &self.sources)).transpose()
+        self.deliver(py, self.pass.advance(py, |pass, _| pass.next_batch_of(&step.0))?)
     }
 
     /// A second loop would be empty, and its result that of the first.
-    fn check_unspent(&self, py: Python<'_>) -> PyResult<()> {
-        self.cursor.with(py, |walk, _| match walk.stream.is_spent {
-            true => Err(misuse("this validation is over; call loader.validation() for each pass")),
-            false => Ok(()),
-        })
-    }
-
-    fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.cursor.close(py)
-    }
-
-    fn extent(&self) -> (u64, u64) {
-        (self.extent.steps, self.extent.micro_batches)
-    }
-
-    fn add(
-        &self,
-        py: Python<'_>,
-        batch: &Batch,
-        losses: Vec<f64>,
-        per_group: bool,
-    ) -> PyResult<()> {
-        self.cursor.with(py, |walk, _| {
-            let rows: Vec<_> = batch.core().bare_rows().collect();
-            let (size, unit) = if per_group { (self.group_size, "group") } else { (1, "row") };
-            if !batch.is_from(&self.sources) {
-                return Err(bad_settings("that batch is not from this validation; add only its own"));
-            } else if losses.len() * size != rows.len() {
-                return Err(bad_settings(format!(
-                    "there are {} losses for {} {unit}s; give one for each {unit}, padding included",
-                    losses.len(),
-                    rows.len() / size
-                )));
-            } else if batch.was_added.swap(true, Relaxed) {
-                return Err(bad_settings("that batch has been added already; add each one once"));
-            }
-            for (rows, loss) in rows.chunks(size).zip(losses) {
-                match per_group {
-                    true => walk.stream.sum.add_group(rows, loss),
-                    false => walk.stream.sum.add(&rows[0], loss),
-                }
+    fn check_not_over(&self, py: Python<'_>) -> PyResult<()> {
+        self.pass.with(py, |pass, _| {
+            if pass.is_over() {
+                return Err(misuse(
+                    "this validation is over; call loader.validation() for each pass",
+                ));
             }
             Ok(())
         })
     }
 
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.pass.close(py)
+    }
+
+    fn count_steps(&self) -> u64 {
+        self.extent.steps
+    }
+
+    fn count_micro_batches(&self) -> u64 {
+        self.extent.micro_batches
+    }
+
+    fn add(&self, py: Python<'_>, batch: &Batch, losses: Vec<f64>) -> PyResult<()> {
+        self.pass.with(py, |pass, _| pass.add(batch.info(), &losses))
+    }
+
+    fn add_groups(&self, py: Python<'_>, batch: &Batch, losses: Vec<f64>) -> PyResult<()> {
+        self.pass.with(py, |pass, _| pass.add_groups(batch.info(), &losses))
+    }
+
     fn reduce(&self, py: Python<'_>) -> PyResult<String> {
-        if !self.reaches_all_replicas {
-            return Err(needs_group("the validation loss"));
-        }
-        let loss = self.cursor.with(py, |walk, comm| {
-            walk.stream.sum.clone().reduce(comm).inspect(|_| walk.stream.is_spent = true)
-        })?;
-        Ok(input::to_json(&loss))
+        Ok(input::to_json(&self.pass.with(py, ValidationPass::reduce)?))
+    }
+}
+
+impl Validation {
+    fn deliver<'py>(
+        &self,
+        py: Python<'py>,
+        batch: Option<core::Batch>,
+    ) -> PyResult<Option<Parts<'py>>> {
+        batch.map(|batch| arrays::parts(py, batch, &self.sources)).transpose()
     }
 }

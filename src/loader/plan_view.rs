@@ -1,5 +1,6 @@
-//! What the Python binding must be able to ask of a loader even while that is waiting.
+//! What can be asked about a session's plan even while the session is waiting.
 
+use std::fmt;
 use std::ops::Range;
 
 use super::run_plan::RunPlan;
@@ -7,42 +8,45 @@ use crate::layout::{BatchSchedule, Layout};
 use crate::plan::{Plan, State};
 use crate::settings::{Settings, StepSet};
 
-/// A loader's plan and its rank's part in it, with no position and no threads.
+/// A session's plan and its rank's part in it, with no position and no threads.
+///
+/// It borrows nothing and never waits, so a signal handler or another thread can make a state from
+/// it while the session is busy. Take a new one after a resume, which may change the seed, the
+/// skips and the start.
+#[derive(Clone)]
 pub struct PlanView {
     pub(crate) schedule: RunPlan,
     pub(super) layout: Layout,
 }
 
-/// How much a rank takes.
-#[derive(Clone, Copy, Default)]
+/// How much each rank takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Extent {
-    /// Skipped ones aside.
+    /// The steps, skipped ones aside.
     pub steps: u64,
-    /// In those steps.
+    /// The micro-batches in those steps.
     pub micro_batches: u64,
 }
 
 impl PlanView {
-    /// What resumes at `step`.
+    /// What resumes at `step`, which should be a [`position`](crate::Loader::position).
     pub fn state(&self, step: u64) -> State {
         self.schedule.state(step)
     }
 
-    /// From the start or the resumed state to the end or `stop_step`.
+    /// The training, from the start or the resumed state to the end or `stop_step`.
     pub fn extent(&self) -> Extent {
         let RunPlan { training, steps, skip_steps, .. } = &self.schedule;
         self.extent_of(training, steps.clone(), skip_steps)
     }
 
-    /// Of one validation.
+    /// One validation. It is empty if there is no validation data.
     pub fn validation_extent(&self) -> Extent {
-        let whole = |plan: &Plan| self.extent_of(plan, 0..plan.steps, &StepSet::default());
-        self.schedule.validation.as_deref().map(whole).unwrap_or_default()
-    }
-
-    /// The loader's settings.
-    pub fn settings(&self) -> &Settings {
-        &self.schedule.settings
+        match &self.schedule.validation {
+            Some(plan) => self.extent_of(plan, 0..plan.steps, &StepSet::default()),
+            None => Extent::default(),
+        }
     }
 
     /// The seed that all ranks use.
@@ -76,8 +80,12 @@ impl PlanView {
     }
 
     /// The number of ranks in all replicas.
-    pub fn ranks(&self) -> u64 {
+    pub(crate) fn ranks(&self) -> u64 {
         self.replicas().saturating_mul(self.settings().ranks_per_replica() as u64)
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.schedule.settings
     }
 
     fn extent_of(&self, plan: &Plan, steps: Range<u64>, skipped: &StepSet) -> Extent {
@@ -85,5 +93,11 @@ impl PlanView {
             steps: steps.end - steps.start - skipped.count_in(steps.clone()),
             micro_batches: BatchSchedule::new(plan, steps, skipped, &self.layout).len(),
         }
+    }
+}
+
+impl fmt::Debug for PlanView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PlanView").field("settings", self.settings()).finish_non_exhaustive()
     }
 }

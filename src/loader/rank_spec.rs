@@ -6,23 +6,34 @@ use crate::comm::{self, Comm, Launcher};
 use crate::layout::Layout;
 use crate::settings::{Seed, Settings};
 
-/// Where a rank sits.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
+/// A rank's place in the job, where that does not come from its [`Comm`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RankSpec {
-    /// Among all ranks, which are numbered as in Megatron.
-    InWorld { rank: usize, world_size: usize },
+    /// Among all ranks, which are numbered as in Megatron. The settings' model-parallel sizes say
+    /// which of them share a replica.
+    InWorld {
+        /// This rank's number, from 0.
+        rank: usize,
+        /// The number of ranks.
+        world_size: usize,
+    },
     /// Among the replicas of the model.
-    DataParallel { rank: usize, world_size: usize },
+    DataParallel {
+        /// The number of this rank's replica, from 0.
+        rank: usize,
+        /// The number of replicas.
+        world_size: usize,
+    },
 }
 
 impl RankSpec {
-    /// The one that the launcher gave this process, or else the only one.
+    /// The one that `torchrun`, `mpirun` or `srun` gave this process, or else the only one.
     pub fn from_launcher() -> Result<Self> {
-        Ok(match Launcher::detect() {
-            Some(it) => Self::InWorld { rank: it.stated_rank()?, world_size: it.size() },
-            None => Self::InWorld { rank: 0, world_size: 1 },
-        })
+        let Some(launcher) = Launcher::detect() else {
+            return Ok(Self::InWorld { rank: 0, world_size: 1 });
+        };
+        Ok(Self::InWorld { rank: launcher.stated_rank()?, world_size: launcher.size() })
     }
 
     fn layout(self, settings: &Settings) -> Result<Layout> {
@@ -48,41 +59,59 @@ impl Layout {
 
     /// Every rank must call this. `comm` holds either this rank alone, or equally many ranks of
     /// every replica.
-    pub fn seated(settings: &Settings, seat: RankSpec, comm: &dyn Comm) -> Result<Self> {
-        let mut layout = comm::settle(comm, seat.layout(settings))?;
+    pub fn seated(settings: &Settings, rank: RankSpec, comm: &dyn Comm) -> Result<Self> {
+        let mut layout = comm::settle(comm, rank.layout(settings))?;
         comm::agree(comm, &[comm::SharedSetting::new("world_size", layout.replicas)])?;
-        let replicas = comm::gather(comm, &layout.replica)?;
-        let ranks = layout.replicas.saturating_mul(settings.ranks_per_replica() as u64);
-        let is_seed_shared = settings.seed != Seed::Random || comm.size() as u64 >= ranks;
-        comm::settle(comm, if is_seed_shared { Ok(()) } else { Err(unshared_seed(ranks)) })?;
+        let replica_of_rank = comm::gather(comm, &layout.replica)?;
+        comm::settle(comm, check_seed_is_shared(settings, layout.replicas, comm))?;
         if comm.size() > 1 {
-            check_even(&replicas, layout.replicas).map_err(Error::on_every_rank)?;
+            check_even(&replica_of_rank, layout.replicas).map_err(Error::on_every_rank)?;
         }
+        let in_replica: Vec<_> =
+            (0..comm.size()).filter(|&rank| replica_of_rank[rank] == layout.replica).collect();
         // In Megatron's order, the first rank of the last pipeline stage.
-        let mates: Vec<_> = (0..comm.size()).filter(|&it| replicas[it] == layout.replica).collect();
-        let speaker = mates[mates.len().saturating_sub(settings.ranks_per_stage())];
+        let speaker = in_replica[in_replica.len().saturating_sub(settings.ranks_per_stage())];
         layout.speaks_for_replica = speaker == comm.rank();
         Ok(layout)
     }
 }
 
-fn unshared_seed(ranks: u64) -> Error {
+/// The error for `what`, on one of several ranks whose `Comm` holds it alone.
+pub fn needs_group(what: &str) -> Error {
     Error::settings(format!(
-        "--seed random needs a group of all {ranks} ranks to share the seed; give a number, or \
-         give group=, or call torch.distributed.init_process_group first"
+        "{what} needs the other ranks, but this loader has no group; give group=, or call \
+         torch.distributed.init_process_group before making it"
     ))
 }
 
-fn check_even(claimed: &[u64], replicas: u64) -> Result<()> {
-    let mut claims = vec![0; replicas as usize];
-    claimed.iter().for_each(|&replica| claims[replica as usize] += 1);
-    let Some(odd) = claims.iter().position(|&count| count != claims[0]) else { return Ok(()) };
+/// The error for a step's targets, where they could not be counted.
+pub fn uncounted_targets() -> Error {
+    needs_group("with masks or whole documents, global_targets")
+}
+
+fn check_seed_is_shared(settings: &Settings, replicas: u64, comm: &dyn Comm) -> Result<()> {
+    let ranks = replicas.saturating_mul(settings.ranks_per_replica() as u64);
+    if settings.seed != Seed::Random || comm.size() as u64 >= ranks {
+        return Ok(());
+    }
+    Err(Error::settings(format!(
+        "--seed random needs a group of all {ranks} ranks to share the seed; give a number, or \
+         give group=, or call torch.distributed.init_process_group first"
+    )))
+}
+
+fn check_even(replica_of_rank: &[u64], replicas: u64) -> Result<()> {
+    let mut counts = vec![0; replicas as usize];
+    for &replica in replica_of_rank {
+        counts[replica as usize] += 1;
+    }
+    let Some(odd) = counts.iter().position(|&count| count != counts[0]) else { return Ok(()) };
     Err(Error::settings(format!(
         "of the group's {} processes, {} have rank 0 and {} have rank {odd}; give each its \
          data-parallel rank, and a group that covers all {replicas} equally",
-        claimed.len(),
-        claims[0],
-        claims[odd]
+        replica_of_rank.len(),
+        counts[0],
+        counts[odd]
     )))
 }
 
@@ -91,34 +120,38 @@ mod tests {
     use super::*;
     use crate::comm::InProcess;
 
-    fn seated(settings: &Settings, seats: &[RankSpec]) -> Vec<Result<(u64, bool)>> {
-        InProcess::run(seats.len(), |comm| {
-            let layout = Layout::seated(settings, seats[comm.rank()], comm)?;
+    /// Each rank's replica, and whether it speaks for it.
+    fn places(settings: &Settings, ranks: &[RankSpec]) -> Vec<Result<(u64, bool)>> {
+        InProcess::run(ranks.len(), |comm| {
+            let layout = Layout::seated(settings, ranks[comm.rank()], comm)?;
             Ok((layout.replica, layout.speaks_for_replica))
         })
     }
 
     #[test]
-    fn seats_in_the_world_are_those_of_a_comm() {
+    fn places_in_the_world_are_those_of_a_comm() {
         let settings = Settings {
             tensor_model_parallel_size: 2,
             pipeline_model_parallel_size: 2,
             ..Settings::default()
         };
-        let seats: Vec<_> =
-            (0..12).map(|rank| RankSpec::InWorld { rank, world_size: 12 }).collect();
-        let usual = (0..12).map(|rank| Layout::new(&settings, rank, 12).unwrap());
-        let usual: Vec<_> = usual.map(|it| Ok((it.replica, it.speaks_for_replica))).collect();
-        assert_eq!(seated(&settings, &seats), usual);
+        let mut ranks = Vec::new();
+        let mut expected = Vec::new();
+        for rank in 0..12 {
+            ranks.push(RankSpec::InWorld { rank, world_size: 12 });
+            let layout = Layout::new(&settings, rank, 12).unwrap();
+            expected.push(Ok((layout.replica, layout.speaks_for_replica)));
+        }
+        assert_eq!(places(&settings, &ranks), expected);
     }
 
     #[test]
     fn each_replica_has_one_speaker_in_any_order_and_none_may_be_missing() {
-        let seats =
+        let specs =
             |ranks: [usize; 4]| ranks.map(|rank| RankSpec::DataParallel { rank, world_size: 2 });
-        let found = seated(&Settings::default(), &seats([1, 0, 0, 1]));
+        let found = places(&Settings::default(), &specs([1, 0, 0, 1]));
         assert_eq!(found, [Ok((1, false)), Ok((0, false)), Ok((0, true)), Ok((1, true))]);
-        for refusal in seated(&Settings::default(), &seats([0, 0, 0, 1])) {
+        for refusal in places(&Settings::default(), &specs([0, 0, 0, 1])) {
             assert!(refusal.unwrap_err().to_string().contains("3 have rank 0 and 1 have rank 1"));
         }
     }

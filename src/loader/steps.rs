@@ -14,14 +14,14 @@ use crate::base::{Error, Result};
 use crate::comm::{self, Comm, Pending, Reduce};
 use crate::layout::BatchPosition;
 
-/// The steps of one feed.
+/// The steps of one prefetcher.
 pub struct Steps {
-    feed: Prefetcher,
+    prefetcher: Prefetcher,
     targets: Targets,
     /// The step that was handed out last.
-    current: Option<Current>,
+    current: Option<CurrentStep>,
     /// The step after it, if targets are counted.
-    counted: Option<Counted>,
+    counted: Option<CountedStep>,
     failure: Option<Error>,
 }
 
@@ -30,108 +30,146 @@ pub struct Steps {
 pub enum Targets {
     Planned,
     Counted,
-    /// It depends on the data, and the other replicas are out of reach. It reads as 0.
+    /// It depends on the data, and the other replicas are out of reach.
     Unknown,
 }
 
-struct Current {
-    stop: BatchPosition,
-    global_targets: u64,
+type RawBatches = VecDeque<Pooled<RawBatch>>;
+
+struct CurrentStep {
+    /// Of its next micro-batch.
+    position: BatchPosition,
+    global_targets: Option<u64>,
     /// Its micro-batches, if they were taken early.
-    drafts: VecDeque<Pooled<RawBatch>>,
+    raw_batches: RawBatches,
 }
 
-struct Counted {
-    stop: BatchPosition,
-    drafts: Result<VecDeque<Pooled<RawBatch>>>,
+impl CurrentStep {
+    fn batches_left(&self) -> u64 {
+        self.position.micro_batches - self.position.place
+    }
+}
+
+struct CountedStep {
+    /// Of its first micro-batch.
+    position: BatchPosition,
+    raw_batches: Result<RawBatches>,
     /// The targets, and the ranks that failed.
     sums: Pending,
 }
 
 impl Steps {
-    pub fn new(feed: Prefetcher, targets: Targets) -> Self {
-        Self { feed, targets, current: None, counted: None, failure: None }
+    pub fn new(prefetcher: Prefetcher, targets: Targets) -> Self {
+        Self { prefetcher, targets, current: None, counted: None, failure: None }
     }
 
     /// The step under way, or else the one after the last that was handed out.
     pub fn position(&self) -> Option<u64> {
-        let stop = self.current.as_ref()?.stop;
-        Some(stop.step + u64::from(stop.place == stop.micro_batches))
+        let current = self.current.as_ref()?;
+        Some(current.position.step + u64::from(current.batches_left() == 0))
     }
 
     /// Passes over what is left of the step under way, and gives the number of the next.
     pub fn finish_step(&mut self) -> Result<Option<u64>> {
-        while self.next_draft().is_some() {}
+        while self.next_raw_batch().is_some() {}
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let counted = self.counted.as_ref().map(|counted| counted.stop);
-        Ok(counted.or_else(|| self.feed.next_stop()).map(|stop| stop.step))
+        let next = match &self.counted {
+            Some(counted) => Some(counted.position),
+            None => self.prefetcher.next_stop(),
+        };
+        Ok(next.map(|position| position.step))
     }
 
     /// Every rank must call this, once [`finish_step`](Self::finish_step) has found a next step.
     pub fn begin_step(&mut self, comm: &dyn Comm) -> Result<Step<'_>> {
         let current = match self.targets {
-            Targets::Planned => Ok(self.take_planned()),
-            Targets::Counted => self.take_counted(comm),
-            Targets::Unknown => Ok(Current { global_targets: 0, ..self.take_planned() }),
+            Targets::Planned => self.take_planned(),
+            Targets::Unknown => CurrentStep { global_targets: None, ..self.take_planned() },
+            Targets::Counted => {
+                self.take_counted(comm).inspect_err(|error| self.failure = Some(error.clone()))?
+            }
         };
-        self.current = Some(current.inspect_err(|error| self.failure = Some(error.clone()))?);
+        self.current = Some(current);
         Ok(Step(self))
     }
 
+    /// The step that was handed out last.
     pub fn current_step(&mut self) -> Option<Step<'_>> {
         self.current.is_some().then_some(Step(self))
     }
 
-    fn take_planned(&self) -> Current {
-        let stop = self.feed.next_stop().expect("there is a next step");
-        let global_targets = self.feed.filler().plan.step(stop.step).window_targets();
-        Current { stop, global_targets, drafts: VecDeque::new() }
+    fn take_planned(&self) -> CurrentStep {
+        let position = self.prefetcher.next_stop().expect("there is a next step");
+        let global_targets = self.prefetcher.filler().plan.step(position.step).window_targets();
+        CurrentStep { position, global_targets: Some(global_targets), raw_batches: VecDeque::new() }
     }
 
-    fn take_counted(&mut self, comm: &dyn Comm) -> Result<Current> {
+    fn take_counted(&mut self, comm: &dyn Comm) -> Result<CurrentStep> {
         let counted = self.counted.take().or_else(|| self.count_next(comm, vec![0; 2]));
-        let Counted { stop, drafts, sums } = counted.expect("there is a next step");
+        let CountedStep { position, raw_batches, sums } = counted.expect("there is a next step");
         let sums = comm.finish_all_reduce(sums)?;
-        let drafts = if sums[1] > 0 { comm::settle(comm, drafts) } else { drafts }?;
-        let global_targets = sums[0] as u64;
+        let global_targets = Some(sums[0] as u64);
+        let has_any_rank_failed = sums[1] > 0;
+        let raw_batches =
+            if has_any_rank_failed { comm::settle(comm, raw_batches)? } else { raw_batches? };
         self.counted = self.count_next(comm, sums);
-        Ok(Current { stop, global_targets, drafts })
+        Ok(CurrentStep { position, global_targets, raw_batches })
     }
 
     /// A rank that fails still joins in, so that the collectives stay in order until its step.
-    /// The last step's `sums` are written over.
-    fn count_next(&mut self, comm: &dyn Comm, mut sums: Vec<i64>) -> Option<Counted> {
-        let stop = self.feed.next_stop()?;
-        let mut drafts =
-            self.current.as_mut().map(|it| std::mem::take(&mut it.drafts)).unwrap_or_default();
-        let taken = (0..stop.micro_batches)
-            .try_for_each(|_| self.feed.next().map(|it| drafts.push_back(it)));
-        let counts = self.feed.filler().layout.speaks_for_replica;
-        let targets = if counts { drafts.iter().map(|it| it.targets()).sum() } else { 0 };
+    /// The last step's `sums` and its queue are used again, so that a step allocates nothing.
+    fn count_next(&mut self, comm: &dyn Comm, mut sums: Vec<i64>) -> Option<CountedStep> {
+        let position = self.prefetcher.next_stop()?;
+        let mut raw_batches = match &mut self.current {
+            Some(current) => std::mem::take(&mut current.raw_batches),
+            None => VecDeque::new(),
+        };
+        let taken = self.take_early(position.micro_batches, &mut raw_batches);
+        let mut targets = 0;
+        if self.prefetcher.filler().layout.speaks_for_replica {
+            targets = raw_batches.iter().map(|raw| raw.targets()).sum();
+        }
         sums.copy_from_slice(&[targets as i64, taken.is_err().into()]);
         let sums = comm.start_all_reduce(sums, Reduce::Sum);
-        Some(Counted { stop, drafts: taken.map(|()| drafts), sums })
+        Some(CountedStep { position, raw_batches: taken.map(|()| raw_batches), sums })
+    }
+
+    fn take_early(&mut self, count: u64, raw_batches: &mut RawBatches) -> Result<()> {
+        for _ in 0..count {
+            raw_batches.push_back(self.prefetcher.next()?);
+        }
+        Ok(())
     }
 
     fn next_batch(&mut self) -> Option<Result<Batch>> {
-        let Current { stop, global_targets, .. } = *self.current.as_ref()?;
-        let draft = self.next_draft()?;
-        Some(draft.map(|draft| self.feed.filler().finish(draft, stop, global_targets)))
+        let CurrentStep { position, global_targets, .. } = *self.current.as_ref()?;
+        let raw = match self.next_raw_batch()? {
+            Ok(raw) => raw,
+            Err(error) => return Some(Err(error)),
+        };
+        let mut batch = self.prefetcher.filler().finish(raw, position, global_targets.unwrap_or(0));
+        if global_targets.is_none() {
+            batch.forget_global_targets();
+        }
+        Some(Ok(batch))
     }
 
-    fn next_draft(&mut self) -> Option<Result<Pooled<RawBatch>>> {
-        let current = self.current.as_mut().filter(|_| self.failure.is_none())?;
-        if current.stop.place == current.stop.micro_batches {
+    fn next_raw_batch(&mut self) -> Option<Result<Pooled<RawBatch>>> {
+        let current = self.current.as_mut()?;
+        if self.failure.is_some() || current.batches_left() == 0 {
             return None;
         }
-        let draft = current.drafts.pop_front().map_or_else(|| self.feed.next(), Ok);
-        match &draft {
-            Ok(_) => current.stop.place += 1,
+        let raw = match current.raw_batches.pop_front() {
+            Some(raw) => Ok(raw),
+            None => self.prefetcher.next(),
+        };
+        match &raw {
+            Ok(_) => current.position.place += 1,
             Err(error) => self.failure = Some(error.clone()),
         }
-        Some(draft)
+        Some(raw)
     }
 }
 
@@ -141,33 +179,37 @@ pub struct Step<'a>(&'a mut Steps);
 impl Step<'_> {
     /// Its number in the plan, from 0. Each validation counts its own.
     pub fn number(&self) -> u64 {
-        self.current().stop.step
+        self.current().position.step
     }
 
     /// The number of targets in the whole step, over all replicas. Divide the summed loss by it.
     pub fn global_targets(&self) -> u64 {
-        self.current().global_targets
-    }
-
-    /// The same, or `None` if the loader was seated with no way to count them.
-    #[doc(hidden)]
-    pub fn known_global_targets(&self) -> Option<u64> {
-        (self.0.targets != Targets::Unknown).then(|| self.global_targets())
+        self.known_global_targets().unwrap_or(0)
     }
 
     /// The number of groups in the whole step, padding aside, for a loss that is taken per group.
     /// Without a `group_size` it is the number of samples.
     pub fn global_groups(&self) -> u64 {
-        let plan = &self.0.feed.filler().plan;
+        let plan = &self.0.prefetcher.filler().plan;
         plan.step(self.number()).len / plan.group_size
     }
 
     /// How many micro-batches it has. That is the same on every rank.
     pub fn micro_batches(&self) -> u64 {
-        self.current().stop.micro_batches
+        self.current().position.micro_batches
     }
 
-    fn current(&self) -> &Current {
+    /// `None` in a session that has no way to count them.
+    pub(crate) fn known_global_targets(&self) -> Option<u64> {
+        self.current().global_targets
+    }
+
+    /// The most micro-batches that it may still give.
+    pub(crate) fn batches_left(&self) -> u64 {
+        if self.0.failure.is_some() { 0 } else { self.current().batches_left() }
+    }
+
+    fn current(&self) -> &CurrentStep {
         self.0.current.as_ref().expect("a step has begun")
     }
 }
@@ -181,8 +223,7 @@ impl Iterator for Step<'_> {
 
     /// An error ends it early.
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let BatchPosition { place, micro_batches, .. } = self.current().stop;
-        (0, Some(if self.0.failure.is_some() { 0 } else { (micro_batches - place) as usize }))
+        (0, Some(self.batches_left() as usize))
     }
 }
 
@@ -194,12 +235,13 @@ impl Validation {
     /// Every rank must call this. Gives the next step, as
     /// [`Loader::next_step`](crate::Loader::next_step) does.
     pub fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<Step<'_>>> {
-        self.0.finish_step()?.map(|_| self.0.begin_step(comm)).transpose()
+        if self.0.finish_step()?.is_none() {
+            return Ok(None);
+        }
+        self.0.begin_step(comm).map(Some)
     }
 
-    /// As [`Loader::current_step`](crate::Loader::current_step).
-    #[doc(hidden)]
-    pub fn current_step(&mut self) -> Option<Step<'_>> {
+    pub(crate) fn current_step(&mut self) -> Option<Step<'_>> {
         self.0.current_step()
     }
 }

@@ -1,6 +1,7 @@
 //! The library's promises, on ranks that are threads of this process.
 
 use pretrain_loader::comm::{Comm, InProcess, Solo, StopVote};
+use pretrain_loader::session::{Options, Session};
 use pretrain_loader::{Batch, Dtype, ErrorKind, IGNORE_LABEL, Io, Loader, Order, Seed, Settings};
 use proptest::prelude::*;
 
@@ -10,7 +11,7 @@ use crate::support::*;
 fn steps_on(ranks: usize, settings: &Settings) -> Vec<Vec<u64>> {
     let per_rank = drain_ranks(ranks, settings);
     assert!(per_rank.iter().all(|batches| batches.len() == per_rank[0].len()));
-    let mut steps = vec![Vec::new(); per_rank[0].iter().filter(|it| it.ends_step()).count()];
+    let mut steps = vec![Vec::new(); per_rank[0].iter().filter(|batch| batch.ends_step()).count()];
     for batch in per_rank.iter().flatten() {
         assert_eq!(batch.rows().len(), settings.micro_batch_size);
         check_tokens(batch);
@@ -24,10 +25,16 @@ fn steps_on(ranks: usize, settings: &Settings) -> Vec<Vec<u64>> {
 fn check_tokens(batch: &Batch) {
     for row in batch.rows() {
         let from = |start| (start..start + 4).collect::<Vec<i64>>();
-        let expected = row.sample.map_or((vec![0; 4], vec![IGNORE_LABEL; 4]), |sample| {
-            (from(sample.number as i64 * 4), from(sample.number as i64 * 4 + 1))
-        });
-        assert_eq!((row.tokens.to_vec(), row.labels.to_vec()), expected);
+        match row.sample {
+            Some(sample) => {
+                assert_eq!(row.tokens, from(sample.number as i64 * 4));
+                assert_eq!(row.labels, from(sample.number as i64 * 4 + 1));
+            }
+            None => {
+                assert_eq!(row.tokens, [0; 4]);
+                assert_eq!(row.labels, [IGNORE_LABEL; 4]);
+            }
+        }
     }
 }
 
@@ -41,12 +48,20 @@ proptest! {
     ) {
         let folder = Folder::with_corpus(215);
         let mut settings = folder.settings();
-        (settings.seed, settings.no_drop_last, settings.threads) = (Seed::Fixed(seed), no_drop_last, Some(0));
-        *(if is_stream { &mut settings.train_iters } else { &mut settings.epochs }) = Some(9);
+        settings.seed = Seed::Fixed(seed);
+        settings.no_drop_last = no_drop_last;
+        settings.threads = Some(0);
+        if is_stream {
+            settings.train_iters = Some(9);
+        } else {
+            settings.epochs = Some(9);
+        }
         let alone = steps_on(1, &settings);
 
-        (settings.micro_batch_size, settings.allow_padding) = (micro, true);
-        (settings.threads, settings.prefetch) = (Some(threads), Some(prefetch));
+        settings.micro_batch_size = micro;
+        settings.allow_padding = true;
+        settings.threads = Some(threads);
+        settings.prefetch = Some(prefetch);
         settings.io = if reads { Io::Read } else { Io::Mmap };
         prop_assert_eq!(steps_on(ranks, &settings), alone);
     }
@@ -56,7 +71,8 @@ proptest! {
 fn sequential_order_is_as_stored() {
     let folder = Folder::with_corpus(41);
     let mut settings = folder.settings();
-    (settings.order, settings.train_iters) = (Order::Sequential, Some(2));
+    settings.order = Order::Sequential;
+    settings.train_iters = Some(2);
     assert_eq!(steps_on(2, &settings), [[0, 1, 2, 3, 4, 5, 6, 7], [8, 9, 0, 1, 2, 3, 4, 5]]);
 }
 
@@ -66,7 +82,8 @@ fn rank_0s_seed_is_used_by_all() {
     let seeds = |seed_of: fn(usize) -> Seed| {
         InProcess::run(3, |comm| {
             let mut settings = folder.settings();
-            (settings.seed, settings.allow_padding) = (seed_of(comm.rank()), true);
+            settings.seed = seed_of(comm.rank());
+            settings.allow_padding = true;
             Loader::new(&settings, comm).unwrap().seed()
         })
     };
@@ -100,7 +117,10 @@ fn the_loss_sum_checks_that_each_row_was_added_once() {
         }
         sum.reduce(&Solo).map(|loss| loss.total)
     };
-    assert_eq!(reduce(0, 1.5).map(|it| (it.loss, it.targets, it.samples)), Ok((1.5, 29, 8)));
+    assert_eq!(
+        reduce(0, 1.5).map(|total| (total.loss, total.targets, total.samples)),
+        Ok((1.5, 29, 8))
+    );
     assert!(reduce(0, f64::INFINITY).unwrap().loss.is_nan());
     assert_mentions(reduce(1, 1.5).unwrap_err(), &["added 7", "there are 8"]);
 }
@@ -120,8 +140,9 @@ fn a_step_that_is_left_early_does_not_shift_the_next() {
 fn an_error_comes_in_its_place_and_is_never_skipped() {
     let folder = Folder::with_corpus(100);
     let mut settings = folder.settings();
-    (settings.order, settings.vocab_size, settings.threads) =
-        (Order::Sequential, Some(42), Some(2));
+    settings.order = Order::Sequential;
+    settings.vocab_size = Some(42);
+    settings.threads = Some(2);
     let mut loader = Loader::new(&settings, &Solo).unwrap();
     assert!(loader.next_step(&Solo).unwrap().unwrap().all(|batch| batch.is_ok()));
     let batches: Vec<_> = loader.next_step(&Solo).unwrap().unwrap().collect();
@@ -156,13 +177,14 @@ fn the_ranks_agree_again_at_the_end_of_an_epoch() {
     let ends = InProcess::run(4, |comm| {
         let mut settings = folder.settings();
         settings.epochs = Some(2);
-        let mut loader = Loader::new(&settings, comm).unwrap();
+        let mut session = Session::new(&settings, &Options::default(), comm).unwrap();
         loop {
-            if let Err(error) = loader.next_step(comm).map(|step| step.unwrap().for_each(drop)) {
-                return (loader.position(), error);
-            }
-            if comm.rank() == 2 {
-                loader.set_vocab_size(5000).unwrap();
+            let batch = match session.next_batch(comm) {
+                Ok(batch) => batch.unwrap(),
+                Err(error) => return (session.loader().position(), error),
+            };
+            if batch.ends_step() && comm.rank() == 2 {
+                session.set_vocab_size(5000).unwrap();
             }
         }
     });

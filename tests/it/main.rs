@@ -29,6 +29,7 @@ mod random_plans;
 mod records;
 mod released;
 mod resume;
+mod session;
 mod structure;
 mod support;
 #[cfg(all(feature = "mpi", feature = "prepare"))]

@@ -10,13 +10,15 @@ use multiversion::multiversion;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use pretrain_loader::comm::{self, Comm, SharedSetting, Solo};
-use pretrain_loader::{Loader, Order, Result, with_token_type};
+use pretrain_loader::session::{Session, Stats};
+use pretrain_loader::{Batch, Dtype, Result, Settings, Token};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Invocation;
-use crate::launch::{Waits, open_loader};
+use crate::errors::bad_settings;
+use crate::launch::open_session;
+use crate::outcome::Outcome;
 use crate::output::{self, si};
-use crate::{Outcome, bad_settings};
 
 /// A shared machine is noisy, and its best moment is what can be compared between programs.
 const WINDOWS: usize = 20;
@@ -50,85 +52,94 @@ struct Figures {
     ranks: Vec<RankFigures>,
 }
 
-pub fn bench(mut call: Invocation, mpi_up: Instant, comm: &dyn Comm) -> Result<Outcome> {
+/// Every rank must call this. The time to the first batch counts from `started`.
+pub fn bench(mut call: Invocation, started: Instant, comm: &dyn Comm) -> Result<Outcome> {
     let seconds = call.options.seconds.unwrap_or(5.0);
     comm::agree(comm, &[SharedSetting::new("--seconds", seconds)])?;
-    let window = match seconds {
-        1e-6..=1e9 => Ok(Duration::from_secs_f64(seconds / WINDOWS as f64)),
-        _ => {
-            Err(bad_settings(format!("--seconds is {seconds}; give more than 0, and at most 10^9")))
-        }
-    };
-    let window = comm::settle(comm, window)?;
+    let window = comm::settle(comm, window_of(seconds))?;
     let step_time = comm::settle(comm, call.options.step_time())?;
 
-    // The clock ends a benchmark, not the data. Megatron's order depends on the length, though.
-    let settings = &mut call.settings;
-    settings.stop_step = None;
-    if settings.order != Order::Megatron {
-        (settings.epochs, settings.train_iters) = (None, Some(u64::MAX));
-    }
+    lengthen(&mut call.settings);
     let at_start = Usage::now();
-    let mut loader = open_loader(settings, comm)?;
-    loader.start(comm)?;
-    let mine = measure(&mut loader, window, step_time, Waits::new(mpi_up), at_start, comm)?;
-    drop(loader);
+    let mut session = open_session(&mut call.settings, comm)?;
+    session.start(comm)?;
 
-    let unit = if settings.has_records() { "records" } else { "tokens" };
+    let timer = Instant::now();
+    let before = Usage::now();
+    let mut windows = Windows::new(window);
+    let stats = consume(&mut session, step_time, timer, &mut windows)?;
+    let after = Usage::now();
+    let mine = RankFigures {
+        rank: comm.rank(),
+        host: comm::host(),
+        threads: session.loader().threads(),
+        steps: stats.steps,
+        tokens: stats.targets,
+        tokens_per_s: stats.targets as f64 / timer.elapsed().as_secs_f64(),
+        window_tokens_per_s: windows.rates,
+        wait_s: stats.wait.as_secs_f64(),
+        cpu_s: after.cpu_s - before.cpu_s,
+        first_batch_s: stats.first_batch_at.map_or(0.0, |time| (time - started).as_secs_f64()),
+        private_bytes: private_bytes(),
+        disk_read_bytes: after.disk_read_bytes - at_start.disk_read_bytes,
+    };
+    drop(session);
+
+    let unit = output::plural(call.settings.row_kind());
     let figures = Figures::over(comm::gather(comm, &mine)?);
-    comm::from_rank_0(comm, || output::result(&figures.text(unit), &figures, call.options.json))?;
+    comm::from_rank_0(comm, || output::result(&figures.text(&unit), &figures, call.options.json))?;
     Ok(Outcome::Done)
 }
 
-fn measure(
-    loader: &mut Loader,
-    window: Duration,
+fn window_of(seconds: f64) -> Result<Duration> {
+    if !(1e-6..=1e9).contains(&seconds) {
+        let problem = format!("--seconds is {seconds}; give more than 0, and at most 10^9");
+        return Err(bad_settings(problem));
+    }
+    Ok(Duration::from_secs_f64(seconds / WINDOWS as f64))
+}
+
+/// The clock ends a benchmark, not the data. An order that depends on the run's length keeps it,
+/// and begins again at its end.
+fn lengthen(settings: &mut Settings) {
+    settings.stop_step = None;
+    if !settings.order.mixes_passes() {
+        settings.epochs = None;
+        settings.train_iters = Some(u64::MAX);
+    }
+}
+
+/// Takes steps until all the `windows`, which count from `timer`, have ended.
+fn consume(
+    session: &mut Session,
     step_time: Duration,
-    mut waits: Waits,
-    at_start: Usage,
-    comm: &dyn Comm,
-) -> Result<RankFigures> {
-    let (mut steps, mut tokens, mut windows) = (0, 0, Windows::new(window));
-    let beginning = loader.state();
-    let (started, before) = (Instant::now(), Usage::now());
+    timer: Instant,
+    windows: &mut Windows,
+) -> Result<Stats> {
+    let mut stats = Stats::default();
+    let beginning = session.loader().state();
     while windows.rates.len() < WINDOWS {
+        let asked = Instant::now();
         // Each rank goes on alone from here, so that none waits for another.
-        let Some(mut step) = waits.begin(|| loader.next_step(&Solo))? else {
-            if steps == 0 {
+        let batch = session.next_batch(&Solo)?;
+        stats.count_wait(asked);
+        let Some(batch) = batch else {
+            if stats.steps == 0 {
                 return Err(bad_settings(
                     "there are no steps to measure; check --train-iters and --start-step",
                 ));
             }
-            loader.resume(&beginning)?;
+            session.resume(&beginning)?;
             continue;
         };
-        while let Some(batch) = waits.next(&mut step)? {
-            with_token_type!(batch.dtype(), T => {
-                for row in batch.rows_as::<T>().expect("that is its type") {
-                    black_box(sum(row.tokens));
-                }
-            });
-            tokens += batch.targets();
+        sum_batch(&batch);
+        stats.count_batch(batch.info());
+        if batch.ends_step() {
+            std::thread::sleep(step_time);
+            windows.reach(timer.elapsed(), stats.targets);
         }
-        std::thread::sleep(step_time);
-        steps += 1;
-        windows.reach(started.elapsed(), tokens);
     }
-    let after = Usage::now();
-    Ok(RankFigures {
-        rank: comm.rank(),
-        host: comm::host(),
-        threads: loader.threads(),
-        steps,
-        tokens,
-        tokens_per_s: tokens as f64 / started.elapsed().as_secs_f64(),
-        window_tokens_per_s: windows.rates,
-        wait_s: waits.total.as_secs_f64(),
-        cpu_s: after.cpu_s - before.cpu_s,
-        first_batch_s: waits.first_batch.unwrap_or_default().as_secs_f64(),
-        private_bytes: private_bytes(),
-        disk_read_bytes: after.disk_read_bytes - at_start.disk_read_bytes,
-    })
+    Ok(stats)
 }
 
 /// The rates in equal spans of time. A step's tokens are spread evenly over the time that it took,
@@ -136,29 +147,54 @@ fn measure(
 struct Windows {
     len: Duration,
     rates: Vec<f64>,
-    /// The time and the tokens at the end of the last step.
-    reached: (Duration, u64),
+    /// The time at the end of the last step.
+    time: Duration,
+    /// The tokens by then.
+    tokens: u64,
+    /// The tokens in the windows that have ended.
     tokens_in_ended: f64,
 }
 
 impl Windows {
     fn new(len: Duration) -> Self {
-        Self { len, rates: Vec::new(), reached: (Duration::ZERO, 0), tokens_in_ended: 0.0 }
+        Self { len, rates: Vec::new(), time: Duration::ZERO, tokens: 0, tokens_in_ended: 0.0 }
     }
 
     fn reach(&mut self, now: Duration, tokens: u64) {
-        let (then, before) = std::mem::replace(&mut self.reached, (now, tokens));
-        let ends = (self.rates.len() + 1..=WINDOWS).map(|nth| self.len * nth as u32);
-        for end in ends.take_while(|&end| end <= now) {
-            let share = (end - then).div_duration_f64(now - then);
-            let at_end = before as f64 + share * (tokens - before) as f64;
+        for nth in self.rates.len() + 1..=WINDOWS {
+            let end = self.len * nth as u32;
+            if end > now {
+                break;
+            }
+            let share = (end - self.time).div_duration_f64(now - self.time);
+            let at_end = self.tokens as f64 + share * (tokens - self.tokens) as f64;
             self.rates.push((at_end - self.tokens_in_ended) / self.len.as_secs_f64());
             self.tokens_in_ended = at_end;
         }
+        self.time = now;
+        self.tokens = tokens;
     }
 }
 
 /// In the tokens' own type, as `benches/gather_limit.c` does it.
+fn sum_batch(batch: &Batch) {
+    match batch.dtype() {
+        Dtype::Uint16 => sum_rows::<u16>(batch),
+        Dtype::Int32 => sum_rows::<i32>(batch),
+        Dtype::Uint32 => sum_rows::<u32>(batch),
+        _ => sum_rows::<i64>(batch),
+    }
+}
+
+fn sum_rows<T: Token + Default>(batch: &Batch)
+where
+    Wrapping<T>: AddAssign<T>,
+{
+    for row in batch.rows_as::<T>().expect("that is its type") {
+        black_box(sum(row.tokens));
+    }
+}
+
 #[multiversion(targets("x86_64+avx2"))]
 fn sum<T: Copy + Default>(tokens: &[T]) -> T
 where
@@ -224,10 +260,11 @@ struct Usage {
 
 impl Usage {
     fn now() -> Self {
-        getrusage(UsageWho::RUSAGE_SELF).map_or(Self::default(), |used| Self {
+        let Ok(used) = getrusage(UsageWho::RUSAGE_SELF) else { return Self::default() };
+        Self {
             cpu_s: (used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6,
             disk_read_bytes: used.block_reads() as u64 * 512,
-        })
+        }
     }
 }
 

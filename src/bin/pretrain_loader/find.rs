@@ -3,8 +3,8 @@
 use pretrain_loader::{FoundDocument, Preview, Result};
 use serde::Serialize;
 
-use crate::bad_settings;
 use crate::cli::Invocation;
+use crate::errors::bad_settings;
 use crate::launch::open_preview;
 use crate::output::{self, count};
 
@@ -21,10 +21,9 @@ struct Answer {
 }
 
 pub fn find(mut call: Invocation) -> Result<()> {
-    let document = call
-        .options
-        .document
-        .ok_or_else(|| bad_settings("there is nothing to find; give --document"))?;
+    let Some(document) = call.options.document else {
+        return Err(bad_settings("there is nothing to find; give --document"));
+    };
     let mut preview = open_preview(&mut call, Preview::with_documents)?;
     let options = call.options;
     let most_passes = options.max_passes.unwrap_or(PASSES_BY_DEFAULT);
@@ -47,9 +46,9 @@ pub fn find(mut call: Invocation) -> Result<()> {
         [] if found.tokens.is_empty() => "no step holds it: it is empty".to_owned(),
         [] => "no step holds it: it is left over, or the run ends before its turn".to_owned(),
         rows => {
-            let cells = rows.iter().map(|it| {
-                let note = if it.skipped { "skipped" } else { "" };
-                [it.step.to_string(), it.row.to_string(), it.pass.to_string(), note.to_owned()]
+            let cells = rows.iter().map(|row| {
+                let note = if row.skipped { "skipped" } else { "" };
+                [row.step.to_string(), row.row.to_string(), row.pass.to_string(), note.to_owned()]
             });
             let table = output::short_table([">step", ">row", ">pass", ""], cells);
             format!("{table}\nit is trained on in {}", count(steps.len(), "step"))

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use indicatif::{HumanBytes, HumanCount};
-use pretrain_loader::{DataSummary, Format, Result, ShardSummary};
+use pretrain_loader::{DataSummary, Result, RowKind, ShardSummary};
 use serde::Serialize;
 
-use crate::bad_settings;
 use crate::cli::Invocation;
+use crate::errors::bad_settings;
 use crate::output::{self, count};
 
 #[derive(Serialize)]
@@ -38,9 +38,7 @@ pub fn inspect(call: &Invocation) -> Result<()> {
     let summary = DataSummary::read(&call.settings)?;
     let found = Inspection {
         data: Contents::of(&summary.shards),
-        valid_data: Some(&summary.valid_shards)
-            .filter(|it| !it.is_empty())
-            .map(|it| Contents::of(it)),
+        valid_data: (!summary.valid_shards.is_empty()).then(|| Contents::of(&summary.valid_shards)),
         training_tokens: summary.training_tokens,
         validation_tokens: summary.validation_tokens,
         held_out_tokens: summary.held_out_tokens(),
@@ -51,23 +49,19 @@ pub fn inspect(call: &Invocation) -> Result<()> {
         text.extend([String::new(), valid.table(), format!("validation data: {valid}")]);
     }
     if call.settings.split.is_some() {
-        text.push(describe_split(&summary));
+        text.push(describe_split(&summary, call.settings.row_kind()));
     }
     output::result(&text.join("\n"), &found, call.options.json)
 }
 
-pub fn describe_split(data: &DataSummary) -> String {
-    let has_records = data.shards.iter().chain(&data.valid_shards).any(holds_records);
+pub fn describe_split(data: &DataSummary, row_kind: RowKind) -> String {
+    let unit = if row_kind == RowKind::Records { "byte" } else { "token" };
     format!(
         "{} for training, {} for validation, {} held out",
-        count(data.training_tokens, if has_records { "byte" } else { "token" }),
+        count(data.training_tokens, unit),
         HumanCount(data.validation_tokens),
         HumanCount(data.held_out_tokens())
     )
-}
-
-fn holds_records(shard: &ShardSummary) -> bool {
-    shard.format == Format::Nemo
 }
 
 impl<'a> Contents<'a> {
@@ -84,6 +78,13 @@ impl<'a> Contents<'a> {
             documents: files.iter().map(|file| file.documents).sum(),
             files,
         }
+    }
+
+    /// Their number, if the files hold records and nothing else. `inspect` accepts a mixture of
+    /// records and tokens, though a run does not.
+    fn records(&self) -> Option<u64> {
+        let has_only_records = self.files.iter().all(|file| file.row_kind() == RowKind::Records);
+        self.documents.filter(|_| has_only_records && !self.files.is_empty())
     }
 
     fn table(&self) -> String {
@@ -103,20 +104,20 @@ impl<'a> Contents<'a> {
 
 impl std::fmt::Display for Contents<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (shards, tokens) = (count(self.shards, "shard"), count(self.tokens, "token"));
-        let are_records = !self.files.is_empty() && self.files.iter().all(holds_records);
-        if let Some(records) = self.documents.filter(|_| are_records) {
-            return write!(
-                f,
-                "{shards} ({}), {}, of {}",
-                self.format,
-                count(records, "record"),
-                HumanBytes(self.tokens)
-            );
+        let Self { format, dtype, .. } = self;
+        let shards = count(self.shards, "shard");
+        if let Some(records) = self.records() {
+            let records = count(records, "record");
+            return write!(f, "{shards} ({format}), {records}, of {}", HumanBytes(self.tokens));
         }
-        let documents = self.documents.map_or("no index".to_owned(), |it| count(it, "document"));
-        let fields: BTreeSet<_> = self.files.iter().filter_map(|it| it.field.as_ref()).collect();
+        let tokens = count(self.tokens, "token");
+        let documents = match self.documents {
+            Some(documents) => count(documents, "document"),
+            None => "no index".to_owned(),
+        };
+        let fields: BTreeSet<_> =
+            self.files.iter().filter_map(|file| file.field.as_ref()).collect();
         let fields: String = fields.into_iter().map(|field| format!(", field {field}")).collect();
-        write!(f, "{shards} ({}, {}{fields}), {tokens}, {documents}", self.format, self.dtype)
+        write!(f, "{shards} ({format}, {dtype}{fields}), {tokens}, {documents}")
     }
 }

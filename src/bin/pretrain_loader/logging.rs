@@ -17,7 +17,8 @@ pub fn init() {
     env_logger::Builder::from_env(Env::default().default_filter_or("info,tk_encode=warn"))
         .target(Target::Pipe(Box::new(AboveTheBar)))
         .format(|line, record| {
-            let (rank, message) = (RANK.load(Relaxed), record.args());
+            let rank = RANK.load(Relaxed);
+            let message = record.args();
             match record.level() {
                 Level::Info if rank > 0 && log::max_level() <= Level::Info => Ok(()),
                 Level::Error => writeln!(line, "[rank {rank}] error: {message}"),

@@ -3,10 +3,12 @@
 
 mod bench;
 mod cli;
+mod errors;
 mod find;
 mod inspect;
 mod launch;
 mod logging;
+mod outcome;
 mod output;
 mod plan;
 mod prepare;
@@ -25,15 +27,8 @@ use pretrain_loader::comm::{self, Comm, Launcher, SharedSetting, Solo};
 use pretrain_loader::{Error, ErrorKind, Result, Settings};
 
 use self::cli::{Command, Invocation, Parsed};
-
-/// How a command ended, if not with an error.
-#[derive(Clone, Copy)]
-enum Outcome {
-    Done = 0,
-    FoundProblems = 1,
-    /// `EX_TEMPFAIL`: run me again.
-    Stopped = 75,
-}
+use self::errors::bad_settings;
+use self::outcome::Outcome;
 
 fn main() -> ExitCode {
     logging::init();
@@ -46,8 +41,8 @@ fn main() -> ExitCode {
         Ok(Parsed::Work(call)) if !call.command.starts_mpi() => {
             on_first_process(launcher, || dispatch(Ok(*call), &Solo).map(drop))
         }
-        // Starting MPI takes as long as tokenizing 50 MB.
-        Ok(Parsed::Work(call)) if call.command == Command::Prepare && !world::is_launched() => {
+        // A `prepare` that runs alone is no job: its errors name no host.
+        Ok(Parsed::Work(call)) if call.command == Command::Prepare && !world::may_be_launched() => {
             dispatch(Ok(*call), &Solo)
         }
         Err(error) if launcher.is_none() => Err(error),
@@ -55,7 +50,10 @@ fn main() -> ExitCode {
         Err(error) => in_world(Err(error)),
         Ok(Parsed::Work(call)) => in_world(Ok(*call)),
     };
-    ExitCode::from(result.map_or_else(|error| report(&error, launcher), |outcome| outcome as u8))
+    match result {
+        Ok(outcome) => ExitCode::from(outcome as u8),
+        Err(error) => ExitCode::from(report(&error, launcher)),
+    }
 }
 
 /// For what needs no MPI, in case it is started by a launcher all the same.
@@ -74,8 +72,11 @@ fn in_world(call: Result<Invocation>) -> Result<Outcome> {
     if call.as_ref().is_ok_and(|call| call.command == Command::Run) {
         signals::install()?;
     }
-    let timeout = call.as_ref().ok().and_then(|call| call.settings.checked_timeout().ok());
-    let timeout = timeout.map_or_else(|| Settings::default().checked_timeout(), Ok)?;
+    // Bad flags, or a bad --timeout, are reported once there are ranks to share the error.
+    let timeout = match call.as_ref().map(|call| call.settings.checked_timeout()) {
+        Ok(Ok(timeout)) => timeout,
+        _ => Settings::default().checked_timeout()?,
+    };
     world::with_ranks(timeout, |comm| {
         logging::set_rank(comm.rank());
         dispatch(call, comm)
@@ -109,8 +110,4 @@ fn report(error: &Error, launcher: Option<Launcher>) -> u8 {
         _ => logging::fatal(error),
     }
     error.exit_status()
-}
-
-fn bad_settings(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Settings, message)
 }

@@ -5,8 +5,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use pretrain_loader::{Error, Result};
+use pretrain_loader::{Result, RowKind};
 use serde::Serialize;
+
+use crate::errors::file_error;
 
 /// Prints a command's result as text; or, with `json`, as one object, with the text on stderr.
 pub fn result(text: &str, object: &impl Serialize, json: bool) -> Result<()> {
@@ -28,10 +30,9 @@ pub fn print(text: impl Display) -> Result<()> {
 /// Gives false if the reader has gone away, as `head` does. That is no error.
 pub fn print_to_reader(text: impl Display) -> Result<bool> {
     match writeln!(io::stdout(), "{text}") {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::io("write to", Path::new("stdout"), &cause))
-        }
-        written => Ok(written.is_ok()),
+        Ok(()) => Ok(true),
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(cause) => Err(file_error("write to", Path::new("stdout"), &cause)),
     }
 }
 
@@ -74,7 +75,7 @@ pub fn short_table<const N: usize>(
 /// In natural order: 2 before 10.
 pub fn by_name<T>(named: &BTreeMap<String, T>) -> impl Iterator<Item = (&String, &T)> {
     let mut all: Vec<_> = named.iter().collect();
-    all.sort_by(|a, b| alphanumeric_sort::compare_str(a.0, b.0));
+    all.sort_by(|(a, _), (b, _)| alphanumeric_sort::compare_str(a, b));
     all.into_iter()
 }
 
@@ -85,6 +86,11 @@ pub fn si(value: f64) -> String {
         Some((size, prefix)) => format!("{:.2} {prefix} ", value / size),
         None => format!("{value:.0} "),
     }
+}
+
+/// `tokens` or `records`.
+pub fn plural(row_kind: RowKind) -> String {
+    format!("{}s", row_kind.unit())
 }
 
 /// `1 shard`, `1,024 shards`.

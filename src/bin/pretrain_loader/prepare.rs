@@ -7,21 +7,35 @@ use pretrain_loader::Result;
 use pretrain_loader::comm::{self, Comm};
 use pretrain_loader::prepare::{self, Activity, Report};
 
-use crate::bad_settings;
 use crate::cli::Invocation;
+use crate::errors::bad_settings;
 use crate::output::{self, count, si};
 use crate::progress::Progress;
 
+/// The progress of the activity under way.
+struct Shown {
+    activity: Activity,
+    /// The bytes that were done when it began, which do not count towards its rate.
+    first: u64,
+    progress: Progress,
+}
+
+impl Shown {
+    fn new(activity: Activity, done: u64, total: u64, comm: &dyn Comm) -> Self {
+        let name = if activity == Activity::Tokenizing { "tokenized MiB" } else { "written MiB" };
+        let progress = Progress::new(name, "bytes", done >> 20, total >> 20, comm);
+        Self { activity, first: done, progress }
+    }
+}
+
+/// Every rank must call this.
 pub fn prepare(call: &Invocation, comm: &dyn Comm) -> Result<()> {
     let prefix = comm::settle(comm, output_prefix(call))?;
-    let mut shown: Option<(Activity, u64, Progress)> = None;
+    let mut shown: Option<Shown> = None;
     let show = |activity, done: u64, total: u64| {
-        shown.take_if(|(earlier, ..)| *earlier != activity);
-        let name = if activity == Activity::Tokenizing { "tokenized MiB" } else { "written MiB" };
-        let start =
-            || (activity, done, Progress::new(name, "bytes", done >> 20, total >> 20, comm));
-        let (_, first, progress) = shown.get_or_insert_with(start);
-        progress.update(done >> 20, done - *first);
+        shown.take_if(|earlier| earlier.activity != activity);
+        let shown = shown.get_or_insert_with(|| Shown::new(activity, done, total, comm));
+        shown.progress.update(done >> 20, done - shown.first);
     };
     let report = prepare::prepare(&call.settings, &call.options.input, prefix, comm, show)?;
     drop(shown);

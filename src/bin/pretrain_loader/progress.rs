@@ -24,7 +24,7 @@ pub struct Progress {
     /// What is counted, as in "step 3/10".
     name: &'static str,
     /// What the rate is of, as in "1.2 M tokens/s".
-    unit: &'static str,
+    unit: String,
     total: u64,
     first: u64,
     bar: Option<ProgressBar>,
@@ -33,19 +33,14 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(
-        name: &'static str,
-        unit: &'static str,
-        first: u64,
-        total: u64,
-        comm: &dyn Comm,
-    ) -> Self {
+    pub fn new(name: &'static str, unit: &str, first: u64, total: u64, comm: &dyn Comm) -> Self {
         let bar = (comm.rank() == 0 && !TERMINAL.is_hidden()).then(|| {
             let style = ProgressStyle::with_template("{bar:30} {wide_msg}").expect("well formed");
             let bar = ProgressBar::new(total).with_position(first).with_style(style);
             TERMINAL.add(bar.with_finish(ProgressFinish::AndClear))
         });
         let next_report = if bar.is_some() { Duration::ZERO } else { FIRST_LINE_AFTER };
+        let unit = unit.to_owned();
         Self { name, unit, total, first, bar, started: Instant::now(), next_report }
     }
 
@@ -55,7 +50,7 @@ impl Progress {
         if elapsed < self.next_report {
             return;
         }
-        let Self { name, unit, total, first, .. } = *self;
+        let Self { name, ref unit, total, first, .. } = *self;
         let seconds = elapsed.as_secs_f64();
         let left = seconds * (total - done) as f64 / (done - first).max(1) as f64;
         let line = format!(

@@ -4,8 +4,8 @@ use pretrain_loader::prepare::Tokenizer;
 use pretrain_loader::{Preview, Result, Row, ShownStep, Span};
 use serde::Serialize;
 
-use crate::bad_settings;
 use crate::cli::Invocation;
+use crate::errors::bad_settings;
 use crate::launch::open_preview;
 use crate::output::{self, count};
 use crate::trace::{Line, Phase};
@@ -26,9 +26,9 @@ struct StepLine<'a> {
 
 pub fn show(mut call: Invocation) -> Result<()> {
     let steps = call.options.step.take().filter(|steps| steps.iter().next().is_some());
-    let steps = steps.ok_or_else(|| {
-        bad_settings("there is nothing to show; give --step, such as --step 5-7,20")
-    })?;
+    let Some(steps) = steps else {
+        return Err(bad_settings("there is nothing to show; give --step, such as --step 5-7,20"));
+    };
     let tokenizer =
         call.settings.tokenizer.is_some().then(|| Tokenizer::open(&call.settings)).transpose()?;
     let mut preview = open_preview(&mut call, Preview::new)?;
@@ -36,7 +36,7 @@ pub fn show(mut call: Invocation) -> Result<()> {
     for step in steps.iter() {
         let shown = preview.show(step)?;
         let ranks = call.options.world_size.map(|ranks| preview.ranks(step, ranks)).transpose()?;
-        let texts = tokenizer.as_ref().map(|it| texts_of(&shown, it)).transpose()?;
+        let texts = tokenizer.as_ref().map(|tokenizer| texts_of(&shown, tokenizer)).transpose()?;
         let text = if call.options.json {
             let line = Line::new(Phase::Train, &shown.batch, &sources);
             output::json(&StepLine {
@@ -47,9 +47,13 @@ pub fn show(mut call: Invocation) -> Result<()> {
                 text: texts.as_deref(),
             })
         } else {
-            let rows = texts.iter().flatten().enumerate().filter(|(_, text)| !text.is_empty());
-            let rows = rows.map(|(slot, text)| format!("\nrow {slot}:\n{}", quoted(text)));
-            describe(&shown, &sources, ranks.as_deref()) + &rows.collect::<String>()
+            let mut text = describe(&shown, &sources, ranks.as_deref());
+            for (slot, row_text) in texts.iter().flatten().enumerate() {
+                if !row_text.is_empty() {
+                    text += &format!("\nrow {slot}:\n{}", quoted(row_text));
+                }
+            }
+            text
         };
         if !output::print_to_reader(text)? {
             break;
@@ -60,49 +64,47 @@ pub fn show(mut call: Invocation) -> Result<()> {
 
 /// The text of each row's real input tokens.
 fn texts_of(shown: &ShownStep, tokenizer: &Tokenizer) -> Result<Vec<String>> {
-    let text_of = |(row, spans): (Row<'_>, &Vec<Span>)| {
-        let real: u64 = spans.iter().map(|span| span.tokens.end - span.tokens.start).sum();
-        tokenizer.decode(&row.tokens[..row.tokens.len().min(real as usize)])
-    };
-    shown.batch.rows().zip(&shown.spans).map(text_of).collect()
+    let mut texts = Vec::new();
+    for (row, spans) in shown.batch.rows().zip(&shown.spans) {
+        let real: usize = spans.iter().map(length_of).sum();
+        texts.push(tokenizer.decode(&row.tokens[..row.tokens.len().min(real)])?);
+    }
+    Ok(texts)
+}
+
+fn length_of(span: &Span) -> usize {
+    (span.tokens.end - span.tokens.start) as usize
 }
 
 /// Indented, and with control characters spelled out, so that the data cannot drive the terminal.
 fn quoted(text: &str) -> String {
-    let visible = |it: char| match it.is_control() && it != '\t' {
-        true => it.escape_default().to_string(),
-        false => it.to_string(),
-    };
-    let line = |line: &str| format!("  | {}\n", line.chars().map(visible).collect::<String>());
-    text.split('\n').map(line).collect()
+    let mut quoted = String::new();
+    for line in text.split('\n') {
+        quoted.push_str("  | ");
+        for character in line.chars() {
+            if character.is_control() && character != '\t' {
+                quoted.extend(character.escape_default());
+            } else {
+                quoted.push(character);
+            }
+        }
+        quoted.push('\n');
+    }
+    quoted
 }
 
-/// A line for each span.
+/// A line for each span. A row's own cells are on its first.
 fn describe(shown: &ShownStep, sources: &[String], ranks: Option<&[Option<usize>]>) -> String {
-    let or_dash = |number: Option<u64>| number.map_or("-".to_owned(), |number| number.to_string());
     let mut lines = Vec::new();
     for (slot, (row, spans)) in shown.batch.rows().zip(&shown.spans).enumerate() {
-        let rank = or_dash(ranks.and_then(|ranks| ranks[slot]).map(|rank| rank as u64));
-        let source = row.sample.map_or("(padding)", |sample| &sources[sample.source]).to_owned();
-        let mut heading =
-            Some([slot.to_string(), rank, source, or_dash(row.sample.map(|it| it.pass))]);
-        let mut tokens = row.tokens;
-        let mut details = |span: &Span| {
-            let own;
-            (own, tokens) =
-                tokens.split_at(tokens.len().min((span.tokens.end - span.tokens.start) as usize));
-            let begins: Vec<_> = own.iter().take(TOKENS_SHOWN).map(i64::to_string).collect();
-            [
-                span.file.display().to_string(),
-                or_dash(span.document),
-                format!("{:?}", span.tokens),
-                row.record.map_or(begins.join(" "), |it| it.member.escape_debug().to_string()),
-            ]
-        };
-        let details: Vec<_> = spans.iter().map(&mut details).collect();
-        let no_details = details.is_empty().then(Default::default);
-        for [file, document, range, begins] in details.into_iter().chain(no_details) {
-            let [slot, rank, source, pass] = heading.take().unwrap_or_default();
+        let mut row_cells = [
+            slot.to_string(),
+            or_dash(ranks.and_then(|ranks| ranks[slot])),
+            row.sample.map_or("(padding)", |sample| &sources[sample.source]).to_owned(),
+            or_dash(row.sample.map(|sample| sample.pass)),
+        ];
+        for [file, document, range, begins] in span_cells(&row, spans) {
+            let [slot, rank, source, pass] = std::mem::take(&mut row_cells);
             lines.push([slot, rank, source, pass, file, document, range, begins]);
         }
     }
@@ -115,4 +117,30 @@ fn describe(shown: &ShownStep, sources: &[String], ranks: Option<&[Option<usize>
         count(shown.batch.global_targets(), "target"),
         output::table(headings, lines.into_iter()),
     )
+}
+
+/// Each span's file, document, place and beginning. Padding has one line of empty cells.
+fn span_cells(row: &Row<'_>, spans: &[Span]) -> Vec<[String; 4]> {
+    if spans.is_empty() {
+        return vec![Default::default()];
+    }
+    let mut cells = Vec::new();
+    let mut start = 0;
+    for span in spans {
+        let begins = match row.record {
+            Some(record) => record.member.escape_debug().to_string(),
+            None => {
+                let tokens = row.tokens.iter().skip(start).take(length_of(span).min(TOKENS_SHOWN));
+                tokens.map(i64::to_string).collect::<Vec<_>>().join(" ")
+            }
+        };
+        let file = span.file.display().to_string();
+        cells.push([file, or_dash(span.document), format!("{:?}", span.tokens), begins]);
+        start += length_of(span);
+    }
+    cells
+}
+
+fn or_dash(number: Option<impl ToString>) -> String {
+    number.map_or("-".to_owned(), |number| number.to_string())
 }

@@ -5,8 +5,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use pretrain_loader::comm::Comm;
-use pretrain_loader::{Batch, Error, Loader, Record, Result};
+use pretrain_loader::{Batch, Loader, Record, Result, RowKind};
 use serde::Serialize;
+
+use crate::errors::file_error;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -47,18 +49,24 @@ struct TracedRecord<'a> {
     entry: Option<serde_json::Value>,
 }
 
+impl<'a> TracedRecord<'a> {
+    fn of(record: Record<'a>) -> Self {
+        let entry = serde_json::from_str(record.entry).ok();
+        Self { member: record.member, size: record.bytes.len(), entry }
+    }
+}
+
 impl<'a> Rows<'a> {
     fn of(batch: &'a Batch) -> Self {
-        if batch.rows().all(|row| !row.tokens.is_empty()) {
-            let (tokens, labels) = batch.rows().map(|row| (row.tokens, row.labels)).unzip();
-            return Self::Tokens { tokens, labels };
+        match batch.row_kind() {
+            RowKind::Records => Self::Records {
+                records: batch.rows().map(|row| row.record.map(TracedRecord::of)).collect(),
+            },
+            _ => Self::Tokens {
+                tokens: batch.rows().map(|row| row.tokens).collect(),
+                labels: batch.rows().map(|row| row.labels).collect(),
+            },
         }
-        let traced = |Record { member, bytes, entry, .. }: Record<'a>| TracedRecord {
-            member,
-            size: bytes.len(),
-            entry: serde_json::from_str(entry).ok(),
-        };
-        Self::Records { records: batch.rows().map(|row| row.record.map(traced)).collect() }
     }
 }
 
@@ -95,7 +103,7 @@ impl Trace {
         // Whatever is there goes first, since opening a FIFO would block.
         let _ = fs::remove_file(&path);
         let file = fs::create_dir_all(folder).and_then(|()| File::create(&path));
-        let file = file.map_err(|cause| Error::io("create the trace", &path, &cause))?;
+        let file = file.map_err(|cause| file_error("create the trace", &path, &cause))?;
         if comm.rank() == 0 {
             // Files from an earlier launch on more ranks would pass for part of this one.
             let _ = (comm.size()..).try_for_each(|rank| fs::remove_file(path_of(rank)));
@@ -108,7 +116,7 @@ impl Trace {
     }
 
     pub fn record(&mut self, phase: Phase, batch: &Batch) -> Result<()> {
-        self.write(phase, batch).map_err(|cause| Error::io("write the trace", &self.path, &cause))
+        self.write(phase, batch).map_err(|cause| file_error("write the trace", &self.path, &cause))
     }
 
     fn write(&mut self, phase: Phase, batch: &Batch) -> io::Result<()> {

@@ -2,10 +2,10 @@
 
 use indicatif::HumanBytes;
 use pretrain_loader::comm::{self, Comm};
-use pretrain_loader::{Result, verify};
+use pretrain_loader::{Result, RowKind, verify};
 
-use crate::Outcome;
 use crate::cli::Invocation;
+use crate::outcome::Outcome;
 use crate::output::{self, count, si};
 use crate::progress::Progress;
 
@@ -27,12 +27,14 @@ pub fn verify(call: &Invocation, comm: &dyn Comm) -> Result<Outcome> {
     if unlisted > 0 {
         lines.push(format!("... and {unlisted} more; raise --max-problems to list them"));
     }
-    let (shards, size) = (count(report.shards, "shard"), HumanBytes(report.bytes));
-    let (tokens, rate) = (count(report.tokens, "token"), si(report.bytes as f64 / report.seconds));
-    lines.push(match call.settings.has_records() {
-        true => format!("read {shards} ({size}) at {rate}bytes/s"),
-        false => format!(
-            "read {shards} ({tokens}, {size}) at {rate}bytes/s; the greatest token is {}",
+    let shards = count(report.shards, "shard");
+    let size = HumanBytes(report.bytes);
+    let rate = si(report.bytes as f64 / report.seconds);
+    lines.push(match call.settings.row_kind() {
+        RowKind::Records => format!("read {shards} ({size}) at {rate}bytes/s"),
+        _ => format!(
+            "read {shards} ({}, {size}) at {rate}bytes/s; the greatest token is {}",
+            count(report.tokens, "token"),
             report.max_token
         ),
     });

@@ -1,19 +1,33 @@
-//! A micro-batch's finished arrays, which are written out from its draft on the caller's thread.
+//! A micro-batch's finished arrays, which the caller's thread writes out from its raw batch.
 
 use multiversion::multiversion;
 
-use super::array::{AlignedBuffer, ArrayView, Spacing};
+use super::array::{AlignedBuffer, ArrayView, RawArray, Spacing};
 use super::raw_batch::RawBatch;
 use super::spec::BatchSpec;
 use crate::base::tokens::{Token, widen};
 
 /// A batch's numbers. `labels` may overlap `tokens`.
-#[allow(missing_docs)]
 #[derive(Clone, Copy)]
 pub struct Arrays<'a, T> {
     pub tokens: ArrayView<'a, T>,
     pub labels: ArrayView<'a, T>,
     pub position_ids: Option<ArrayView<'a, i64>>,
+}
+
+/// The arrays of an [exported](crate::Batch::export) batch.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct RawArrays {
+    /// The inputs: a row of `seq_length` for each row of the batch. Records have rows of 0.
+    pub tokens: RawArray,
+    /// The labels, in the same shape and type. They may overlap `tokens`, unless the session is
+    /// [`contiguous`](crate::session::Options::contiguous).
+    pub labels: RawArray,
+    /// Each input's position as `int64`, under `reset_position_ids` or `eod_mask_loss`.
+    pub position_ids: Option<RawArray>,
+    /// With those, [`Batch::cu_seqlens`](crate::Batch::cu_seqlens) as one row of `int32`.
+    pub cu_seqlens: Option<RawArray>,
 }
 
 /// The memory of a batch's arrays.
@@ -25,67 +39,86 @@ pub struct BatchBuffers {
 }
 
 /// Where a batch's tokens and labels lie.
-enum Home {
-    /// They are two views of the draft's own windows.
-    RawBatch,
+enum Placement {
+    /// They are two views of the raw batch's own windows.
+    RawWindows,
     /// They are two views of widened windows.
-    Windows,
+    WidenedWindows,
     /// Each has an array of its own, which costs a quarter more.
-    Apart,
+    Separate,
 }
 
-impl Home {
-    fn of<T: Token>(draft: &RawBatch, form: BatchSpec) -> Self {
-        match (form.is_contiguous || !draft.ignored.is_empty(), T::DTYPE == form.drafted) {
-            (true, _) => Self::Apart,
-            (false, true) => Self::RawBatch,
-            (false, false) => Self::Windows,
+impl Placement {
+    fn of<T: Token>(raw: &RawBatch, spec: BatchSpec) -> Self {
+        if spec.is_contiguous || !raw.ignored.is_empty() {
+            Self::Separate
+        } else if T::DTYPE == spec.drafted {
+            Self::RawWindows
+        } else {
+            Self::WidenedWindows
         }
     }
 }
 
 impl BatchBuffers {
-    pub fn write<T: Token>(&mut self, draft: &RawBatch, form: BatchSpec) {
-        let (rows, len) = (draft.facts.len(), form.seq_length);
-        let width = form.drafted.width() as usize;
-        let windows = (0..rows).map(|row| (row, draft.windows.row_bytes(row, width)));
-        match Home::of::<T>(draft, form) {
-            Home::RawBatch => {}
-            Home::Windows => {
+    pub fn write<T: Token>(&mut self, raw: &RawBatch, spec: BatchSpec) {
+        let rows = raw.facts.len();
+        let len = spec.seq_length;
+        let raw_dtype = spec.drafted;
+        let width = raw_dtype.width() as usize;
+        match Placement::of::<T>(raw, spec) {
+            Placement::RawWindows => {}
+            Placement::WidenedWindows => {
                 self.tokens.shape::<T>(rows, len + 1, Spacing::Aligned);
-                for (row, window) in windows {
-                    widen::<T>(form.drafted, window, self.tokens.row_mut(row));
+                for row in 0..rows {
+                    let window = raw.windows.row_bytes(row, width);
+                    widen::<T>(raw_dtype, window, self.tokens.row_mut(row));
                 }
             }
-            Home::Apart => {
+            Placement::Separate => {
                 self.tokens.shape::<T>(rows, len, Spacing::Contiguous);
                 self.labels.shape::<T>(rows, len, Spacing::Contiguous);
-                for (row, window) in windows {
-                    widen::<T>(form.drafted, &window[..len * width], self.tokens.row_mut(row));
-                    widen::<T>(form.drafted, &window[width..], self.labels.row_mut(row));
+                for row in 0..rows {
+                    let window = raw.windows.row_bytes(row, width);
+                    widen::<T>(raw_dtype, &window[..len * width], self.tokens.row_mut(row));
+                    widen::<T>(raw_dtype, &window[width..], self.labels.row_mut(row));
                 }
                 let labels = self.labels.values_mut();
-                draft.ignored.iter().for_each(|run| labels[run.clone()].fill(T::IGNORE_LABEL));
+                for ignored in &raw.ignored {
+                    labels[ignored.clone()].fill(T::IGNORE_LABEL);
+                }
             }
         }
-        if form.is_document_aware() {
+        if spec.is_document_aware() {
             self.position_ids.shape::<i64>(rows, len, Spacing::Contiguous);
-            number_segments(self.position_ids.values_mut(), &draft.cu_seqlens);
+            number_segments(self.position_ids.values_mut(), &raw.cu_seqlens);
         }
     }
 
     /// What was last written, given the same arguments.
-    pub fn arrays<'a, T: Token>(&'a self, draft: &'a RawBatch, form: BatchSpec) -> Arrays<'a, T> {
-        let views = |windows: &'a AlignedBuffer| {
-            [0, 1].map(|skipped| windows.grid().columns(skipped, form.seq_length))
+    pub fn arrays<'a, T: Token>(&'a self, raw: &'a RawBatch, spec: BatchSpec) -> Arrays<'a, T> {
+        let [tokens, labels] = match Placement::of::<T>(raw, spec) {
+            Placement::RawWindows => raw.windows.view().inputs_and_labels(spec.seq_length),
+            Placement::WidenedWindows => self.tokens.view().inputs_and_labels(spec.seq_length),
+            Placement::Separate => [self.tokens.view(), self.labels.view()],
         };
-        let [tokens, labels] = match Home::of::<T>(draft, form) {
-            Home::RawBatch => views(&draft.windows),
-            Home::Windows => views(&self.tokens),
-            Home::Apart => [self.tokens.grid(), self.labels.grid()],
-        };
-        let position_ids = form.is_document_aware().then(|| self.position_ids.grid());
+        let position_ids = spec.is_document_aware().then(|| self.position_ids.view());
         Arrays { tokens, labels, position_ids }
+    }
+
+    /// The same, as pointers that may be written through. Each buffer is borrowed only once.
+    pub fn export<T: Token>(&mut self, raw: &mut RawBatch, spec: BatchSpec) -> RawArrays {
+        let [tokens, labels] = match Placement::of::<T>(raw, spec) {
+            Placement::RawWindows => raw.windows.export_inputs_and_labels::<T>(spec.seq_length),
+            Placement::WidenedWindows => self.tokens.export_inputs_and_labels::<T>(spec.seq_length),
+            Placement::Separate => [self.tokens.export::<T>(), self.labels.export::<T>()],
+        };
+        let mut arrays = RawArrays { tokens, labels, position_ids: None, cu_seqlens: None };
+        if spec.is_document_aware() {
+            arrays.position_ids = Some(self.position_ids.export::<i64>());
+            arrays.cu_seqlens = Some(RawArray::of_slice(&mut raw.cu_seqlens));
+        }
+        arrays
     }
 }
 

@@ -9,4 +9,4 @@ pub mod raw_batch;
 pub mod row;
 pub mod spec;
 
-pub use self::batch::Batch;
+pub use self::batch::{Batch, BatchInfo};

@@ -20,6 +20,32 @@ pub struct Row<'a, T = i64> {
     pub record: Option<Record<'a>>,
 }
 
+/// All of a [`Row`] but its arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RowInfo<'a> {
+    /// As [`Row::targets`].
+    pub targets: usize,
+    /// As [`Row::truncated`].
+    pub truncated: u64,
+    /// As [`Row::sample`].
+    pub sample: Option<SampleId>,
+    /// As [`Row::record`].
+    pub record: Option<Record<'a>>,
+}
+
+impl<'a> RowInfo<'a> {
+    pub(crate) fn with_arrays<T>(
+        self,
+        tokens: &'a [T],
+        labels: &'a [T],
+        position_ids: Option<&'a [i64]>,
+    ) -> Row<'a, T> {
+        let Self { targets, truncated, sample, record } = self;
+        Row { tokens, labels, position_ids, targets, truncated, sample, record }
+    }
+}
+
 /// A member of a tar, with a line of its manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -36,7 +62,7 @@ pub struct Record<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct SampleId {
-    /// Its place in the whole step. Sorting by this undoes the deal to the ranks.
+    /// Its place in the whole step. Sorting by this undoes the assignment to the ranks.
     pub slot: u64,
     /// Its source's place in [`Loader::sources`](crate::Loader::sources), or in
     /// [`validation_sources`](crate::Loader::validation_sources).

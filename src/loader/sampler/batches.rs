@@ -1,5 +1,6 @@
 //! Going through one rank's micro-batches of indices.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,9 @@ use crate::layout::{BatchSchedule, Layout};
 use crate::loader::run_plan::with_tables;
 use crate::plan::Plan;
 
-/// One micro-batch.
+/// The items of one micro-batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct IndexBatch {
     /// Each row's item, or `None` for padding.
     pub items: Vec<Option<u64>>,
@@ -19,10 +22,12 @@ pub struct IndexBatch {
     pub step: u64,
     /// Whether it is the last of that step.
     pub ends_step: bool,
-    /// The items of the whole step.
+    /// The number of items in the whole step, padding aside. Divide the summed loss by it.
     pub global_samples: u64,
 }
 
+/// An iterator over one rank's [`IndexBatch`]es.
+///
 /// Under torch's order it builds each epoch's table as it gets there.
 pub struct IndexBatches {
     plan: Arc<Plan>,
@@ -42,23 +47,20 @@ impl IndexBatches {
     }
 
     fn batch(&mut self, number: u64) -> Result<IndexBatch> {
-        let stop = self.batch_schedule.locate(number);
-        if !self.plan.ready_steps().contains(&stop.step) {
-            self.plan = with_tables(
-                &self.plan,
-                stop.step,
-                |_, _| Ok(Vec::new()),
-                Deadline(Duration::MAX),
-                &Solo,
-            )?;
+        let position = self.batch_schedule.locate(number);
+        if !self.plan.ready_steps().contains(&position.step) {
+            // Torch's table needs no lengths, and so reads nothing that could stall.
+            let no_lengths = |_, _| Ok(Vec::new());
+            let never = Deadline(Duration::MAX);
+            self.plan = with_tables(&self.plan, position.step, no_lengths, never, &Solo)?;
         }
-        let step = self.plan.step(stop.step);
-        let hand = self.layout.assignment(step.len);
-        let item = |row| self.layout.slot(&hand, row).map(|slot| step.sample(slot).number);
+        let step = self.plan.step(position.step);
+        let assignment = self.layout.assignment(step.len);
+        let item = |row| self.layout.slot(&assignment, row).map(|slot| step.sample(slot).number);
         Ok(IndexBatch {
-            items: stop.rows(&self.layout).map(item).collect(),
-            step: stop.step,
-            ends_step: stop.ends_step(),
+            items: position.rows(&self.layout).map(item).collect(),
+            step: position.step,
+            ends_step: position.ends_step(),
             global_samples: step.len,
         })
     }
@@ -69,5 +71,11 @@ impl Iterator for IndexBatches {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.left.next().map(|number| self.batch(number))
+    }
+}
+
+impl fmt::Debug for IndexBatches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IndexBatches").field("left", &self.left).finish_non_exhaustive()
     }
 }

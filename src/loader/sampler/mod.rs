@@ -4,6 +4,7 @@
 mod batches;
 mod check;
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,14 +17,31 @@ use crate::comm::{self, Comm, SharedSetting};
 use crate::layout::{BatchSchedule, Layout};
 use crate::order::Cut;
 use crate::plan::{Identity, Plan, Source, State};
-use crate::settings::{Packing, Seed, Settings, StepSet};
+use crate::settings::{Packing, Phase, Seed, Settings, StepSet};
 
-/// Gives one rank the indices of its micro-batches.
+/// The loader's order for a dataset that it does not read: it gives one rank the indices of its
+/// micro-batches. It has no position of its own, and communicates only when it is made.
+///
+/// ```
+/// use pretrain_loader::session::{BatchSampler, RankSpec};
+/// use pretrain_loader::{Settings, comm::Solo};
+///
+/// let mut settings = Settings::default();
+/// settings.global_batch_size = 8;
+/// settings.micro_batch_size = 2;
+/// let rank = RankSpec::DataParallel { rank: 1, world_size: 2 };
+/// let sampler = BatchSampler::training(100, &settings, rank, &Solo)?;
+/// assert_eq!(sampler.total_steps(), 12);
+/// for batch in sampler.batches(None)? {
+///     assert_eq!(batch?.items.len(), 2); // fetch these from the dataset
+/// }
+/// # Ok::<(), pretrain_loader::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct BatchSampler {
     settings: Settings,
     source: Arc<Source>,
-    is_validation: bool,
+    phase: Phase,
     layout: Layout,
     plan: Arc<Plan>,
     skip_steps: StepSet,
@@ -31,35 +49,62 @@ pub struct BatchSampler {
 }
 
 impl BatchSampler {
-    /// Every rank must call this, with settings that name no data. A validation takes each of the
-    /// `len` items once.
-    pub fn new(
+    /// Every rank must call this, with settings that name no data. Makes the sampler that trains on
+    /// `len` items. `comm` is as for [`Options::rank`](crate::session::Options::rank).
+    pub fn training(
         len: u64,
-        is_validation: bool,
         settings: &Settings,
-        seat: RankSpec,
+        rank: RankSpec,
         comm: &dyn Comm,
     ) -> Result<Self> {
+        Self::new(len, Phase::Training, settings, rank, comm)
+    }
+
+    /// Every rank must call this. The same, but it gives each item once, in stored order, and pads
+    /// the last step.
+    pub fn validation(
+        len: u64,
+        settings: &Settings,
+        rank: RankSpec,
+        comm: &dyn Comm,
+    ) -> Result<Self> {
+        Self::new(len, Phase::Validation, settings, rank, comm)
+    }
+
+    fn new(
+        len: u64,
+        phase: Phase,
+        settings: &Settings,
+        rank: RankSpec,
+        comm: &dyn Comm,
+    ) -> Result<Self> {
+        let is_validation = phase == Phase::Validation;
         let settings = Settings {
             data_path: vec!["dataset".into()],
-            valid_data_path: Vec::from_iter(is_validation.then(|| "dataset".into())),
+            valid_data_path: if is_validation { vec!["dataset".into()] } else { Vec::new() },
             packing: Packing::Documents,
             allow_padding: settings.allow_padding || is_validation,
             ..settings.clone()
         };
-        comm::settle(comm, check(len, is_validation, &settings))?;
-        let own = [
-            SharedSetting::new("the dataset's length", len),
-            SharedSetting::new("validation", is_validation),
-        ];
-        comm::agree(comm, &[shared_settings::of_settings(&settings), own.into()].concat())?;
-        let layout = Layout::seated(&settings, seat, comm)?;
+        comm::settle(comm, check(len, phase, &settings))?;
+        let mut shared = shared_settings::of_settings(&settings);
+        shared.push(SharedSetting::new("the dataset's length", len));
+        shared.push(SharedSetting::new("validation", is_validation));
+        comm::agree(comm, &shared)?;
+        let layout = Layout::seated(&settings, rank, comm)?;
         let seed = comm::from_rank_0(comm, || Ok(settings.seed.draw()))?;
 
         let source = Arc::new(source_of(len));
-        let plan = comm::settle(comm, plan(&settings, seed, &source, is_validation))?;
-        let (skip_steps, start) = (settings.skip_steps.clone(), settings.start_step);
-        let sampler = Self { settings, source, is_validation, layout, plan, skip_steps, start };
+        let plan = comm::settle(comm, plan(&settings, seed, &source, phase))?;
+        let sampler = Self {
+            skip_steps: settings.skip_steps.clone(),
+            start: settings.start_step,
+            settings,
+            source,
+            phase,
+            layout,
+            plan,
+        };
         comm::settle(comm, sampler.checked("--start-step"))
     }
 
@@ -75,7 +120,7 @@ impl BatchSampler {
             )));
         }
         let seed = if self.settings.seed == Seed::Random { state.seed() } else { self.plan.seed };
-        let plan = plan(&self.settings, seed, &self.source, false)?;
+        let plan = plan(&self.settings, seed, &self.source, Phase::Training)?;
         state.check_same_past(&self.settings, &plan)?;
         let skip_steps = self.settings.skip_steps.union(&state.skip_steps);
         Self { plan, skip_steps, start: state.step(), ..self.clone() }.checked("the saved step")
@@ -90,16 +135,18 @@ impl BatchSampler {
 
     /// The micro-batches from the start on: all of them, or those of one epoch.
     pub fn batches(&self, epoch: Option<u64>) -> Result<IndexBatches> {
-        let (Self { plan, layout, skip_steps, .. }, all) = (self, self.steps());
-        let within = match epoch.filter(|_| !self.is_validation) {
-            Some(epoch) => self.steps_of(epoch)?,
-            None => 0..u64::MAX,
-        };
-        let steps = all.start.max(within.start)..all.end.min(within.end);
+        let mut steps = self.steps();
+        if let Some(epoch) = epoch
+            && self.phase == Phase::Training
+        {
+            let in_epoch = self.steps_of(epoch)?;
+            steps = steps.start.max(in_epoch.start)..steps.end.min(in_epoch.end);
+        }
+        let Self { plan, layout, skip_steps, .. } = self;
         Ok(IndexBatches::new(plan, *layout, BatchSchedule::new(plan, steps, skip_steps, layout)))
     }
 
-    /// The first step.
+    /// The first step: `start_step`, or that of the state that was resumed.
     pub fn start(&self) -> u64 {
         self.start
     }
@@ -119,7 +166,7 @@ impl BatchSampler {
         self.plan.leftover_samples(self.plan.steps)
     }
 
-    /// The items that stay together.
+    /// The number of items that stay together.
     pub fn group_size(&self) -> u64 {
         self.plan.group_size
     }
@@ -148,8 +195,18 @@ impl BatchSampler {
     }
 
     fn check_has_state(&self) -> Result<()> {
-        let problem = "a validation sampler has no state; save and load the training one's";
-        if self.is_validation { Err(Error::settings(problem)) } else { Ok(()) }
+        match self.phase {
+            Phase::Training => Ok(()),
+            Phase::Validation => Err(Error::settings(
+                "a validation sampler has no state; save and load the training one's",
+            )),
+        }
+    }
+}
+
+impl fmt::Debug for BatchSampler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BatchSampler").field("settings", &self.settings).finish_non_exhaustive()
     }
 }
 
@@ -159,15 +216,10 @@ fn source_of(len: u64) -> Source {
     Source::without_files("0", Cut { token: 0, item: len }, identity)
 }
 
-fn plan(
-    settings: &Settings,
-    seed: u64,
-    source: &Arc<Source>,
-    validates: bool,
-) -> Result<Arc<Plan>> {
+fn plan(settings: &Settings, seed: u64, source: &Arc<Source>, phase: Phase) -> Result<Arc<Plan>> {
     let sources = std::slice::from_ref(source);
-    Ok(Arc::new(match validates {
-        true => Plan::validation(settings, seed, sources)?,
-        false => Plan::training(settings, seed, sources, None)?,
+    Ok(Arc::new(match phase {
+        Phase::Validation => Plan::validation(settings, seed, sources)?,
+        Phase::Training => Plan::training(settings, seed, sources, None)?,
     }))
 }

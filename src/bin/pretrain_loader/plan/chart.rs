@@ -1,9 +1,12 @@
 //! The mixture over the run, as an SVG: each source's share of each stage, stacked.
 
 use std::cmp::Reverse;
+use std::path::Path;
 
 use indicatif::HumanCount;
-use pretrain_loader::{Outline, StageOutline};
+use pretrain_loader::{Outline, Result, StageOutline};
+
+use crate::errors::{bad_settings, file_error};
 
 /// Okabe and Ito's colours, which stay apart for colour-blind readers. The grey is for the rest.
 const COLOURS: [&str; 8] =
@@ -20,7 +23,16 @@ struct Band<'a> {
     first_repeat_step: Option<u64>,
 }
 
-pub fn draw(outline: &Outline) -> String {
+pub fn write(outline: &Outline, path: &Path) -> Result<()> {
+    // So that a slip cannot overwrite data.
+    if path.extension().is_none_or(|suffix| suffix != "svg") {
+        let problem = format!("--svg is {}; give a name that ends in .svg", path.display());
+        return Err(bad_settings(problem));
+    }
+    std::fs::write(path, draw(outline)).map_err(|cause| file_error("write", path, &cause))
+}
+
+fn draw(outline: &Outline) -> String {
     let x = |step: u64| LEFT + WIDTH * step as f64 / outline.total_steps.max(1) as f64;
     let y = |share: f64| TOP + HEIGHT * (1.0 - share);
     let title = format!("Share of the samples, over {} steps", HumanCount(outline.total_steps));
@@ -30,9 +42,10 @@ pub fn draw(outline: &Outline) -> String {
     let mut below = vec![0.0; outline.stages.len()];
     for (number, (band, colour)) in bands(outline).iter().zip(COLOURS).enumerate() {
         for (stage, below) in outline.stages.iter().zip(&mut below) {
-            let (share, steps) =
-                (band.share_of(stage), stage.from_step..stage.from_step + stage.steps);
-            let (left, top) = (x(steps.start), y(*below + share));
+            let share = band.share_of(stage);
+            let steps = stage.from_step..stage.from_step + stage.steps;
+            let left = x(steps.start);
+            let top = y(*below + share);
             shapes.push(rectangle(left, top, x(steps.end) - left, HEIGHT * share, colour));
             let repeat = band.first_repeat_step.filter(|step| steps.contains(step));
             dots.extend(repeat.map(|step| dot(x(step), y(*below + share / 2.0))));
@@ -74,29 +87,37 @@ pub fn draw(outline: &Outline) -> String {
 /// The greatest sources have a band each, and any others share the last.
 fn bands(outline: &Outline) -> Vec<Band<'_>> {
     let mut sources: Vec<_> =
-        outline.sources.iter().filter(|(_, it)| it.taken.samples > 0).collect();
+        outline.sources.iter().filter(|(_, source)| source.taken.samples > 0).collect();
     sources.sort_by_key(|(_, source)| Reverse(source.taken.samples));
-    let rest = sources.split_off(if sources.len() > COLOURS.len() {
-        COLOURS.len() - 1
-    } else {
-        sources.len()
-    });
-    let alone = sources.into_iter().map(|(name, source)| Band {
-        label: format!("{name} ({:.2} passes)", source.taken.passes),
-        sources: vec![name],
-        first_repeat_step: source.first_repeat_step,
-    });
-    let others = (!rest.is_empty()).then(|| Band {
-        label: format!("{} others", rest.len()),
-        sources: rest.iter().map(|(name, _)| *name).collect(),
-        first_repeat_step: None,
-    });
-    alone.chain(others).collect()
+    let mut rest = Vec::new();
+    if sources.len() > COLOURS.len() {
+        rest = sources.split_off(COLOURS.len() - 1);
+    }
+    let mut bands = Vec::new();
+    for (name, source) in sources {
+        bands.push(Band {
+            label: format!("{name} ({:.2} passes)", source.taken.passes),
+            sources: vec![name],
+            first_repeat_step: source.first_repeat_step,
+        });
+    }
+    if !rest.is_empty() {
+        bands.push(Band {
+            label: format!("{} others", rest.len()),
+            sources: rest.iter().map(|(name, _)| *name).collect(),
+            first_repeat_step: None,
+        });
+    }
+    bands
 }
 
 impl Band<'_> {
     fn share_of(&self, stage: &StageOutline) -> f64 {
-        self.sources.iter().filter_map(|name| stage.sources.get(*name)).map(|it| it.share).sum()
+        self.sources
+            .iter()
+            .filter_map(|name| stage.sources.get(*name))
+            .map(|taken| taken.share)
+            .sum()
     }
 }
 

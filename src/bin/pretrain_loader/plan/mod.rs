@@ -3,12 +3,9 @@
 mod chart;
 
 use indicatif::HumanCount;
-use pretrain_loader::{
-    Error, Outline, Packing, Preview, Result, Settings, SourceUse, StageOutline,
-};
+use pretrain_loader::{Outline, Packing, Preview, Result, RowKind, Settings, SourceUse};
 use serde::Serialize;
 
-use crate::bad_settings;
 use crate::cli::Invocation;
 use crate::launch::open_preview;
 use crate::output::{self, count};
@@ -22,18 +19,13 @@ struct DryRun<'a> {
 
 pub fn plan(mut call: Invocation) -> Result<()> {
     let mut preview = open_preview(&mut call, Preview::new)?;
-    let (Invocation { settings, options, .. }, outline) = (call, preview.outline()?);
-    options.world_size.map_or(Ok(()), |ranks| preview.check_launch(ranks))?;
+    let outline = preview.outline()?;
+    let Invocation { settings, options, .. } = call;
+    if let Some(ranks) = options.world_size {
+        preview.check_launch(ranks)?;
+    }
     if let Some(path) = &options.svg {
-        // So that a slip cannot overwrite data.
-        if path.extension().is_none_or(|suffix| suffix != "svg") {
-            return Err(bad_settings(format!(
-                "--svg is {}; give a name that ends in .svg",
-                path.display()
-            )));
-        }
-        std::fs::write(path, chart::draw(&outline))
-            .map_err(|cause| Error::io("write", path, &cause))?;
+        chart::write(&outline, path)?;
     }
 
     let mut lines = vec![
@@ -45,9 +37,9 @@ pub fn plan(mut call: Invocation) -> Result<()> {
     if outline.stages.len() > 1 {
         lines.extend([stages_table(&outline), String::new()]);
     }
-    if settings.has_records() {
-        lines
-            .push("a source has bytes, not tokens, and each record taken counts as one".to_owned());
+    if settings.row_kind() == RowKind::Records {
+        let note = "a source has bytes, not tokens, and each record taken counts as one";
+        lines.push(note.to_owned());
     } else if settings.packing == Packing::Documents {
         let note = "tokens are whole rows, padding included; `run` counts what is truncated";
         lines.push(note.to_owned());
@@ -67,51 +59,42 @@ pub fn plan(mut call: Invocation) -> Result<()> {
         "rank counts that fit, with micro-batches of {}: {fitting}",
         settings.micro_batch_size
     ));
-    lines.extend(
-        options.world_size.map(|ranks| format!("it can be launched on {}", count(ranks, "rank"))),
-    );
-    output::result(
-        &lines.join("\n"),
-        &DryRun { world_size: options.world_size, outline: &outline },
-        options.json,
-    )
+    if let Some(ranks) = options.world_size {
+        lines.push(format!("it can be launched on {}", count(ranks, "rank")));
+    }
+    let dry_run = DryRun { world_size: options.world_size, outline: &outline };
+    output::result(&lines.join("\n"), &dry_run, options.json)
 }
 
 pub fn describe_length(outline: &Outline, settings: &Settings) -> String {
+    let steps = count(outline.total_steps, "step");
     let sizes = || outline.stages.iter().map(|stage| stage.global_batch_size);
-    let size = match sizes().min().zip(sizes().max()) {
-        Some((least, most)) if least < most => format!("{least} to {most}"),
-        same => same.map_or(settings.global_batch_size, |(size, _)| size).to_string(),
+    let least = sizes().min().unwrap_or(settings.global_batch_size);
+    let most = sizes().max().unwrap_or(least);
+    let size = if least < most { format!("{least} to {most}") } else { least.to_string() };
+    let rows = match settings.row_kind() {
+        RowKind::Records => "records".to_owned(),
+        _ => format!("× {} tokens", settings.seq_length),
     };
-    let length =
-        match (outline.sources.values().collect::<Vec<_>>().as_slice(), outline.steps_per_epoch) {
-            ([only], Some(steps)) => format!(
-                "{} over {}",
-                count(outline.total_steps / steps, "epoch"),
-                count(only.samples_per_pass, "sample")
-            ),
-            ([only], None) => format!(
-                "{:.3} passes over {}",
-                only.taken.passes,
-                count(only.samples_per_pass, "sample")
-            ),
-            (all, _) => format!(
-                "{} in {}",
-                count(all.len(), "source"),
-                count(outline.stages.len(), "stage")
-            ),
-        };
     let skipping = match outline.total_steps - outline.steps {
         0 => String::new(),
         skipped => format!(", skipping {} ({})", HumanCount(skipped), outline.skip_steps),
     };
-    let steps = count(outline.total_steps, "step");
-    let rows = if settings.has_records() {
-        "records".to_owned()
-    } else {
-        format!("× {} tokens", settings.seq_length)
+    let passes = describe_passes(outline);
+    format!("{steps} of {size} {rows}{skipping}, {passes}, seed {}", outline.seed)
+}
+
+fn describe_passes(outline: &Outline) -> String {
+    let sources: Vec<_> = outline.sources.values().collect();
+    let [only] = sources[..] else {
+        let stages = count(outline.stages.len(), "stage");
+        return format!("{} in {stages}", count(sources.len(), "source"));
     };
-    format!("{steps} of {size} {rows}{skipping}, {length}, seed {}", outline.seed)
+    let samples = count(only.samples_per_pass, "sample");
+    match outline.steps_per_epoch {
+        Some(steps) => format!("{} over {samples}", count(outline.total_steps / steps, "epoch")),
+        None => format!("{:.3} passes over {samples}", only.taken.passes),
+    }
 }
 
 pub fn describe_leftovers(outline: &Outline) -> String {
@@ -142,19 +125,20 @@ fn sources_table(outline: &Outline) -> String {
     output::short_table(headings, rows)
 }
 
+/// A line for each source of each stage. A stage's own cells are on its first.
 fn stages_table(outline: &Outline) -> String {
-    let rows_of = |stage: &StageOutline| -> Vec<_> {
+    let mut rows = Vec::new();
+    for stage in &outline.stages {
         let steps = format!("{}-{}", stage.from_step, stage.from_step + (stage.steps - 1));
-        let mut heading = Some([steps, stage.global_batch_size.to_string()]);
-        let row = |(name, taken): (&String, _)| {
-            let ([steps, size], [share, samples, tokens, passes]) =
-                (heading.take().unwrap_or_default(), cells(taken));
-            [steps, size, name.clone(), share, samples, tokens, passes]
-        };
-        output::by_name(&stage.sources).map(row).collect()
-    };
+        let mut stage_cells = [steps, stage.global_batch_size.to_string()];
+        for (name, taken) in output::by_name(&stage.sources) {
+            let [steps, size] = std::mem::take(&mut stage_cells);
+            let [share, samples, tokens, passes] = cells(taken);
+            rows.push([steps, size, name.clone(), share, samples, tokens, passes]);
+        }
+    }
     let headings = ["steps", ">batch", "source", ">share", ">samples", ">tokens", ">passes"];
-    output::short_table(headings, outline.stages.iter().flat_map(rows_of))
+    output::short_table(headings, rows.into_iter())
 }
 
 fn cells(taken: &SourceUse) -> [String; 4] {

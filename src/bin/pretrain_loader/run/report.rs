@@ -1,10 +1,10 @@
 //! What `run` says at its end.
 
 use indicatif::{HumanBytes, HumanCount};
-use pretrain_loader::{Loss, Outline, ValidationLoss};
+use pretrain_loader::session::Stats;
+use pretrain_loader::{Loss, Outline, RowKind, ValidationLoss};
 use serde::{Deserialize, Serialize};
 
-use super::tally::{Records, Truncated};
 use crate::output::{self, count, si};
 
 #[derive(Serialize, Deserialize)]
@@ -19,6 +19,49 @@ pub struct RankReport {
     pub records: Option<Records>,
     pub wait_s: f64,
     pub first_batch_s: Option<f64>,
+}
+
+/// What the `documents` packing cut off the rows that were trained on.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Truncated {
+    truncated_documents: u64,
+    truncated_tokens: u64,
+}
+
+impl Truncated {
+    pub fn of(stats: &Stats) -> Self {
+        Self {
+            truncated_documents: stats.truncated_documents,
+            truncated_tokens: stats.truncated_tokens,
+        }
+    }
+
+    fn plus(self, more: Self) -> Self {
+        Self {
+            truncated_documents: self.truncated_documents + more.truncated_documents,
+            truncated_tokens: self.truncated_tokens + more.truncated_tokens,
+        }
+    }
+}
+
+/// The records that were trained on.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Records {
+    records: u64,
+    record_bytes: u64,
+}
+
+impl Records {
+    pub fn of(stats: &Stats) -> Self {
+        Self { records: stats.records, record_bytes: stats.record_bytes }
+    }
+
+    fn plus(self, more: Self) -> Self {
+        Self {
+            records: self.records + more.records,
+            record_bytes: self.record_bytes + more.record_bytes,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -58,7 +101,7 @@ impl Report {
             leftover_tokens: outline.leftover_tokens,
             truncated: ranks
                 .iter()
-                .map(|it| it.truncated)
+                .map(|rank| rank.truncated)
                 .fold(Truncated::default(), Truncated::plus),
             records: ranks.iter().filter_map(|rank| rank.records).reduce(Records::plus),
             first_batch_s: ranks.iter().filter_map(|rank| rank.first_batch_s).reduce(f64::max),
@@ -67,7 +110,36 @@ impl Report {
         }
     }
 
-    pub fn text(&self) -> String {
+    pub fn text(&self, row_kind: RowKind) -> String {
+        let mut lines = vec![self.ranks_table(row_kind)];
+        lines.push(format!(
+            "took {} on {}, and is at step {} of {}; seed {}; {} left over",
+            count(self.steps, "step"),
+            count(self.world_size, "rank"),
+            self.next_step,
+            self.total_steps,
+            self.seed,
+            count(self.leftover_samples, "sample"),
+        ));
+        if self.truncated.truncated_documents > 0 {
+            let documents = count(self.truncated.truncated_documents, "document");
+            let tokens = count(self.truncated.truncated_tokens, "token");
+            lines.push(format!("truncated {documents} to fit --seq-length, cutting off {tokens}"));
+        }
+        if let Some(Records { records, record_bytes }) = self.records {
+            let records = count(records, "record");
+            lines.push(format!("delivered {records}, of {}", HumanBytes(record_bytes)));
+        }
+        if let Some(validation) = &self.validation {
+            lines.push(describe_loss(&validation.total, row_kind));
+            if validation.sources.len() > 1 {
+                lines.push(losses_table(validation));
+            }
+        }
+        lines.join("\n")
+    }
+
+    fn ranks_table(&self, row_kind: RowKind) -> String {
         let rows = self.ranks.iter().map(|rank| {
             [
                 rank.rank.to_string(),
@@ -77,60 +149,32 @@ impl Report {
                 format!("{:.3} s", rank.wait_s),
             ]
         });
-        let rate = if self.records.is_some() { ">records/s" } else { ">tokens/s" };
-        let mut lines = vec![
-            output::table([">rank", "host", ">steps", rate, ">waited"], rows),
-            format!(
-                "took {} on {}, and is at step {} of {}; seed {}; {} left over",
-                count(self.steps, "step"),
-                count(self.world_size, "rank"),
-                self.next_step,
-                self.total_steps,
-                self.seed,
-                count(self.leftover_samples, "sample"),
-            ),
-        ];
-        let Truncated { truncated_documents, truncated_tokens } = self.truncated;
-        if truncated_documents > 0 {
-            let (documents, tokens) =
-                (count(truncated_documents, "document"), count(truncated_tokens, "token"));
-            lines.push(format!("truncated {documents} to fit --seq-length, cutting off {tokens}"));
-        }
-        if let Some(Records { records, record_bytes }) = self.records {
-            lines.push(format!(
-                "delivered {}, of {}",
-                count(records, "record"),
-                HumanBytes(record_bytes)
-            ));
-        }
-        if let Some(ValidationLoss { total, sources, .. }) = &self.validation {
-            lines.push(describe_loss(total, self.records.is_some()));
-            let rows = output::by_name(sources).map(|(name, it)| {
-                let loss = if it.loss.is_nan() { "-".to_owned() } else { it.loss.to_string() };
-                [
-                    name.clone(),
-                    loss,
-                    HumanCount(it.targets).to_string(),
-                    HumanCount(it.samples).to_string(),
-                ]
-            });
-            lines
-                .extend((sources.len() > 1).then(|| {
-                    output::short_table(["source", "loss", ">targets", ">samples"], rows)
-                }));
-        }
-        lines.join("\n")
+        let rate = format!(">{}/s", output::plural(row_kind));
+        output::table([">rank", "host", ">steps", &rate, ">waited"], rows)
     }
 }
 
-pub fn describe_loss(loss: &Loss, is_of_records: bool) -> String {
-    if is_of_records {
+fn losses_table(validation: &ValidationLoss) -> String {
+    let rows = output::by_name(&validation.sources).map(|(name, source)| {
+        [
+            name.clone(),
+            if source.loss.is_nan() { "-".to_owned() } else { source.loss.to_string() },
+            HumanCount(source.targets).to_string(),
+            HumanCount(source.samples).to_string(),
+        ]
+    });
+    output::short_table(["source", "loss", ">targets", ">samples"], rows)
+}
+
+pub fn describe_loss(loss: &Loss, row_kind: RowKind) -> String {
+    if row_kind == RowKind::Records {
         return format!("validated {}", count(loss.samples, "record"));
     }
-    let (targets, samples) = (count(loss.targets, "target"), count(loss.samples, "sample"));
+    let targets = count(loss.targets, "target");
+    let samples = count(loss.samples, "sample");
     let truncated = match loss.truncated_documents {
         0 => String::new(),
-        some => format!(", {} of them truncated", HumanCount(some)),
+        documents => format!(", {} of them truncated", HumanCount(documents)),
     };
     format!("validation loss {} over {targets} in {samples}{truncated}", loss.loss)
 }

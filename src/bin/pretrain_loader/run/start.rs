@@ -1,92 +1,92 @@
 //! From the flags to a job that is ready for its first step, resumed if there is a checkpoint.
 
-use std::time::Instant;
+use std::time::Duration;
 
-use pretrain_loader::comm::{self, Comm, SharedSetting, Solo, StopVote};
-use pretrain_loader::{Checkpoints, Loader, Order, Outline, Result, Settings};
+use pretrain_loader::comm::{self, Comm, SharedSetting, Solo};
+use pretrain_loader::session::Stats;
+use pretrain_loader::{Checkpoints, Loader, Outline, Result, Settings};
 
-use super::tally::Tally;
+use super::job::{Job, Saved};
 use super::unigram::Unigram;
-use super::{Job, Saved};
-use crate::bad_settings;
 use crate::cli::{Invocation, Options};
-use crate::launch::{Waits, open_loader};
+use crate::errors::bad_settings;
+use crate::launch::open_session;
 use crate::output::count;
 use crate::plan::{describe_leftovers, describe_length};
 use crate::trace::Trace;
 
-impl<'a> Job<'a> {
-    /// Every rank must call this.
-    pub(super) fn start(
-        call: &mut Invocation,
-        mpi_up: Instant,
-        comm: &'a dyn Comm,
-    ) -> Result<Self> {
-        let Invocation { settings, options, .. } = call;
-        // These decide when the ranks meet, so a difference would set them waiting for each other.
-        let terms = [
-            SharedSetting::optional("--eval-interval", options.eval_interval),
-            SharedSetting::optional("--save-interval", options.save_interval),
-            SharedSetting::optional(
-                "--checkpoint",
-                options.checkpoint.as_ref().map(|_| "a folder"),
-            ),
-        ];
-        comm::agree(comm, &terms)?;
-        let step_time = comm::settle(comm, options.step_time())?;
-        let mut loader = open_loader(settings, comm)?;
-        comm::settle(comm, check(options, settings.has_validation()))?;
+/// Every rank must call this.
+pub fn start<'a>(call: &mut Invocation, comm: &'a dyn Comm) -> Result<Job<'a>> {
+    let Invocation { settings, options, .. } = call;
+    agree_on_meetings(options, comm)?;
+    let step_time = comm::settle(comm, options.step_time())?;
+    let mut session = open_session(settings, comm)?;
+    comm::settle(comm, check_intervals(options, settings.has_validation()))?;
 
-        let open = |folder| Checkpoints::open(folder, settings, comm);
-        let checkpoints = options.checkpoint.as_deref().map(open).transpose()?;
-        let saved: Option<Saved<Unigram>> =
-            checkpoints.as_ref().map_or(Ok(None), |it| it.resume(&mut loader, comm))?;
-        let saved_at = saved.is_some().then(|| loader.position());
-        let owes_validation = saved.as_ref().is_some_and(|saved| saved.owes_validation);
-        let model = comm::settle(
-            comm,
-            Unigram::new(saved.map(|saved| saved.model), settings.vocab_size, &loader.data()),
-        )?;
-        loader.set_vocab_size(model.vocab_size)?;
-        loader.start(comm)?;
-        // Only rank 0 speaks of it, and `start` has built any tables that the others need.
-        let outline = (comm.rank() == 0).then(|| loader.outline(&Solo));
-        let outline = comm::settle(comm, outline.transpose())?;
-        let trace = options.trace.as_deref().map(|folder| Trace::create(folder, &loader, comm));
-        let trace = comm::settle(comm, trace.transpose())?;
-
-        if let Some(outline) = &outline {
-            log_plan(outline, &loader, settings, comm.size());
-        }
-        if let Some(folder) = &options.checkpoint {
-            let verb = if saved_at.is_some() { "resuming from" } else { "no checkpoint yet in" };
-            log::info!("{verb} {}: beginning at step {}", folder.display(), loader.position());
-        }
-        Ok(Self {
-            end: settings
-                .stop_step
-                .unwrap_or(u64::MAX)
-                .clamp(loader.position(), loader.total_steps()),
-            comm,
-            loader,
-            outline,
-            model,
-            checkpoints,
-            trace,
-            vote: StopVote::new(),
-            eval_interval: options.eval_interval,
-            save_interval: options.save_interval,
-            step_time,
-            saved_at,
-            validated: None,
-            owes_validation,
-            tally: Tally::new(settings.has_records()),
-            waits: Waits::new(mpi_up),
-        })
+    let mut checkpoints = None;
+    let mut saved: Option<Saved<Unigram>> = None;
+    if let Some(folder) = &options.checkpoint {
+        let opened = Checkpoints::open(folder, settings, comm)?;
+        saved = session.resume_from(&opened, comm)?;
+        checkpoints = Some(opened);
     }
+    let position = session.loader().position();
+    let saved_at = saved.is_some().then_some(position);
+    let owes_validation = saved.as_ref().is_some_and(|saved| saved.owes_validation);
+    let saved_model = saved.map(|saved| saved.model);
+    let model = Unigram::new(saved_model, settings.vocab_size, &session.loader().data());
+    let model = comm::settle(comm, model)?;
+    session.set_vocab_size(model.vocab_size)?;
+    session.start(comm)?;
+
+    // Only rank 0 speaks of it, and `start` has built any tables that the others need.
+    let outline = (comm.rank() == 0).then(|| session.outline(&Solo));
+    let outline = comm::settle(comm, outline.transpose())?;
+    let loader = session.loader();
+    let trace = options.trace.as_deref().map(|folder| Trace::create(folder, loader, comm));
+    let trace = comm::settle(comm, trace.transpose())?;
+
+    // Starting passes over the skipped steps, if no other is left.
+    let position = loader.position();
+    if let Some(outline) = &outline {
+        log_plan(outline, loader, settings, comm.size());
+    }
+    if let Some(folder) = &options.checkpoint {
+        let verb = if saved_at.is_some() { "resuming from" } else { "no checkpoint yet in" };
+        log::info!("{verb} {}: beginning at step {position}", folder.display());
+    }
+    Ok(Job {
+        comm,
+        end: settings.stop_step.unwrap_or(u64::MAX).clamp(position, loader.total_steps()),
+        session,
+        row_kind: settings.row_kind(),
+        outline,
+        model,
+        checkpoints,
+        trace,
+        eval_interval: options.eval_interval,
+        save_interval: options.save_interval,
+        step_time,
+        saved_at,
+        validated: None,
+        owes_validation,
+        training_stats: Stats::default(),
+        validation_stats: Stats::default(),
+        training_time: Duration::ZERO,
+    })
 }
 
-fn check(options: &Options, has_validation: bool) -> Result<()> {
+/// These decide when the ranks meet, so a difference would set them waiting for each other.
+fn agree_on_meetings(options: &Options, comm: &dyn Comm) -> Result<()> {
+    let shared = [
+        SharedSetting::optional("--eval-interval", options.eval_interval),
+        SharedSetting::optional("--save-interval", options.save_interval),
+        SharedSetting::optional("--checkpoint", options.checkpoint.as_ref().map(|_| "a folder")),
+    ];
+    comm::agree(comm, &shared)
+}
+
+fn check_intervals(options: &Options, has_validation: bool) -> Result<()> {
     let problem = match (options.eval_interval, options.save_interval) {
         (Some(0), _) => "--eval-interval is 0; it must be at least 1",
         (_, Some(0)) => "--save-interval is 0; it must be at least 1",
@@ -110,25 +110,29 @@ fn log_plan(outline: &Outline, loader: &Loader, settings: &Settings, ranks: usiz
         settings.micro_batch_size,
         count(loader.threads(), "loader thread"),
     );
-    let mut sources = outline.sources.values();
-    if outline.steps_per_epoch.is_none()
-        && sources.all(|source| source.first_repeat_step == Some(0))
-        && outline.samples > 0
-        && settings.order != Order::Megatron
-    {
+    if is_data_smaller_than_a_step(outline, settings) {
         log::info!("the data is smaller than one step, so every step repeats samples");
     } else if outline.sources.len() > 1 {
         log_repeats(outline);
     }
 }
 
+fn is_data_smaller_than_a_step(outline: &Outline, settings: &Settings) -> bool {
+    let is_stream = outline.steps_per_epoch.is_none();
+    let repeats_at_once =
+        outline.sources.values().all(|source| source.first_repeat_step == Some(0));
+    // An order that mixes passes can repeat at once however much data there is.
+    is_stream && outline.samples > 0 && repeats_at_once && !settings.order.mixes_passes()
+}
+
 fn log_repeats(outline: &Outline) {
-    let repeating = || outline.sources.iter().filter(|(_, it)| it.first_repeat_step.is_some());
-    let most = repeating().max_by(|a, b| a.1.taken.passes.total_cmp(&b.1.taken.passes));
+    let repeating: Vec<_> =
+        outline.sources.iter().filter(|(_, source)| source.first_repeat_step.is_some()).collect();
+    let most = repeating.iter().max_by(|(_, a), (_, b)| a.taken.passes.total_cmp(&b.taken.passes));
     if let Some((name, source)) = most {
         log::info!(
             "repeats: {}, most of all {name}, with {:.3} passes; `plan` lists them",
-            count(repeating().count(), "source"),
+            count(repeating.len(), "source"),
             source.taken.passes
         );
     }

@@ -2,10 +2,10 @@
 //! so that its loss can be checked by hand, and real so that any wrong sample changes that loss.
 
 use pretrain_loader::comm::{Comm, Reduce};
-use pretrain_loader::{Batch, DataSummary, IGNORE_LABEL, Result, Row};
+use pretrain_loader::{Batch, DataSummary, IGNORE_LABEL, Result, Row, RowKind};
 use serde::{Deserialize, Serialize};
 
-use crate::bad_settings;
+use crate::errors::bad_settings;
 
 /// Far above any tokenizer's. The counts take 8 bytes an id, in memory and in an all-reduce.
 const MOST_IDS: u64 = 1 << 26;
@@ -25,10 +25,7 @@ impl Unigram {
     pub fn new(saved: Option<Self>, vocab_size: Option<u64>, data: &DataSummary) -> Result<Self> {
         let mut shards = data.shards.iter().chain(&data.valid_shards);
         let default = if shards.all(|shard| shard.dtype.width() == 2) { 65_536 } else { 262_144 };
-        let (size, counts) = match saved {
-            Some(saved) => (saved.vocab_size, saved.counts),
-            None => (vocab_size.unwrap_or(default), Vec::new()),
-        };
+        let size = saved.as_ref().map(|saved| saved.vocab_size).or(vocab_size).unwrap_or(default);
         if let Some(given) = vocab_size.filter(|&given| given != size) {
             return Err(bad_settings(format!(
                 "--vocab-size is {given}, but the checkpoint's model has {size}; use the saved \
@@ -40,13 +37,16 @@ impl Unigram {
                 "--vocab-size is {size}; `run` counts every id, so it must be at most {MOST_IDS}"
             )));
         }
+        let counts = saved.map(|saved| saved.counts).unwrap_or_default();
         Ok(Self { vocab_size: size, counts, unsynced: vec![0; size as usize] })
     }
 
     /// The loader has checked that the batch's tokens are in the vocabulary.
     pub fn learn(&mut self, batch: &Batch) {
         for row in batch.rows() {
-            targets(&row).for_each(|target| self.unsynced[target] += 1);
+            for target in targets(&row) {
+                self.unsynced[target] += 1;
+            }
         }
     }
 
@@ -62,12 +62,19 @@ impl Unigram {
         Ok(())
     }
 
-    /// The function from a row to its summed loss, as of the last `sync`.
-    pub fn row_loss(&self) -> impl Fn(&Row<'_>) -> f64 + use<> {
+    /// The function from a row to its summed loss, as of the last `sync`. Records have no loss, and
+    /// NaN says so.
+    pub fn row_loss(&self, row_kind: RowKind) -> impl Fn(&Row<'_>) -> f64 + use<> {
         let smoothed_total = (self.counts.iter().sum::<u64>() + self.vocab_size) as f64;
         let cost = |count: u64| -((count + 1) as f64 / smoothed_total).ln();
-        let (costs, unseen) = (self.counts.iter().copied().map(cost).collect::<Vec<_>>(), cost(0));
-        move |row| targets(row).map(|target| costs.get(target).copied().unwrap_or(unseen)).sum()
+        let costs: Vec<_> = self.counts.iter().copied().map(cost).collect();
+        let unseen = cost(0);
+        move |row| {
+            if row_kind == RowKind::Records {
+                return f64::NAN;
+            }
+            targets(row).map(|target| costs.get(target).copied().unwrap_or(unseen)).sum()
+        }
     }
 }
 
