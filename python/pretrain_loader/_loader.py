@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from . import _native, _state
 from ._batch import Batch
 from ._ranks import GroupChoice, Ranks
-from ._settings import Settings, encode
+from ._settings import Path, Settings, encode
 from ._steps import AnyBatch, Steps
 from ._validation import Validation
 
@@ -60,6 +60,7 @@ class BaseLoader(ABC, Generic[AnyBatch]):
     def __init__(
         self,
         *,
+        config: Path | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         group: GroupChoice = None,
@@ -69,6 +70,7 @@ class BaseLoader(ABC, Generic[AnyBatch]):
         """Every rank must call this. Reads the shards' headers, and confirms that the ranks agree.
 
         Args:
+            config: A plan file. The keywords override it, as flags do.
             rank: This process's data-parallel rank. By default it follows from the group, or else
                 torch's world, or else the launcher, with ranks numbered as in Megatron.
             world_size: The number of data-parallel ranks. It goes with `rank`.
@@ -78,9 +80,11 @@ class BaseLoader(ABC, Generic[AnyBatch]):
                 where nothing is masked, which saves a copy. They are then not contiguous.
             **settings: The keys of a plan file, such as `data_path` and `seq_length`.
         """
-        ranks = Ranks(rank, world_size, group, settings)
-        self._ranks = ranks
-        self._native = _native.Loader(encode(settings), ranks.spec, ranks.group, bool(views))
+        plan_file = _native.PlanFile(encode({"config": config}))
+        self._ranks = Ranks(rank, world_size, group, settings, plan_file)
+        self._native = _native.Loader(
+            plan_file, encode(settings), self._ranks.spec, self._ranks.group, bool(views)
+        )
         self._validations: WeakSet[Validation[AnyBatch]] = WeakSet()
 
     @abstractmethod

@@ -57,7 +57,7 @@ class OrderSettings(TypedDict, total=False):
 
 
 class Settings(OrderSettings, total=False):
-    """The keywords of a `Loader`: the keys of a plan file. `None` stands for the default."""
+    """The keywords of a `Loader`: the keys of a plan file. `None` is the same as no keyword."""
 
     data_path: Paths | None
     source: Mapping[str, SourceSettings] | None

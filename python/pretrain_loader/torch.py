@@ -13,7 +13,7 @@ from ._batch import IGNORE_LABEL
 from ._errors import SettingsError
 from ._loader import BaseLoader
 from ._ranks import GroupChoice
-from ._settings import Settings
+from ._settings import Path, Settings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -118,6 +118,7 @@ class Loader(BaseLoader[Batch]):
     def __init__(
         self,
         *,
+        config: Path | None = None,
         pin_memory: bool = False,
         device: torch.device | str | int | None = None,
         rank: int | None = None,
@@ -133,7 +134,9 @@ class Loader(BaseLoader[Batch]):
                 accelerator does not block. With no accelerator it only warns.
             device: Send each batch there. By default it stays on the CPU, uncopied.
         """
-        super().__init__(rank=rank, world_size=world_size, group=group, views=views, **settings)
+        super().__init__(
+            config=config, rank=rank, world_size=world_size, group=group, views=views, **settings
+        )
         self._device = None if device is None else _usable(device)
         # `torch.accelerator` came with torch 2.6.
         self._pins = pin_memory and getattr(torch, "accelerator", torch.cuda).is_available()

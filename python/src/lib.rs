@@ -10,6 +10,7 @@ mod guarded;
 mod input;
 mod loader;
 mod logging;
+mod plan_file;
 mod prepare;
 mod sampler;
 mod step;
@@ -27,6 +28,7 @@ mod _native {
     use crate::{
         batch::Batch,
         loader::Loader,
+        plan_file::PlanFile,
         prepare::prepare,
         sampler::{BatchSampler, IndexBatches},
         step::Step,

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use pretrain_loader::comm::{Comm, settle};
 use pretrain_loader::session::{Options, PlanView, Session, Stats};
-use pretrain_loader::{self as core, Result, Settings};
+use pretrain_loader::{self as core, Result};
 use pyo3::prelude::*;
 use serde_json::json;
 
@@ -14,6 +14,7 @@ use crate::arrays::{self, Parts};
 use crate::batch::Sources;
 use crate::calls::{bad_settings, detached, exception};
 use crate::guarded::Guarded;
+use crate::plan_file::PlanFile;
 use crate::step::Step;
 use crate::validation::Validation;
 use crate::{group, input};
@@ -38,6 +39,7 @@ impl Loader {
     #[new]
     fn new(
         py: Python<'_>,
+        plan_file: &PlanFile,
         keywords: &str,
         rank_spec: &str,
         group: Option<Bound<'_, PyAny>>,
@@ -45,7 +47,7 @@ impl Loader {
     ) -> PyResult<Self> {
         let comm = group::comm(group)?;
         let read = || {
-            let settings: Settings = input::parse(keywords)?;
+            let settings = plan_file.overridden_with(keywords)?;
             let mut options = Options::default();
             options.rank = Some(input::rank_spec(rank_spec)?);
             options.contiguous = !views;

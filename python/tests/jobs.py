@@ -43,7 +43,8 @@ def validation_loss(loader):
     """The losses span so many magnitudes that a sum with rounding would depend on its order."""
     validation = loader.validation()
     for batch in validation:
-        validation.add(batch, [1e-7 * 1.7 ** (it.number % 50) if it else 9 for it in batch.samples])
+        losses = [1e-7 * 1.7 ** (sample.number % 50) if sample else 9 for sample in batch.samples]
+        validation.add(batch, losses)
     return dataclasses.asdict(validation.result())
 
 
@@ -55,8 +56,9 @@ def with_group(plan):
 
     def stop_step():
         with load() as loader:
-            wishes = ((it.number, rank() == 1 and it.number == 4) for it in loader.steps())
-            return next(number for number, wish in wishes if loader.should_stop(wish))
+            for step in loader.steps():
+                if loader.should_stop(rank() == 1 and step.number == 4):
+                    return step.number
 
     def resume_apart():
         loader = load()
@@ -114,6 +116,43 @@ def with_torch(plan, folder):
     return found
 
 
+def with_plan_files(folder):
+    """`replica.toml` makes one replica of the three ranks, and `hasty.toml` has a short timeout."""
+    group = connect()
+
+    def load(name, odd_name=None, **more):
+        """Rank 1 is given the file `odd_name`."""
+        name = odd_name if odd_name and rank() == 1 else name
+        return Loader(config=Path(folder, f"{name}.toml"), **group, **more)
+
+    # With these, it is the file's sizes that say whether torch's world fits.
+    placed = {"rank": 0, "world_size": 1}
+    return {
+        "one_replica": lines(load("replica")),
+        "overridden": lines(load("replica", tensor_model_parallel_size=1)),
+        "placed_seed": load("replica", **placed, seed="random").seed,
+        "timeouts": [
+            load("hasty")._ranks.group.timeout,
+            load("hasty", timeout=99)._ranks.group.timeout,
+        ],
+        "missing": refusal(lambda: load("replica", "absent")),
+        "bad": refusal(lambda: load("replica", "bad")),
+        "missing_when_placed": refusal(lambda: load("replica", "absent", **placed)),
+    }
+
+
+def with_a_plan_file_and_no_group(folder):
+    """Rank 1 has no file, and so cannot tell that rank 0 makes no group."""
+    connect()
+    config = Path(folder, "absent.toml" if rank() == 1 else "hasty.toml")
+    found = refusal(lambda: Loader(config=config, rank=0, world_size=1, timeout=1))
+    # Rank 0's store is what rank 1 waits on.
+    Path(folder, f"done-{rank()}").touch()
+    while len(list(Path(folder).glob("done-*"))) < 2:
+        time.sleep(0.1)
+    return found
+
+
 def with_no_group(plan):
     masked = Loader(**plan, eod_mask_loss=True)
     first = next(iter(masked))
@@ -136,7 +175,8 @@ def with_text(plan, prefix):
     """With a `prefix` the ranks connect, and prepare the text there first."""
     if prefix is None:
         return lines(Loader(**plan))
-    group, how = connect(), {key: plan.pop(key) for key in ("tokenizer", "append_eod")}
+    group = connect()
+    how = {key: plan.pop(key) for key in ("tokenizer", "append_eod")}
     plan["data_path"] = pretrain_loader.prepare(plan["data_path"], prefix, **how, **group).path
     return lines(Loader(**plan, **group))
 
@@ -148,7 +188,8 @@ def with_mpi_world(plan):
 def with_a_late_rank(plan, folder):
     """Rank 1 stays away until the others are done with it."""
     group = connect()
-    patient, hasty = Loader(**plan, **group), Loader(**plan, **group, timeout=4)
+    patient = Loader(**plan, **group)
+    hasty = Loader(**plan, **group, timeout=4)
     if rank() == 1:
         while len(list(Path(folder).glob("done-*"))) < 2:
             time.sleep(0.1)
@@ -170,7 +211,8 @@ def with_a_rank_that_gives_up(plan):
     import torch.distributed as dist
 
     connect()
-    loader, processes = Loader(**plan), [None, None]
+    loader = Loader(**plan)
+    processes = [None, None]
     dist.all_gather_object(processes, os.getpid())
     if rank() == 0:
         return loader.should_stop(False)
