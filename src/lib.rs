@@ -95,12 +95,3 @@ pub use crate::storage::MemoryStore;
 pub use crate::sys::trap_bus_errors;
 pub use crate::tools::preview::{Appearance, FoundDocument, Preview, ShownStep, Span};
 pub use crate::tools::verify;
-
-/// For this repository's benchmarks and tests alone. It is no part of the
-/// API, and may change.
-#[doc(hidden)]
-pub mod internals {
-    pub use crate::base::tokens::widen;
-    pub use crate::order::peers::{numpy_shuffle, torch_randperm};
-    pub use crate::order::{Key, Permutation, Purpose};
-}

@@ -29,7 +29,8 @@ STOPPED = 75
 class Gpt(nn.Module):
     def __init__(self, vocab_size: int, seq_length: int, width: int, layers: int) -> None:
         super().__init__()
-        self.tokens, self.places = nn.Embedding(vocab_size, width), nn.Embedding(seq_length, width)
+        self.tokens = nn.Embedding(vocab_size, width)
+        self.places = nn.Embedding(seq_length, width)
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(
                 width, 4, 4 * width, dropout=0, activation="gelu", batch_first=True, norm_first=True
@@ -124,7 +125,8 @@ def train(args: argparse.Namespace, device: torch.device, signals: list[int]) ->
         optimizer.zero_grad()
 
         done = step.number + 1
-        is_last, stops = done == loader.total_steps, loader.should_stop(bool(signals))
+        is_last = done == loader.total_steps
+        stops = loader.should_stop(bool(signals))
         if is_last or done % args.eval_interval == 0:
             report(step=step.number, validation_loss=validate(gpt, loader))
         if is_last or stops or done % args.save_interval == 0:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import JobError
+from ._native import Watchdog
 
 _HOST_BYTES = 64
 _RANKS_NAMED = 8
@@ -30,8 +31,11 @@ class Group(ABC):
     """The core calls the first four methods. A subclass supplies the transport."""
 
     def __init__(self, rank: int, size: int, timeout: float) -> None:
-        self.rank, self.size, self.timeout = rank, size, timeout
-        self._started, self._is_closed = 0, False
+        self.rank = rank
+        self.size = size
+        self.timeout = timeout
+        self._started = 0
+        self._is_closed = False
         self._unfinished: dict[int, Collective] = {}
         self._hosts: list[str] = []
         self._connect()
@@ -55,11 +59,13 @@ class Group(ABC):
     def close(self) -> None:
         """Gives what is under way, such as the last vote to stop, a moment to end."""
         self._is_closed = True
-        unfinished, give_up = list(self._unfinished.values()), time.monotonic() + _TIME_TO_END
-        while (unfinished := [it for it in unfinished if _is_running(it)]) and (
-            time.monotonic() < give_up
-        ):
-            time.sleep(0.001)
+        unfinished = list(self._unfinished.values())
+        watchdog = Watchdog(_TIME_TO_END)
+        while True:
+            unfinished = [collective for collective in unfinished if _is_running(collective)]
+            if not unfinished or watchdog.has_stalled():
+                break
+            time.sleep(watchdog.pause())
         self._release(unfinished)
 
     def _start(self, begin: Callable[..., Collective], *arguments: object) -> int:
@@ -75,16 +81,16 @@ class Group(ABC):
         return self._unfinished.pop(number).result
 
     def _wait(self, is_done: Callable[[], bool], number: int) -> None:
-        waited, last_look, has_answered = 0.0, time.monotonic(), False
+        watchdog = Watchdog(self.timeout)
+        has_answered = False
         while not is_done():
-            time.sleep(min(waited / 16, 0.002))
-            now = time.monotonic()
-            # A longer gap means that the job was suspended, which is no rank's fault.
-            waited, last_look = waited + min(now - last_look, self.timeout / 8), now
-            if waited > self.timeout / 2 and not has_answered:
+            time.sleep(watchdog.pause())
+            has_stalled = watchdog.has_stalled()
+            # Half way, so that the answer is there when the first rank gives up and calls the roll.
+            if watchdog.silence() > self.timeout / 2 and not has_answered:
                 self._answer_roll_call(self._started)
                 has_answered = True
-            if waited > self.timeout:
+            if has_stalled:
                 raise self._timed_out(number)
 
     def _timed_out(self, number: int) -> JobError:

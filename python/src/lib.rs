@@ -15,6 +15,7 @@ mod prepare;
 mod sampler;
 mod step;
 mod validation;
+mod watchdog;
 
 use pyo3::prelude::*;
 
@@ -33,6 +34,7 @@ mod _native {
         sampler::{BatchSampler, IndexBatches},
         step::Step,
         validation::Validation,
+        watchdog::Watchdog,
     };
     use crate::{calls, fork, logging};
 

@@ -15,7 +15,8 @@ import numpy as np
 ROOT = Path(__file__).parents[2]
 BINARY = os.environ.get("PRETRAIN_LOADER", ROOT / "target/debug/pretrain_loader")
 FIXTURES = Path(os.environ.get("PRETRAIN_LOADER_FIXTURES", ROOT / "../shared/fixtures"))
-VOCAB_SIZE, EOD = 64, 0
+VOCAB_SIZE = 64
+EOD = 0
 TIMEOUT = 200
 
 
@@ -38,11 +39,11 @@ def write_text(folder, texts):
     from tokenizers import Tokenizer, models, pre_tokenizers
 
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({it: id for id, it in enumerate(alphabet)}, []))
+    tokenizer = Tokenizer(models.BPE({piece: id for id, piece in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.add_special_tokens(["<|endoftext|>"])
     tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "text.jsonl").write_text("".join(json.dumps({"text": it}) + "\n" for it in texts))
+    (folder / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     return str(folder / "text.jsonl"), str(folder / "tokenizer.json")
 
 
@@ -66,12 +67,15 @@ def line(batch, phase="train"):
     }
     if batch.position_ids is not None:
         found["position_ids"] = batch.position_ids.tolist()
-        found["cu_seqlens"], found["max_seqlen"] = batch.cu_seqlens.tolist(), batch.max_seqlen
+        found["cu_seqlens"] = batch.cu_seqlens.tolist()
+        found["max_seqlen"] = batch.max_seqlen
     return found
 
 
 def lines(loader):
-    return [line(it) for it in loader] + [line(it, "valid") for it in loader.validation()]
+    return [line(batch) for batch in loader] + [
+        line(batch, "valid") for batch in loader.validation()
+    ]
 
 
 def flags(settings):
@@ -89,7 +93,7 @@ def trace(folder, ranks, *arguments):
 
 
 def json_lines(text):
-    return [json.loads(it) for it in text.splitlines()]
+    return [json.loads(row) for row in text.splitlines()]
 
 
 def free_port():

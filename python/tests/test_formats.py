@@ -20,7 +20,8 @@ def cases(peer):
 )
 def test_every_format_gives_its_writers_tokens(peer, tmp_path):
     for case in cases(peer):
-        path, dtype = FIXTURES / peer / case["open"], case["dtype"]
+        path = FIXTURES / peer / case["open"]
+        dtype = case["dtype"]
         loader = Loader(valid_data_path=path, dtype=dtype, train_iters=0, cache_dir=tmp_path)
         tokens = np.concatenate([batch.tokens[0] for batch in loader.validation()])
         stream = tokens[: case["token_count"]].astype("<u4")
@@ -50,9 +51,11 @@ def test_records_are_members_with_their_manifest_lines(kind, tmp_path):
     batches = list(loader)
     rows = [record for batch in batches for record in batch.records]
     found = [
-        (it.member, hashlib.sha256(it.data).hexdigest(), it.entry["text"]) for it in rows if it
+        (record.member, hashlib.sha256(record.data).hexdigest(), record.entry["text"])
+        for record in rows
+        if record
     ]
     assert sorted(found) == sorted(
-        (it["member"], it["sha256"], it["text"]) for it in case["records"]
+        (record["member"], record["sha256"], record["text"]) for record in case["records"]
     )
     assert rows.count(None) == 5 and tuple(batches[0].tokens.shape) == (4, 0)

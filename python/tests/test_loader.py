@@ -76,7 +76,9 @@ def test_a_thousand_kept_batches_are_intact(plan, views):
         slices = [batch.labels[1, 3:] for batch in islice(batches, 1000)]
         assert sum(1 for _ in batches) == 400
     assert [line(batch) for batch in kept] == expected[:1000]
-    assert [it.tolist() for it in slices] == [it["labels"][1][3:] for it in expected[1000:2000]]
+    assert [row.tolist() for row in slices] == [
+        batch["labels"][1][3:] for batch in expected[1000:2000]
+    ]
 
 
 @pytest.mark.parametrize("views", [False, True])
@@ -93,7 +95,8 @@ def test_memory_is_reused_and_no_scribble_survives_that(plan, views):
 
 def test_steps_hold_the_same_batches_and_know_their_targets(plan):
     plan |= dict(eod_mask_loss=True, skip_steps=range(1, 3))
-    found, numbers = [], []
+    found = []
+    numbers = []
     for step in Loader(**plan).steps():
         batches = list(step)
         assert [batch.ends_step for batch in batches] == [False] * (len(step) - 1) + [True]
@@ -107,7 +110,8 @@ def test_steps_hold_the_same_batches_and_know_their_targets(plan):
 
 
 def test_iteration_carries_on_and_says_when_it_has_ended(plan):
-    loader, expected = Loader(**plan), [line(batch) for batch in Loader(**plan)]
+    loader = Loader(**plan)
+    expected = [line(batch) for batch in Loader(**plan)]
     assert [line(next(iter(loader))) for _ in expected] == expected
     assert list(loader) == []
     with pytest.warns(UserWarning, match="epochs="):
@@ -163,7 +167,9 @@ def test_a_bad_state_is_refused_and_changes_nothing(plan):
 
 def test_validation_is_the_mean_over_targets_or_groups(plan):
     loader = Loader(**plan, packing="documents", group_size=2)
-    by_row, by_group, rows = loader.validation(), loader.validation(), []
+    by_row = loader.validation()
+    by_group = loader.validation()
+    rows = []
     for step in by_row.steps():
         for batch in step:
             by_row.add(batch, batch.labels.clip(0).sum(1))
@@ -200,7 +206,8 @@ def test_validation_refuses_what_would_be_a_wrong_loss(plan):
 
 def test_stats_count_what_was_handed_over(plan):
     loader = Loader(**plan | {"global_batch_size": 7}, packing="documents", allow_padding=True)
-    batches, stats = list(loader), loader.stats()
+    batches = list(loader)
+    stats = loader.stats()
     cuts = [sample.truncated for batch in batches for sample in batch.samples if sample]
     assert (stats.steps, stats.micro_batches, stats.tokens) == (51, 204, 204 * 32)
     assert (stats.samples, stats.padding_rows, stats.leftover_samples) == ({"0": 357}, 51, 3)
@@ -261,7 +268,8 @@ def test_a_second_loop_takes_up_the_step_that_the_first_left(plan):
 
 @pytest.mark.parametrize("loop", [iter, lambda validation: validation.steps()])
 def test_a_validation_cannot_be_used_again(plan, loop):
-    looped, summed = Loader(**plan).validation(), Loader(**plan).validation()
+    looped = Loader(**plan).validation()
+    summed = Loader(**plan).validation()
     list(looped)
     for batch in islice(summed, len(summed)):
         summed.add(batch, [1, 1])

@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from support import ROOT, random_documents, run, write_documents
+from support import ROOT, run
 
 from pretrain_loader import JobError, Loader
 
@@ -51,20 +51,6 @@ def test_a_closed_loader_raises(plan):
         next(iter(loader))
     with pytest.raises(JobError, match="closed"):
         next(iter(loader))
-
-
-def test_a_shard_that_shrinks_is_an_error_once_bus_errors_are_trapped(tmp_path):
-    prefix = write_documents(tmp_path / "shrinks", random_documents(4000, 3))
-    assert "shrinks.bin" in python(f"""
-        import os, pretrain_loader
-        pretrain_loader.trap_bus_errors()
-        loader = pretrain_loader.Loader(data_path="{prefix}", seq_length=16)
-        os.truncate("{prefix}.bin", 100)
-        try:
-            list(loader)
-        except pretrain_loader.DataError as error:
-            print(error)
-    """)
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,7 @@ def test_validation_has_the_same_bits_as_on_one_rank(ranks, masked):
 
 def test_the_ranks_of_a_replica_share_batches_and_count_once(ranks, masked):
     alone = lines(Loader(**masked)), jobs.validation_loss(Loader(**masked))
-    assert [(it["one_replica"], it["one_replica_validation"]) for it in ranks] == [alone] * 3
+    assert [(rank["one_replica"], rank["one_replica_validation"]) for rank in ranks] == [alone] * 3
 
 
 def test_a_random_seed_is_shared(ranks):

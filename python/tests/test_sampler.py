@@ -11,7 +11,9 @@ from pretrain_loader import BatchSampler, JobError, Loader, SettingsError
 
 
 def on_ranks(ranks, length, state=None, **settings):
-    samplers = [BatchSampler(length, rank=it, world_size=ranks, **settings) for it in range(ranks)]
+    samplers = [
+        BatchSampler(length, rank=rank, world_size=ranks, **settings) for rank in range(ranks)
+    ]
     for sampler in samplers if state else []:
         sampler.load_state_dict(state)
     return samplers
@@ -31,7 +33,9 @@ def steps(samplers):
 def test_the_order_is_the_loaders(corpus):
     plan = dict(global_batch_size=12, micro_batch_size=2, epochs=2, rank=1, world_size=3)
     loader = Loader(data_path=corpus, packing="documents", **plan)
-    assert list(BatchSampler(400, **plan)) == [[it.number for it in b.samples] for b in loader]
+    assert list(BatchSampler(400, **plan)) == [
+        [sample.number for sample in b.samples] for b in loader
+    ]
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 7])
@@ -39,7 +43,8 @@ def test_steps_are_the_same_on_any_number_of_ranks(ranks):
     plan = dict(global_batch_size=12, epochs=2, no_drop_last=True, allow_padding=True)
     alone = steps(on_ranks(1, 103, **plan))
     assert steps(on_ranks(ranks, 103, **plan, micro_batch_size=2)) == alone
-    first, second = sum(alone[:9], []), sum(alone[9:], [])
+    first = sum(alone[:9], [])
+    second = sum(alone[9:], [])
     assert sorted(first) == sorted(second) == list(range(103)) and first != second
 
 
@@ -65,7 +70,9 @@ def test_a_huge_dataset_and_a_late_start_cost_nothing():
 def test_validation_gives_each_item_once_and_marks_its_padding(length):
     samplers = on_ranks(3, length, validation=True, global_batch_size=8, micro_batch_size=2)
     assert sum(steps(samplers), []) == list(range(length))
-    assert all(len(it) == 2 and max(it) < length for sampler in samplers for it in sampler)
+    assert all(
+        len(indices) == 2 and max(indices) < length for sampler in samplers for indices in sampler
+    )
 
 
 def test_groups_stay_together_even_as_padding():
@@ -73,7 +80,7 @@ def test_groups_stay_together_even_as_padding():
     samplers = on_ranks(2, 33, **plan)
     assert sorted(sum(steps(samplers), [])) == list(range(33))
     for indices in [*samplers[0], *samplers[1]]:
-        assert indices == [first + it for first in indices[::3] for it in range(3)]
+        assert indices == [first + offset for first in indices[::3] for offset in range(3)]
         assert all(first % 3 == 0 for first in indices[::3])
 
 

@@ -43,7 +43,7 @@ def test_their_types_and_choices_are_the_cores(declared, as_settings):
     for key, hint in get_type_hints(declared).items():
         # A mapping's message is about its values.
         hint = get_args(hint)[1] if get_origin(hint) is Mapping else hint
-        types = [it for it in get_args(hint) or [hint] if it is not type(None)]
+        types = [kind for kind in get_args(hint) or [hint] if kind is not type(None)]
         message = refusal(as_settings({key: {"wrong": []}}))
         scalar = scalars.get(message.rpartition("expected ")[2])
         if scalar or (len(types) == 1 and types[0] in scalars.values()):
@@ -64,4 +64,4 @@ def test_everything_public_has_a_docstring():
         if not name.startswith("_") and (inspect.isfunction(member) or type(member) is property)
     ]
     assert len(members) > 40
-    assert [it for it in [*filter(callable, public), *members] if not it.__doc__] == []
+    assert [item for item in [*filter(callable, public), *members] if not item.__doc__] == []

@@ -12,10 +12,10 @@ TEXTS = [f"Text {number} is {'very ' * (number % 9)}short." for number in range(
 def test_prepared_text_has_the_tokenizers_own_ids(tmp_path):
     text, tokenizer = write_text(tmp_path, TEXTS)
     made = prepare(text, tmp_path / "out", tokenizer=tokenizer, append_eod=True)
-    ids = [[*it.ids, 256] for it in Tokenizer.from_file(tokenizer).encode_batch(TEXTS)]
+    ids = [[*encoding.ids, 256] for encoding in Tokenizer.from_file(tokenizer).encode_batch(TEXTS)]
     assert (made.documents, made.tokens, made.eod_token) == (300, sum(map(len, ids)), 256)
     loader = Loader(data_path=made.path, packing="documents", order="sequential", train_iters=1)
-    assert [it.tokens[0, : it.targets + 1].tolist() for it in loader] == ids[:64]
+    assert [batch.tokens[0, : batch.targets + 1].tolist() for batch in loader] == ids[:64]
     with pytest.raises(DataError, match="absent.jsonl"):
         prepare([tmp_path / "absent.jsonl"], tmp_path / "other", tokenizer=tokenizer)
 
@@ -24,6 +24,7 @@ def test_prepared_text_has_the_tokenizers_own_ids(tmp_path):
 def test_ranks_load_text_as_the_binary_does(plan, connected, tmp_path):
     text, tokenizer = write_text(tmp_path, TEXTS)
     plan |= dict(data_path=text, tokenizer=tokenizer, append_eod=True)
-    ours, prefix = plan | {"cache_dir": str(tmp_path / "ours")}, str(tmp_path / "out")
+    ours = plan | {"cache_dir": str(tmp_path / "ours")}
+    prefix = str(tmp_path / "out")
     ranks = launch("mpirun", 3, "with_text", tmp_path, ours, prefix if connected else None)
     assert ranks == trace(tmp_path, 3, *flags(plan), "--cache-dir", tmp_path / "theirs")

@@ -27,7 +27,7 @@ def test_tensors_are_the_arrays_themselves(plan):
 
 def test_a_tensor_keeps_its_memory_from_reuse(plan):
     kept = [batch.tokens[1] for batch in Loader(**plan, prefetch=1)]
-    assert [row.tolist() for row in kept] == [it.tokens[1].tolist() for it in Loader(**plan)]
+    assert [row.tolist() for row in kept] == [batch.tokens[1].tolist() for batch in Loader(**plan)]
 
 
 @pytest.mark.parametrize("views", [False, True])
@@ -63,7 +63,7 @@ def test_every_tensor_goes_to_the_device(plan):
 
 def test_pin_memory_pins_or_warns(plan, recwarn):
     tokens = next(iter(Loader(**plan, pin_memory=True))).tokens
-    has_warned = any("no accelerator" in str(it.message) for it in recwarn)
+    has_warned = any("no accelerator" in str(warning.message) for warning in recwarn)
     assert tokens.is_pinned() == torch.accelerator.is_available() != has_warned
 
 
@@ -79,10 +79,12 @@ def causal_model(kind):
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 @pytest.mark.parametrize("more", [{}, {"views": True}, MASKED, {"packing": "documents"}])
 def test_a_hugging_face_models_own_loss_is_ours(plan, kind, more):
-    model, step = causal_model(kind), next(Loader(**plan, **more).steps())
+    model = causal_model(kind)
+    step = next(Loader(**plan, **more).steps())
     for batch in step:
         output = model(**batch.huggingface())
-        logits, labels = output.logits.flatten(0, 1), batch.labels.flatten()
+        logits = output.logits.flatten(0, 1)
+        labels = batch.labels.flatten()
         torch.testing.assert_close(output.loss, cross_entropy(logits, labels))
         share = model(**batch.huggingface(), num_items_in_batch=step.global_targets).loss
         summed = cross_entropy(logits, labels, reduction="sum")
@@ -99,10 +101,11 @@ def test_a_model_that_ignores_shift_labels_loses_only_each_rows_last_target(plan
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_hugging_face_keeps_documents_apart(plan, kind):
-    model, batch = causal_model(kind), Loader(**plan, **MASKED).batch_at(0)
+    model = causal_model(kind)
+    batch = Loader(**plan, **MASKED).batch_at(0)
     lengths = batch.cu_seqlens.diff().tolist()
     assert len(lengths) > len(batch.tokens)
-    apart = [model(it[None]).logits[0] for it in batch.tokens.flatten().split(lengths)]
+    apart = [model(document[None]).logits[0] for document in batch.tokens.flatten().split(lengths)]
     together = model(**batch.huggingface()).logits.flatten(0, 1)
     torch.testing.assert_close(together, torch.cat(apart), atol=1e-3, rtol=1e-3)
 
@@ -134,7 +137,8 @@ def test_the_megatron_form_equals_megatrons_own_batches(corpus, aware, tmp_path)
 @pytest.mark.parametrize("more", [{}, MASKED])
 def test_megatron_takes_a_packed_batch(plan, more):
     data = next(iter(Loader(**plan, **more))).megatron(packed=True)
-    edges, longest = data.pop("cu_seqlens")[0], data.pop("max_seqlen")
+    edges = data.pop("cu_seqlens")[0]
+    longest = data.pop("max_seqlen")
     data, packing = get_thd_batch_on_this_cp_rank(data, edges, None, longest, 1, 0)
     assert {tuple(array.shape) for array in data.values()} == {(1, 32)}
     starts = (data["position_ids"][0] == 0).nonzero().flatten().tolist()

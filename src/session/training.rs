@@ -208,7 +208,7 @@ fn check_can_be_one_batch(run_plan: &RunPlan, step: u64) -> Result<()> {
             plan.steps
         )));
     }
-    let rows = plan.periods.at(step).global_batch_size;
+    let rows = plan.stages.at(step).global_batch_size;
     if rows * (plan.seq_length as u64).max(256) > MOST_TOKENS_IN_A_BATCH {
         return Err(Error::settings(format!(
             "step {step} has {rows} rows of {} tokens; at most 2^20 rows and 2^28 tokens can be \

@@ -50,7 +50,7 @@ impl IndexBatches {
         let position = self.batch_schedule.locate(number);
         if !self.plan.ready_steps().contains(&position.step) {
             // Torch's table needs no lengths, and so reads nothing that could stall.
-            let no_lengths = |_, _| Ok(Vec::new());
+            let no_lengths = |_: &_, _: &_| Ok(Vec::new());
             let never = Deadline(Duration::MAX);
             self.plan = with_tables(&self.plan, position.step, no_lengths, never, &Solo)?;
         }
