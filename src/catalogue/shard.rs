@@ -34,6 +34,9 @@ pub struct Shard {
     pub field: Option<String>,
     /// Records that its manifest says to leave out.
     pub skipped: u64,
+    /// Why it delivers something else than it did in 0.1.0, if it does. It is one clause, such as
+    /// "its mask labels is now applied".
+    pub correction: Option<String>,
     /// In place of an index: each document's first token and then the end, from a scan.
     #[serde(skip)]
     pub scanned: Option<SharedSlice<u64>>,
@@ -81,6 +84,7 @@ impl Shard {
             has_cached_index: false,
             field: None,
             skipped: 0,
+            correction: None,
             file,
             mask,
             scanned: None,
@@ -178,7 +182,8 @@ impl Shard {
     /// The error for the token at `position`, which lies at `byte` and was widened to `value`.
     pub fn outside_vocabulary(
         &self,
-        (position, byte): (u64, u64),
+        position: u64,
+        byte: u64,
         value: i64,
         limit: Option<TokenLimit>,
     ) -> Error {

@@ -18,10 +18,10 @@ use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
 use crate::storage::{Blob, ReadAt};
 
-/// Part of each listing's name, so that after any change here they are made afresh.
+/// Part of each cached index's name, so that after any change here they are made afresh.
 pub const VERSION: u32 = 1;
 
-/// Where the tokens of a listed file lie.
+/// Where the tokens of an indexed file lie.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Placement {
     /// The data file is nothing but tokens.
@@ -30,7 +30,7 @@ pub enum Placement {
     Apart,
     /// The same, and each has a note.
     Records,
-    /// The tokens are in the listing.
+    /// The tokens are in the cached index.
     Parsed,
 }
 
@@ -59,11 +59,11 @@ pub struct Footer {
     documents: u64,
     tokens: u64,
     tables_offset: u64,
-    /// Of all that was listed. Saved states depend on it, so it must outlast changes of layout.
+    /// Of all that was indexed. Saved states depend on it, so it must outlast changes of layout.
     pub digest: u64,
 }
 
-/// Takes a file's documents in turn, and writes their listing.
+/// Takes a file's documents in turn, and writes their cached index.
 pub struct IndexWriter<'a> {
     path: &'a Path,
     output: &'a mut dyn Write,
@@ -133,17 +133,16 @@ impl<'a> IndexWriter<'a> {
     }
 }
 
-/// The header that the `listing` gives its data file.
-pub fn read(listing: Blob) -> Result<(Header, Footer)> {
+/// The header that the `cached` gives its data file.
+pub fn read(cached: Blob) -> Result<(Header, Footer)> {
     const LONGEST_FOOTER: u64 = 1 << 20;
     let damaged =
-        || listing.error("this cached index is damaged; delete it, and it will be made again");
-    let end = listing.len().saturating_sub(4);
-    let len = listing.words(end)?.filter(|&[len]| len <= end.min(LONGEST_FOOTER));
+        || cached.error("this cached index is damaged; delete it, and it will be made again");
+    let end = cached.len().saturating_sub(4);
+    let len = cached.words(end)?.filter(|&[len]| len <= end.min(LONGEST_FOOTER));
     let [len] = len.ok_or_else(damaged)?;
-    let footer: Footer =
-        serde_json::from_reader(io::BufReader::new(listing.stream(end - len..end)))
-            .map_err(|_| damaged())?;
+    let footer: Footer = serde_json::from_reader(io::BufReader::new(cached.stream(end - len..end)))
+        .map_err(|_| damaged())?;
     let Footer {
         contents: Contents { format, dtype, placement, .. },
         documents,
@@ -167,5 +166,5 @@ pub fn read(listing: Blob) -> Result<(Header, Footer)> {
         return Err(damaged());
     }
     let index = Index::Ends(Ends { places, notes, ..Ends::in_tokens(ends, tokens) });
-    Ok((Header::bare(format, dtype, tokens).with_index(listing, index), footer))
+    Ok((Header::bare(format, dtype, tokens).with_index(cached, index), footer))
 }

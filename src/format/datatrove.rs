@@ -32,7 +32,10 @@ fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
     let beside =
         |suffix| hints.lookup.open_if_there(&with_suffix(file.path(), suffix), Access::Header);
     let index = beside(".index")?.map(read_index).transpose()?;
-    let recorded = beside(".metadata")?.map(|it| dtype_in(it.path(), file)).transpose()?.flatten();
+    let recorded = match beside(".metadata")? {
+        Some(metadata) => dtype_in(metadata.path(), file)?,
+        None => None,
+    };
     let dtype = match (&index, recorded) {
         (Some((index, ends)), None) => {
             raw::dtype_by_count(file, ends.tokens, index.path(), hints.dtype)?
@@ -68,10 +71,8 @@ fn read_index(file: Blob) -> Result<(Blob, Ends)> {
 /// The type that the metadata gives, if any. The count there must fit the `tokens`.
 fn dtype_in(metadata: &Path, tokens: &Blob) -> Result<Option<Dtype>> {
     let mut lines = Lines::open(metadata)?;
-    let Some((line, Some((_, width)))) = lines.next()?.map(|(n, it)| (n, it.rsplit_once('|')))
-    else {
-        return Ok(None);
-    };
+    let Some((line, text)) = lines.next()? else { return Ok(None) };
+    let Some((_, width)) = text.rsplit_once('|') else { return Ok(None) };
     let dtype = width.trim().parse().ok().and_then(|width| Dtype::of_width(width, false));
     let problem = || format!("found the token width {width:.20}; expected 2 or 4; correct it");
     let dtype = dtype.ok_or_else(|| bad_line(metadata, line, problem()))?;

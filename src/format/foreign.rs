@@ -1,11 +1,8 @@
 //! Files that are known not to be bare tokens. Any bytes pass for raw tokens, so without this
 //! list `--dtype` would train on headers, text and archives.
 
-use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
 use crate::storage::{Blob, ReadAt};
-
-pub const RECOGNISER: Recogniser = Recogniser::new(&[], recognise);
 
 const TEXT: &str = "text (--tokenizer reads local .jsonl, .json and .txt files)";
 
@@ -31,25 +28,30 @@ const SUFFIXES: [(&[&str], &str); 4] = [
 
 /// What a file is, judging by its first 512 bytes.
 pub fn by_content(head: &[u8]) -> Option<&'static str> {
-    let by_magic = MAGICS.iter().find(|(magic, _)| head.starts_with(magic)).map(|known| known.1);
-    let is_bzip2 = head.starts_with(b"BZh") && head.get(4..10) == Some(b"1AY&SY");
-    by_magic.or(is_bzip2.then_some("compressed with bzip2")).or(is_text(head).then_some(TEXT))
+    if let Some((_, what)) = MAGICS.iter().find(|(magic, _)| head.starts_with(magic)) {
+        return Some(what);
+    }
+    if head.starts_with(b"BZh") && head.get(4..10) == Some(b"1AY&SY") {
+        return Some("compressed with bzip2");
+    }
+    is_text(head).then_some(TEXT)
 }
 
 /// As a server's excuses are. Tokens of any width soon have a byte below a space.
 fn is_text(head: &[u8]) -> bool {
     let is_markup = matches!(head, [b'{', b'"' | b' ', ..] | [b'<', b'?' | b'!' | b'A'..=b'z', ..]);
-    let is_prose =
-        head.windows(4).any(|it| it[0] == b' ' && it[1..].iter().all(u8::is_ascii_lowercase));
+    let begins_word = |run: &[u8]| run[0] == b' ' && run[1..].iter().all(u8::is_ascii_lowercase);
+    let is_prose = head.windows(4).any(begins_word);
     let is_printable = |byte: &u8| *byte >= b' ' || byte.is_ascii_whitespace();
     head.len() >= 16 && head.iter().all(is_printable) && (is_markup || is_prose && head.is_ascii())
 }
 
-fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
+/// An error if the `file`, which begins with `head`, is known to be something else than tokens.
+pub fn refuse(file: &Blob, head: &[u8]) -> Result<()> {
     let suffix = file.path().extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
-    let by_suffix = SUFFIXES.iter().find(|(all, _)| all.contains(&suffix)).map(|known| known.1);
-    match by_suffix.or(by_content(&file.head(512)?)) {
-        None => Ok(None),
+    let by_suffix = SUFFIXES.iter().find(|(all, _)| all.contains(&suffix)).map(|(_, what)| *what);
+    match by_suffix.or(by_content(&head[..head.len().min(512)])) {
+        None => Ok(()),
         Some(what) => Err(file.error(format!(
             "this file is {what}; expected tokens that can be read in place. Unpack or convert it, \
              or leave it out of the paths"

@@ -1,3 +1,5 @@
+//! The names of the formats.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

@@ -22,7 +22,8 @@ fn recognise(file: &Blob, _: &Hints) -> Result<Option<Recognised>> {
     if version != known_version {
         let problem = format!("is an llm.c shard of version {version}; expected {known_version}");
         return Err(file.error(format!("{problem}; {COPY_AGAIN}")));
-    } else if described != file.len() {
+    }
+    if described != file.len() {
         return Err(file.wrong_size("its llm.c header", described.into()));
     }
     Ok(Some(Header { offset: HEADER_LEN, ..Header::bare(Format::Llmc, dtype, tokens) }.into()))

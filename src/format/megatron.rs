@@ -14,7 +14,7 @@ use super::kind::Format;
 use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
 use crate::base::tokens::Dtype;
-use crate::storage::{Access, Blob, Lookup, ReadAt, with_suffix};
+use crate::storage::{Access, Blob, Lookup, ReadAt, has_extension, with_suffix};
 
 pub const RECOGNISER: Recogniser = Recogniser {
     token_file_for,
@@ -31,44 +31,51 @@ fn token_file_for(name: &Path, lookup: &Lookup) -> Option<PathBuf> {
     {
         return Some(bin);
     }
-    let is_index = name.extension().is_some_and(|suffix| suffix == "idx") && lookup.is_file(name);
+    let is_index = has_extension(name, "idx") && lookup.is_file(name);
     is_index.then(|| name.with_extension("bin"))
 }
 
 fn recognise(bin: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
-    if bin.path().extension().is_none_or(|suffix| suffix != "bin") {
+    if !has_extension(bin.path(), "bin") {
         return Ok(None);
     }
-    let Some(file) =
-        hints.lookup.open_if_there(&bin.path().with_extension("idx"), Access::Header)?
-    else {
+    let index_path = bin.path().with_extension("idx");
+    let Some(file) = hints.lookup.open_if_there(&index_path, Access::Header)? else {
         return Ok(None);
     };
-    let (dtype, sequences, edges) = read_header(&file)?;
-    let (format, offset) = if edges.is_some() {
-        (Format::Megatron, HEADER_LEN)
-    } else {
-        (Format::Fairseq, FAIRSEQ_HEADER_LEN)
-    };
+    let IndexHeader { dtype, sequences, edges } = read_header(&file)?;
+    let format = if edges.is_some() { Format::Megatron } else { Format::Fairseq };
+    let offset = if edges.is_some() { HEADER_LEN } else { FAIRSEQ_HEADER_LEN };
     let lengths = Array { offset, len: sequences };
     let starts = Array { offset: lengths.end(), len: sequences };
-    let document_edges = edges.map(|len| Array { offset: starts.end(), len });
-    let (token_width, token_bytes) = (dtype.width(), bin.len());
-    let index = Sequences { lengths, starts, document_edges, token_width, token_bytes };
+    let index = Sequences {
+        lengths,
+        starts,
+        document_edges: edges.map(|len| Array { offset: starts.end(), len }),
+        token_width: dtype.width(),
+        token_bytes: bin.len(),
+    };
 
     let described = index.end_of_first(&file, sequences)?;
-    if described != i128::from(token_bytes) {
-        return Err(bin
-            .wrong_size(format!("its index {}", file.path().display()), described.max(0) as u128));
+    if described != i128::from(bin.len()) {
+        let describer = format!("its index {}", file.path().display());
+        return Err(bin.wrong_size(describer, described.max(0) as u128));
     }
     index.document_start(&file, 0)?;
     index.document_start(&file, index.documents())?;
-    let tokens = token_bytes / token_width;
-    Ok(Some(Header::bare(format, dtype, tokens).with_index(file, Index::Sequences(index)).into()))
+    let header = Header::bare(format, dtype, bin.len() / dtype.width());
+    Ok(Some(header.with_index(file, Index::Sequences(index)).into()))
 }
 
-/// Gives the token type and the numbers of sequences and document edges, which fit the file.
-fn read_header(file: &Blob) -> Result<(Dtype, u64, Option<u64>)> {
+struct IndexHeader {
+    dtype: Dtype,
+    sequences: u64,
+    /// The entries in the table of documents, which fairseq lacks.
+    edges: Option<u64>,
+}
+
+/// The numbers that it gives fit the file.
+fn read_header(file: &Blob) -> Result<IndexHeader> {
     let mut head = file.head(HEADER_LEN)?;
     let magic = &head[..head.len().min(MAGIC.len())];
     if !MAGIC.starts_with(magic) {
@@ -93,7 +100,9 @@ fn read_header(file: &Blob) -> Result<(Dtype, u64, Option<u64>)> {
     head.resize(HEADER_LEN as usize, 0);
 
     let number_at = |at: usize| u64::from_le(bytemuck::pod_read_unaligned(&head[at..at + 8]));
-    let (version, sequences, edges) = (number_at(9), number_at(18), number_at(26));
+    let version = number_at(9);
+    let sequences = number_at(18);
+    let edges = number_at(26);
     if version != 1 {
         return Err(file.error(format!("is version {version}; expected 1; {COPY_AGAIN}")));
     }
@@ -101,12 +110,13 @@ fn read_header(file: &Blob) -> Result<(Dtype, u64, Option<u64>)> {
         file.error(format!("has dtype code {}, {found}; tokens must be integers", head[17]))
     })?;
 
-    let (len, sequences_wide) = (u128::from(file.len()), u128::from(sequences));
+    let len = u128::from(file.len());
+    let sequences_wide = u128::from(sequences);
     let needed = u128::from(HEADER_LEN) + 12 * sequences_wide + 8 * u128::from(edges);
     if edges > 0 && (len == needed || len == needed + sequences_wide) {
-        Ok((dtype, sequences, Some(edges)))
+        Ok(IndexHeader { dtype, sequences, edges: Some(edges) })
     } else if len == u128::from(FAIRSEQ_HEADER_LEN) + 12 * sequences_wide {
-        Ok((dtype, sequences, None))
+        Ok(IndexHeader { dtype, sequences, edges: None })
     } else {
         Err(truncated(needed + if edges == 0 { 8 } else { 0 }))
     }

@@ -44,7 +44,6 @@ const RECOGNISERS: &[Recogniser] = &[
     mds::RECOGNISER,
     litdata::RECOGNISER,
     olmo::RECOGNISER,
-    foreign::RECOGNISER,
 ];
 
 pub fn recognise(file: &Blob, hints: &Hints) -> Result<Recognised> {
@@ -53,6 +52,7 @@ pub fn recognise(file: &Blob, hints: &Hints) -> Result<Recognised> {
             return Ok(found);
         }
     }
+    foreign::refuse(file, &file.head(512)?)?;
     Ok(raw::header(file, hints.dtype)?.into())
 }
 

@@ -73,9 +73,11 @@ fn parse(head: &[u8]) -> Result<(NpyHeader, u64), String> {
     // The library allocates what the header claims, recurses into brackets, and multiplies the
     // shape unchecked.
     let is_long = head.get(6).is_some_and(|&major| major > 1) && head.get(10..12) != Some(&[0, 0]);
-    let text = head.get(10..).unwrap_or_default().split(|&byte| byte == b'\n').next();
-    let count = |is: fn(&u8) -> bool| text.into_iter().flatten().filter(|it| is(it)).count();
-    if is_long || count(|it| b"([{".contains(it)) > 8 || count(u8::is_ascii_digit) > 19 {
+    let after_length = head.get(10..).unwrap_or_default();
+    let text = after_length.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let brackets = text.iter().filter(|byte| b"([{".contains(byte)).count();
+    let digits = text.iter().filter(|byte| byte.is_ascii_digit()).count();
+    if is_long || brackets > 8 || digits > 19 {
         return Err("it is not that of a plain array".to_owned());
     }
     let mut rest = head;

@@ -30,7 +30,8 @@ fn write_index(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Resu
     let path = sidecar_of(file).expect("it was recognised");
     let mut rows = csv::ReaderBuilder::new();
     let mut rows = rows.has_headers(false).flexible(true).from_reader(open_text(&path)?);
-    let (mut row, mut tokens) = (csv::ByteRecord::new(), 0);
+    let mut row = csv::ByteRecord::new();
+    let mut tokens = 0;
     let unreadable = |cause| Error::file(&path, format!("{cause}; copy the file again"));
     while rows.read_byte_record(&mut row).map_err(unreadable)? {
         let number = |column| str::from_utf8(row.get(column)?).ok()?.parse::<u64>().ok();

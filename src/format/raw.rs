@@ -6,15 +6,16 @@ use super::header::Header;
 use super::kind::Format;
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
-use crate::storage::{Blob, ReadAt};
+use crate::storage::{Blob, ReadAt, has_extension};
 
 pub const EXTENSIONS: &[&str] = &["raw", "tokens", "u16", "u32"];
 
 pub fn header(file: &Blob, dtype: Option<Dtype>) -> Result<Header> {
     let Some(dtype) = dtype else {
-        let index = match file.path().extension().is_some_and(|suffix| suffix == "bin") {
-            true => file.path().with_extension("idx").display().to_string(),
-            false => "beside it".to_owned(),
+        let index = if has_extension(file.path(), "bin") {
+            file.path().with_extension("idx").display().to_string()
+        } else {
+            "beside it".to_owned()
         };
         return Err(Error::settings(format!(
             "{} does not record its token type, and there is no index {index}. If it had one, \
@@ -41,7 +42,10 @@ pub fn dtype_by_count(
     index: &Path,
     given: Option<Dtype>,
 ) -> Result<Dtype> {
-    let choices = given.map_or(vec![Dtype::Uint16, Dtype::Uint32, Dtype::Uint64], |it| vec![it]);
+    let choices = match given {
+        Some(dtype) => vec![dtype],
+        None => vec![Dtype::Uint16, Dtype::Uint32, Dtype::Uint64],
+    };
     let fits = |dtype: &Dtype| tokens.checked_mul(dtype.width()) == Some(file.len());
     choices.into_iter().find(fits).ok_or_else(|| {
         file.error(format!(

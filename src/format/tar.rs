@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use tar::{Archive, EntryType, Header};
 
+use super::foreign;
 use crate::base::{Error, Result};
-use crate::storage::{Blob, ReadAt};
+use crate::storage::{Blob, ReadAt, has_extension};
 
 const BLOCK: u64 = 512;
 
@@ -18,20 +19,21 @@ pub struct Member {
 
 pub fn is_tar(file: &Blob) -> Result<bool> {
     let head = file.head(BLOCK)?;
-    let is_named_so = file.path().extension().is_some_and(|suffix| suffix == "tar");
+    let is_named_so = has_extension(file.path(), "tar");
     Ok(head.get(257..262) == Some(b"ustar")
         || has_checksum(&head)
-        || is_named_so && super::foreign::by_content(&head).is_none())
+        || is_named_so && foreign::by_content(&head).is_none())
 }
 
 /// The oldest tars have no magic.
 fn has_checksum(head: &[u8]) -> bool {
-    head.len() == BLOCK as usize && {
-        let mut header = Header::from_byte_slice(head).clone();
-        let stored = header.cksum().ok();
-        header.set_cksum();
-        stored == header.cksum().ok()
+    if head.len() != BLOCK as usize {
+        return false;
     }
+    let mut header = Header::from_byte_slice(head).clone();
+    let stored = header.cksum().ok();
+    header.set_cksum();
+    stored == header.cksum().ok()
 }
 
 /// Passes `each` the regular files in turn. A tar that ends early is an error, wherever it was cut.
@@ -96,7 +98,8 @@ fn truncated(file: &Blob, place: &str) -> Error {
 fn check_ending(file: &Blob, end: u64) -> Result<bool> {
     const USUAL_RECORD: u64 = 20 * BLOCK;
     const LARGEST_RECORD: u64 = 4 << 20;
-    let (len, rest) = (file.len(), file.len().saturating_sub(end));
+    let len = file.len();
+    let rest = len.saturating_sub(end);
     let record = (1 << len.trailing_zeros().min(63)).clamp(USUAL_RECORD, LARGEST_RECORD);
     let mut padding = vec![0; rest.min(record + 2 * BLOCK) as usize];
     file.read_into(end, &mut padding)?;

@@ -1,5 +1,5 @@
 //! WebDataset: a tar in which adjacent members `KEY.FIELD` make a sample. Tokens in NumPy members
-//! are read in place. JSON lists, as open_lm writes them, are parsed into the listing.
+//! are read in place. JSON lists, as open_lm writes them, are parsed into the cached index.
 
 use std::io::{BufRead, BufReader, Read};
 

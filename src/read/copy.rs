@@ -52,8 +52,9 @@ impl ReadGuard<'_> {
                 outside = limit.and_then(|limit| first_outside(shard.dtype, stored, limit.end));
             })?;
             let Some(nth) = outside else { return Ok(()) };
-            let place = (tokens.start + nth as u64, bytes.start + nth as u64 * shard.dtype.width());
-            Err(shard.outside_vocabulary(place, output[nth].into(), limit))
+            let position = tokens.start + nth as u64;
+            let byte = bytes.start + nth as u64 * shard.dtype.width();
+            Err(shard.outside_vocabulary(position, byte, output[nth].into(), limit))
         })
     }
 

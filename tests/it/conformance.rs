@@ -10,13 +10,13 @@ use sha2::{Digest, Sha256};
 use crate::support::*;
 
 fn cases(format: &str) -> Vec<(PathBuf, Value)> {
-    let (folder, expected) =
-        (fixtures().join(format), fixture_json(&format!("{format}/expected.json")));
+    let folder = fixtures().join(format);
+    let expected = fixture_json(&format!("{format}/expected.json"));
     let cases = expected["cases"].as_array().filter(|cases| !cases.is_empty()).unwrap();
     cases.iter().map(|case| (folder.join(case["open"].as_str().unwrap()), case.clone())).collect()
 }
 
-fn reads_back(format: &str) {
+fn binary_reads_back(format: &str) {
     for (path, case) in cases(format) {
         let folder = Folder::new();
         let has_index = case["documents_from"] == "index" || case["documents_from"] == "members";
@@ -24,7 +24,7 @@ fn reads_back(format: &str) {
         let data = format!(
             "{} {}",
             path.display(),
-            dtype.map_or(String::new(), |it| format!("--dtype {it}"))
+            dtype.map_or(String::new(), |dtype| format!("--dtype {dtype}"))
         );
 
         let found = folder.alone(&format!("inspect --data-path {data}")).json();
@@ -49,7 +49,8 @@ fn reads_back(format: &str) {
         assert_eq!(sha256_u32(tokens.clone()), case["sha256_u32le"], "{data}");
         assert_eq!(json!(tokens[..32]), case["first_tokens"]);
 
-        let kept: Vec<_> = labels[..count - 1].iter().map(|&it| i64::from(it != -100)).collect();
+        let kept: Vec<_> =
+            labels[..count - 1].iter().map(|&label| i64::from(label != -100)).collect();
         match &case["loss"] {
             Value::Null => assert_eq!(labels[..count - 1], tokens[1..]),
             loss => {
@@ -57,53 +58,97 @@ fn reads_back(format: &str) {
                 assert_eq!(sha256_u32(mask), loss["sha256_u32le"]);
             }
         }
-        if has_index {
-            has_its_documents(&folder, path, &case);
+    }
+}
+
+/// The library finds the peer's tokens and documents.
+fn library_reads_back(format: &str, backend: Backend) {
+    let folder = Folder::on(backend);
+    folder.copy_from(&fixtures().join(format), format);
+    for (path, case) in cases(format) {
+        let name = path.strip_prefix(fixtures()).unwrap().to_str().unwrap();
+        let mut settings = folder.settings();
+        settings.data_path = folder.names(&[name]);
+        if format == "nanogpt" {
+            settings.dtype = serde_json::from_value(case["dtype"].clone()).unwrap();
+        }
+        let count = case["token_count"].as_u64().unwrap() as usize;
+        let mut validating = folder.validating(&[name]);
+        validating.dtype = settings.dtype;
+        validating.seq_length = 100;
+        let batches = validation_batches(&Loader::new(&validating, &Solo).unwrap(), &Solo).unwrap();
+        let rows: Vec<_> = batches.iter().flat_map(|batch| batch.rows()).collect();
+        let mut tokens: Vec<_> = rows.iter().flat_map(|row| row.tokens).copied().collect();
+        let last_label = rows.iter().flat_map(|row| row.labels).nth(count - 2).unwrap();
+        // The last token is an input only where padding follows it.
+        if (count - 1).is_multiple_of(100) || *last_label != -100 {
+            tokens.insert(count - 1, *last_label);
+        }
+        tokens.truncate(count);
+        assert_eq!(sha256_u32(tokens), case["sha256_u32le"], "{name}");
+
+        if case["documents_from"] == "index" || case["documents_from"] == "members" {
+            let mut preview = Preview::new(&settings).unwrap();
+            let mut lengths = Vec::new();
+            for document in 0..case["document_count"].as_u64().unwrap() {
+                let tokens = preview.find(None, document, 0).unwrap().tokens;
+                lengths.push(tokens.end - tokens.start);
+            }
+            assert_eq!(json!(lengths), case["document_lengths"], "{name}");
         }
     }
 }
 
-fn has_its_documents(folder: &Folder, path: PathBuf, case: &Value) {
-    let mut settings = folder.settings();
-    settings.data_path = vec![path.as_path().into()];
-    let mut preview = Preview::new(&settings).unwrap();
-    let length =
-        |nth| preview.find(None, nth, 0).map(|it| it.tokens.end - it.tokens.start).unwrap();
-    let lengths: Vec<_> = (0..case["document_count"].as_u64().unwrap()).map(length).collect();
-    assert_eq!(json!(lengths), case["document_lengths"], "{path:?}");
-}
-
 macro_rules! formats {
     ($($format:ident)*) => {$(
-        #[test]
-        #[ignore = "needs the fixtures"]
-        fn $format() {
-            reads_back(stringify!($format));
+        mod $format {
+            use super::*;
+
+            #[test]
+            #[ignore = "needs the fixtures"]
+            fn through_the_binary() {
+                binary_reads_back(stringify!($format));
+            }
+
+            fn through_the_library(backend: Backend) {
+                library_reads_back(stringify!($format), backend);
+            }
+
+            on_both_backends!(#[ignore = "needs the fixtures"] through_the_library);
         }
     )*};
 }
 
 formats!(megatron fairseq llmc nanogpt npy olmo datatrove webdataset mds litdata);
 
+on_both_backends!(
+    #[ignore = "needs the fixtures"]
+    nemo_records,
+    #[ignore = "needs the fixtures"]
+    nemo_expansions,
+    #[ignore = "needs the fixtures"]
+    nemo_shard_ids,
+);
+
 fn nemo_case() -> Value {
     fixture_json("nemo_tarred/expected.json")["cases"][0].take()
 }
 
-#[test]
-#[ignore = "needs the fixtures"]
-fn nemo_records() {
+fn nemo_records(backend: Backend) {
     let case = nemo_case();
     for open in case["open"].as_array().unwrap() {
-        let folder = Folder::new();
+        let folder = Folder::on(backend);
         let mut settings = folder.settings();
-        let names = |key: &str| vec![open[key].as_str().unwrap().into()];
-        (settings.data_path, settings.manifest) = (names("tars"), names("manifest"));
-        (settings.order, settings.no_drop_last) = (Order::Sequential, true);
-        settings.start_paths_from(&fixtures().join("nemo_tarred"));
+        folder.copy_from(&fixtures().join("nemo_tarred"), "");
+        let names = |key: &str| folder.names(&[open[key].as_str().unwrap()]);
+        settings.data_path = names("tars");
+        settings.manifest = names("manifest");
+        settings.order = Order::Sequential;
+        settings.no_drop_last = true;
 
         let batches = drain(&mut Loader::new(&settings, &Solo).unwrap(), &Solo);
         let records: Vec<_> =
-            batches.iter().flat_map(|it| it.rows()).filter_map(|it| it.record).collect();
+            batches.iter().flat_map(|batch| batch.rows()).filter_map(|row| row.record).collect();
         assert_eq!(records.len(), case["document_count"]);
         for (record, expected) in records.iter().zip(case["records"].as_array().unwrap()) {
             let entry: Value = serde_json::from_str(record.entry).unwrap();
@@ -116,22 +161,21 @@ fn nemo_records() {
     }
 }
 
-#[test]
-#[ignore = "needs the fixtures"]
-fn nemo_expansions() {
+fn nemo_expansions(backend: Backend) {
     for (pattern, expected) in nemo_case()["expansions"].as_object().unwrap() {
         // NeMo damages a real bracket, and we do not.
-        let expected: Vec<_> = match pattern.contains("(old)") {
-            true => vec![pattern.as_str()],
-            false => expected.as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect(),
+        let expected: Vec<_> = if pattern.contains("(old)") {
+            vec![pattern.as_str()]
+        } else {
+            expected.as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect()
         };
-        let folder = Folder::new();
+        let folder = Folder::on(backend);
         let mut manifests = Vec::new();
         for name in &expected {
             let tar = name.trim_start_matches("pipe:cat ");
             manifests.push(tar.replace("audio", "manifest").replace(".tar", ".json"));
             folder.tar(tar, &[("a.wav", b"")]);
-            let id: u64 = tar.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap();
+            let id: u64 = tar.trim_matches(|mark: char| !mark.is_ascii_digit()).parse().unwrap();
             folder.write(
                 &manifests[manifests.len() - 1],
                 json!({"audio_filepath": "a.wav", "shard_id": id}).to_string(),
@@ -143,17 +187,17 @@ fn nemo_expansions() {
         let shards = DataSummary::read(&settings).unwrap().shards;
         let found = shards
             .iter()
-            .map(|it| it.path.strip_prefix(folder.root()).unwrap_or(&it.path).to_str().unwrap());
+            .map(|shard| shard.path.strip_prefix(folder.data_root()).unwrap_or(&shard.path))
+            .map(|path| path.to_str().unwrap());
         assert_eq!(found.collect::<Vec<_>>(), expected);
     }
 }
 
-#[test]
-#[ignore = "needs the fixtures"]
-fn nemo_shard_ids() {
+fn nemo_shard_ids(backend: Backend) {
     for (name, id) in nemo_case()["shard_ids"].as_object().unwrap() {
         // The name is read only if it pairs with a file that plainly has the expected id.
-        let (folder, number) = (Folder::new(), id.as_u64().unwrap_or(0));
+        let folder = Folder::on(backend);
+        let number = id.as_u64().unwrap_or(0);
         let plain = [format!("audio_{number}.tar"), format!("manifest_{number}.json")];
         let [tar, manifest] =
             if name.contains(".tar") { [name, &plain[1]] } else { [&plain[0], name] };

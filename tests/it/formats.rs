@@ -2,10 +2,21 @@
 
 use pretrain_loader::comm::Solo;
 use pretrain_loader::verify::{Options, verify};
-use pretrain_loader::{DataSummary, Dtype, Io, Loader, Order, Packing, Settings};
+use pretrain_loader::{DataSummary, Dtype, ErrorKind, Io, Loader, Order, Packing, Settings};
 use proptest::prelude::*;
+use proptest::sample::Index;
 
 use crate::support::*;
+
+on_both_backends!(
+    every_format_gives_megatrons_rows_under_every_packing,
+    verify_sees_each_token_once_where_blocks_cut_through_tokens,
+    headers_are_passed_over_and_a_row_of_an_array_is_a_document,
+    a_loss_mask_masks_its_own_tokens_label_and_is_counted_over_ranks,
+    the_field_chooses_among_members_and_is_part_of_the_data,
+    what_cannot_be_read_in_place_is_refused_by_name,
+    damage_is_refused_or_stays_within_one_token,
+);
 
 type Writer = fn(&Folder, Documents<'_>);
 
@@ -15,16 +26,18 @@ fn json_of(tokens: &[i64]) -> Vec<u8> {
 
 /// Those that know their documents. Each writes into the folder `d`.
 const WRITERS: [(&str, Writer); 10] = [
-    ("fairseq", |f, all| f.fairseq("d/a", all)),
-    ("olmo", |f, all| f.olmo("d/a", all)),
-    ("datatrove", |f, all| f.datatrove("d/a", all)),
-    ("litdata", |f, all| f.litdata("d", all)),
-    ("mds", |f, all| f.mds("d/a.mds", "ndarray:int32", false, all)),
-    ("mds", |f, all| f.mds("d/a.mds", "ndarray", true, all)),
-    ("mds", |f, all| f.mds("d/a.bin", "ndarray:int32", true, all)),
-    ("webdataset", |f, all| f.webdataset("d/a.tar", "Tokens.npy", all, npy_of)),
-    ("webdataset", |f, all| f.webdataset("d/a.tar", "json", all, json_of)),
-    ("webdataset", |f, all| f.webdataset("d/a.bin", "json.gz", all, |it| gzip(json_of(it)))),
+    ("fairseq", |folder, all| folder.fairseq("d/a", all)),
+    ("olmo", |folder, all| folder.olmo("d/a", all)),
+    ("datatrove", |folder, all| folder.datatrove("d/a", all)),
+    ("litdata", |folder, all| folder.litdata("d", all)),
+    ("mds", |folder, all| folder.mds("d/a.mds", "ndarray:int32", false, all)),
+    ("mds", |folder, all| folder.mds("d/a.mds", "ndarray", true, all)),
+    ("mds", |folder, all| folder.mds("d/a.bin", "ndarray:int32", true, all)),
+    ("webdataset", |folder, all| folder.webdataset("d/a.tar", "Tokens.npy", all, npy_of)),
+    ("webdataset", |folder, all| folder.webdataset("d/a.tar", "json", all, json_of)),
+    ("webdataset", |folder, all| {
+        folder.webdataset("d/a.bin", "json.gz", all, |tokens| gzip(json_of(tokens)))
+    }),
 ];
 
 fn documents(lengths: &[usize]) -> Vec<Vec<i64>> {
@@ -35,15 +48,14 @@ fn documents(lengths: &[usize]) -> Vec<Vec<i64>> {
 fn rows(settings: &Settings) -> Vec<[Vec<i64>; 3]> {
     let batches = drain(&mut Loader::new(settings, &Solo).unwrap(), &Solo);
     let rows = batches.iter().flat_map(|batch| batch.rows());
-    rows.map(|it| [it.tokens, it.labels, it.position_ids.unwrap_or(&[])].map(<[i64]>::to_vec))
-        .collect()
+    let arrays = rows.map(|row| [row.tokens, row.labels, row.position_ids.unwrap_or(&[])]);
+    arrays.map(|arrays| arrays.map(<[i64]>::to_vec)).collect()
 }
 
-#[test]
-fn every_format_gives_megatrons_rows_under_every_packing() {
+fn every_format_gives_megatrons_rows_under_every_packing(backend: Backend) {
     let all = documents(&[5, 0, 300, 1, 7, 7, 7, 0, 0, 40, 2, 9]);
     for (format, write) in WRITERS {
-        let folder = Folder::new();
+        let folder = Folder::on(backend);
         write(&folder, &all);
         let shard_len = if format == "litdata" { all.len() / 2 } else { all.len() };
         for (nth, part) in all.chunks(shard_len).enumerate() {
@@ -61,9 +73,13 @@ fn every_format_gives_megatrons_rows_under_every_packing() {
             (Packing::Documents, Order::Shuffle, Io::Mmap),
         ] {
             let mut settings = folder.settings();
-            (settings.packing, settings.order, settings.io) = (packing, order, io);
-            (settings.reset_position_ids, settings.eod_mask_loss) = (true, true);
-            (settings.seq_length, settings.global_batch_size) = (11, 2);
+            settings.packing = packing;
+            settings.order = order;
+            settings.io = io;
+            settings.reset_position_ids = true;
+            settings.eod_mask_loss = true;
+            settings.seq_length = 11;
+            settings.global_batch_size = 2;
             settings.split = "5,1".parse().ok();
             let [found, expected] = ["d", "m"].map(|name| {
                 settings.data_path = folder.names(&[name]);
@@ -83,11 +99,10 @@ fn every_format_gives_megatrons_rows_under_every_packing() {
     }
 }
 
-#[test]
-fn verify_sees_each_token_once_where_blocks_cut_through_tokens() {
+fn verify_sees_each_token_once_where_blocks_cut_through_tokens(backend: Backend) {
     let all: Vec<_> = (0..9).map(|nth| vec![900 + nth; 60_001]).collect();
     for (format, write) in [WRITERS[3], WRITERS[5], WRITERS[7]] {
-        let folder = Folder::new();
+        let folder = Folder::on(backend);
         write(&folder, &[&all[..], &all[..]].concat());
         let mut settings = folder.validating(&["d"]);
         settings.vocab_size = Some(901);
@@ -96,9 +111,9 @@ fn verify_sees_each_token_once_where_blocks_cut_through_tokens() {
     }
 }
 
-#[test]
-fn headers_are_passed_over_and_a_row_of_an_array_is_a_document() {
-    let (folder, tokens) = (Folder::new(), (70_000..70_024).collect::<Vec<_>>());
+fn headers_are_passed_over_and_a_row_of_an_array_is_a_document(backend: Backend) {
+    let folder = Folder::on(backend);
+    let tokens = (70_000..70_024).collect::<Vec<_>>();
     folder.llmc("a.bin", &tokens[..6]);
     folder.write("b.raw", npy_of(&tokens[6..12]));
     folder
@@ -106,32 +121,39 @@ fn headers_are_passed_over_and_a_row_of_an_array_is_a_document() {
     assert_eq!(validation_tokens(&folder.validating(&["."])).unwrap(), tokens);
 
     let mut settings = folder.settings();
-    (settings.data_path, settings.packing) = (folder.names(&["c.npy"]), Packing::Documents);
-    (settings.order, settings.seq_length, settings.global_batch_size) = (Order::Sequential, 3, 3);
+    settings.data_path = folder.names(&["c.npy"]);
+    settings.packing = Packing::Documents;
+    settings.order = Order::Sequential;
+    settings.seq_length = 3;
+    settings.global_batch_size = 3;
     assert_eq!(rows(&settings)[1][..2], [&tokens[16..19], &tokens[17..20]]);
 }
 
-#[test]
-fn a_loss_mask_masks_its_own_tokens_label_and_is_counted_over_ranks() {
-    let folder = Folder::new();
+fn a_loss_mask_masks_its_own_tokens_label_and_is_counted_over_ranks(backend: Backend) {
+    let folder = Folder::on(backend);
     folder.datatrove("a", &documents(&[10, 15, 8]));
     folder.write("a.ds.loss", (0..33).map(|at| u8::from(at % 5 != 0)).collect::<Vec<_>>());
     folder.datatrove("b", &[(80_000..80_016).collect()]);
     for eod_mask_loss in [false, true] {
         let mut settings = folder.settings();
-        (settings.data_path, settings.eod_mask_loss) =
-            (folder.names(&["a", "b.ds"]), eod_mask_loss);
-        (settings.order, settings.seq_length, settings.global_batch_size) =
-            (Order::Sequential, 8, 6);
+        settings.data_path = folder.names(&["a", "b.ds"]);
+        settings.eod_mask_loss = eod_mask_loss;
+        settings.order = Order::Sequential;
+        settings.seq_length = 8;
+        settings.global_batch_size = 6;
         let batches: Vec<_> = drain_ranks(3, &settings).into_iter().flatten().collect();
-        let labels = batches.iter().flat_map(|it| it.rows()).flat_map(|it| it.labels.to_vec());
-        let is_masked = |it: i64| it < 80_000 && it % 5 == 0 || eod_mask_loss && it == 80_000;
+        let labels =
+            batches.iter().flat_map(|batch| batch.rows()).flat_map(|row| row.labels.to_vec());
+        let is_masked =
+            |token: i64| token < 80_000 && token % 5 == 0 || eod_mask_loss && token == 80_000;
         let expected: Vec<_> = (70_001..70_033)
             .chain(80_000..80_016)
-            .map(|it| if is_masked(it) { -100 } else { it })
+            .map(|token| if is_masked(token) { -100 } else { token })
             .collect();
         assert_eq!(labels.collect::<Vec<_>>(), expected);
-        assert!(batches.iter().all(|it| it.global_targets() == 42 - u64::from(eod_mask_loss)));
+        assert!(
+            batches.iter().all(|batch| batch.global_targets() == 42 - u64::from(eod_mask_loss))
+        );
     }
 }
 
@@ -158,9 +180,8 @@ fn a_prepared_file_that_has_lost_its_mask_is_refused() {
     assert_mentions(inspect().stderr, &["warning", "--group-size 2"]);
 }
 
-#[test]
-fn the_field_chooses_among_members_and_is_part_of_the_data() {
-    let folder = Folder::new();
+fn the_field_chooses_among_members_and_is_part_of_the_data(backend: Backend) {
+    let folder = Folder::on(backend);
     let members = [("0.a.npy", npy_of(&[1; 40])), ("0.b.npy", npy_of(&[2; 40]))];
     folder.tar("corpus", &members);
     let mut settings = folder.settings();
@@ -176,11 +197,11 @@ fn the_field_chooses_among_members_and_is_part_of_the_data() {
 }
 
 #[test]
-fn a_listing_is_kept_until_its_file_changes() {
+fn a_cached_index_is_kept_until_its_file_changes() {
     let folder = Folder::new();
     folder.webdataset("a.tar", "npy", &documents(&[3, 9]), npy_of);
     let inspect = || folder.alone("inspect --data-path a.tar --json").finish();
-    assert_eq!([inspect(), inspect()].map(|it| it.stderr.contains("indexing")), [true, false]);
+    assert_eq!([inspect(), inspect()].map(|job| job.stderr.contains("indexing")), [true, false]);
     folder.webdataset("a.tar", "npy", &documents(&[4, 9]), npy_of);
     assert_eq!(inspect().json(0)["tokens"], 13);
 
@@ -194,8 +215,7 @@ fn a_listing_is_kept_until_its_file_changes() {
         .fails(1, &["--cache-dir"]);
 }
 
-#[test]
-fn what_cannot_be_read_in_place_is_refused_by_name() {
+fn what_cannot_be_read_in_place_is_refused_by_name(backend: Backend) {
     fn edit(folder: &Folder, name: &str, old: &str, new: &str) {
         folder.write(name, String::from_utf8(folder.read(name)).unwrap().replace(old, new));
     }
@@ -204,118 +224,180 @@ fn what_cannot_be_read_in_place_is_refused_by_name() {
     let mds_index = br#"{"shards": [{"raw_data": {"basename": "s.mds"}, "compression": "zstd"}]}"#;
     let cases: [(Write<'_>, &[&str]); 28] = [
         (
-            &|f| f.tar("d/a.tar", &[("0.mask.json", "[1]"), ("0.tokens.json", "[-1]")]),
+            &|folder| folder.tar("d/a.tar", &[("0.mask.json", "[1]"), ("0.tokens.json", "[-1]")]),
             &["--field is not set"],
         ),
-        (&|f| f.tar("d/a.tar", &[("0.json", "[1]"), ("0.npz", "PK")]), &["--field is not set"]),
         (
-            &|f| {
-                ["a", "b"].iter().for_each(|it| {
-                    f.tar(&format!("d/{it}.tar"), &[(format!("0.{it}.json"), "[1]")])
-                })
+            &|folder| folder.tar("d/a.tar", &[("0.json", "[1]"), ("0.npz", "PK")]),
+            &["--field is not set"],
+        ),
+        (
+            &|folder| {
+                folder.tar("d/a.tar", &[("0.a.json", "[1]")]);
+                folder.tar("d/b.tar", &[("0.b.json", "[1]")])
             },
             &["a.json", "b.json", "--field"],
         ),
         (
-            &|f| {
-                f.tar("d/a.tar", &[("0.json", "[1]")]);
-                f.resize("d/a.tar", 30_720)
+            &|folder| {
+                folder.tar("d/a.tar", &[("0.json", "[1]")]);
+                folder.resize("d/a.tar", 30_720)
             },
             &["never written"],
         ),
-        (&|f| f.write("d/a.bin", b"BZh51AY&SY"), &["a.bin", "bzip2"]),
-        (&|f| f.write("d/a.bin", "Error: access denied"), &["a.bin", "is text"]),
-        (&|f| f.write("d/a.npy", npy(">u2", false, "(2,)", &[0; 4])), &["a.npy", "big-endian"]),
-        (&|f| f.write("d/a.npy", npy("<f4", false, "(2,)", &[0; 8])), &["a.npy", "floats"]),
-        (&|f| f.write("d/a.npy", npy("<u2", true, "(2, 2)", &[0; 8])), &["Fortran order"]),
-        (&|f| f.write("d/a.npy", npy("<u2", false, "(2, 2, 1)", &[0; 8])), &["[2, 2, 1]"]),
-        (&|f| f.write("d/a.npy", npy("<u2", false, "(9,)", &[0; 8])), &["136 bytes", "146"]),
-        (&|f| f.write("d/a.npy", npy("<u2", false, "(9999999999, 9999999999)", &[])), &["header"]),
-        (&|f| f.write("d/a.npy", b"\x93NUMPY\x02\0\xff\xff\xff\xff{"), &["header"]),
-        (&|f| f.write("d/a.tar", gzip("anything")), &["a.tar", "compressed"]),
-        (&|f| f.write("d/a.bin", "<?xml version='1.0'?><Error/>\n"), &["a.bin", "is text"]),
-        (&|f| f.tar("d/a.tar", &[("0.wav", "RIFF")]), &["a.tar", "wav", "--manifest"]),
-        (&|f| f.tar("d/a.tar", &[("0.json", "[1]"), ("1.json", "[-1]")]), &["1.json", "-1"]),
-        (&|f| f.tar("d/a.tar", &[("0.json", "[1]"), ("1.txt", "[1]")]), &["no member 1.json"]),
-        (&|f| f.tar("d/a.tar", &[("0.json", "[1]"), ("0.json", "[1]")]), &["0.json comes twice"]),
+        (&|folder| folder.write("d/a.bin", b"BZh51AY&SY"), &["a.bin", "bzip2"]),
+        (&|folder| folder.write("d/a.bin", "Error: access denied"), &["a.bin", "is text"]),
         (
-            &|f| {
-                f.tar("d/a.tar", &[("0.json", "[1]")]);
-                f.write("d/a.tar", f.read("d/a.tar").repeat(2))
+            &|folder| folder.write("d/a.npy", npy(">u2", false, "(2,)", &[0; 4])),
+            &["a.npy", "big-endian"],
+        ),
+        (
+            &|folder| folder.write("d/a.npy", npy("<f4", false, "(2,)", &[0; 8])),
+            &["a.npy", "floats"],
+        ),
+        (
+            &|folder| folder.write("d/a.npy", npy("<u2", true, "(2, 2)", &[0; 8])),
+            &["Fortran order"],
+        ),
+        (
+            &|folder| folder.write("d/a.npy", npy("<u2", false, "(2, 2, 1)", &[0; 8])),
+            &["[2, 2, 1]"],
+        ),
+        (
+            &|folder| folder.write("d/a.npy", npy("<u2", false, "(9,)", &[0; 8])),
+            &["136 bytes", "146"],
+        ),
+        (
+            &|folder| folder.write("d/a.npy", npy("<u2", false, "(9999999999, 9999999999)", &[])),
+            &["header"],
+        ),
+        (&|folder| folder.write("d/a.npy", b"\x93NUMPY\x02\0\xff\xff\xff\xff{"), &["header"]),
+        (&|folder| folder.write("d/a.tar", gzip("anything")), &["a.tar", "compressed"]),
+        (
+            &|folder| folder.write("d/a.bin", "<?xml version='1.0'?><Error/>\n"),
+            &["a.bin", "is text"],
+        ),
+        (&|folder| folder.tar("d/a.tar", &[("0.wav", "RIFF")]), &["a.tar", "wav", "--manifest"]),
+        (
+            &|folder| folder.tar("d/a.tar", &[("0.json", "[1]"), ("1.json", "[-1]")]),
+            &["1.json", "-1"],
+        ),
+        (
+            &|folder| folder.tar("d/a.tar", &[("0.json", "[1]"), ("1.txt", "[1]")]),
+            &["no member 1.json"],
+        ),
+        (
+            &|folder| folder.tar("d/a.tar", &[("0.json", "[1]"), ("0.json", "[1]")]),
+            &["0.json comes twice"],
+        ),
+        (
+            &|folder| {
+                folder.tar("d/a.tar", &[("0.json", "[1]")]);
+                folder.write("d/a.tar", folder.read("d/a.tar").repeat(2))
             },
             &["joined"],
         ),
-        (&|f| f.mds("d/a.mds", "ndarray:float32", false, &all), &["a.mds", "floats"]),
-        (&|f| f.mds("d/a.mds", "bytes", false, &all), &["column tokens", "--dtype"]),
-        (&|f| f.write("d/index.json", mds_index), &["s.mds", "compressed with zstd"]),
+        (&|folder| folder.mds("d/a.mds", "ndarray:float32", false, &all), &["a.mds", "floats"]),
+        (&|folder| folder.mds("d/a.mds", "bytes", false, &all), &["column tokens", "--dtype"]),
+        (&|folder| folder.write("d/index.json", mds_index), &["s.mds", "compressed with zstd"]),
         (
-            &|f| {
-                f.litdata("d", &all);
-                edit(f, "d/index.json", "\"item_", "\"compression\": \"zstd\", \"item_")
+            &|folder| {
+                folder.litdata("d", &all);
+                edit(folder, "d/index.json", "\"item_", "\"compression\": \"zstd\", \"item_")
             },
             &["zstd"],
         ),
         (
-            &|f| {
-                f.litdata("d", &all);
-                edit(f, "d/index.json", "TokensL", "PyTreeL")
+            &|folder| {
+                folder.litdata("d", &all);
+                edit(folder, "d/index.json", "TokensL", "PyTreeL")
             },
             &["PyTreeLoader"],
         ),
         (
-            &|f| {
-                f.litdata("d", &all);
-                edit(f, "d/index.json", "chunk-0-8", "../x")
+            &|folder| {
+                folder.litdata("d", &all);
+                edit(folder, "d/index.json", "chunk-0-8", "../x")
             },
             &["outside its folder"],
         ),
         (
-            &|f| {
-                f.datatrove("d/a", &all);
-                f.write("d/a.ds.loss", [1; 11])
+            &|folder| {
+                folder.datatrove("d/a", &all);
+                folder.write("d/a.ds.loss", [1; 11])
             },
             &["a.ds.loss", "11 bytes", "12"],
         ),
         (
-            &|f| {
-                f.olmo("d/a", &all);
-                f.write("d/a.csv.gz", gzip("0,5\n6,12\n"))
+            &|folder| {
+                folder.olmo("d/a", &all);
+                folder.write("d/a.csv.gz", gzip("0,5\n6,12\n"))
             },
             &["a.csv.gz", "line 2", "6,12"],
         ),
     ];
     for (write, parts) in cases {
-        let folder = Folder::new();
+        let folder = Folder::on(backend);
         write(&folder);
         assert_mentions(validation_tokens(&folder.validating(&["d"])).unwrap_err(), parts);
     }
 }
 
-proptest! {
-    #![proptest_config(seeded(400))]
-
-    /// Neither panics, and what was cut short is refused unless no token was lost.
-    #[test]
-    fn damage_is_survived_and_truncation_is_noticed(
-        format in 0..WRITERS.len(),
-        file: prop::sample::Index,
-        at: prop::sample::Index,
-        byte: Option<u8>,
-    ) {
-        let (folder, all) = (Folder::new(), documents(&[5, 0, 30, 1, 7]));
-        WRITERS[format].1(&folder, &all);
-        let name = format!("d/{}", file.get(&folder.list("d")));
-        let at = at.index(folder.read(&name).len()) as u64;
-        match byte {
-            Some(byte) => folder.patch(&name, at, &[byte]),
-            None => folder.resize(&name, at),
-        }
-        let mut settings = folder.validating(&["d"]);
-        let _ = verify(&settings, &Options::default(), &Solo, |_, _| ());
-        if let (None, Ok(tokens)) = (byte, validation_tokens(&settings)) {
-            prop_assert_eq!(tokens, all.concat());
-        }
-        settings.packing = Packing::Documents;
-        let _ = Loader::new(&settings, &Solo).and_then(|it| validation_batches(&it, &Solo));
+/// Whether the two differ in no more than one token, or in the two that a JSON list makes of one.
+fn differ_in_one_place(found: &[i64], written: &[i64], is_text: bool) -> bool {
+    let longer = found.len().max(written.len());
+    let is_same = |(one, other): &(&i64, &i64)| one == other;
+    let same_start = found.iter().zip(written).take_while(is_same).count();
+    let same_end = found.iter().rev().zip(written.iter().rev()).take_while(is_same).count();
+    if is_text {
+        same_start + same_end + 2 >= longer
+    } else {
+        found.len() == written.len() && same_start + same_end + 1 >= longer
     }
+}
+
+/// One byte of a file is overwritten, or else the file is cut short there.
+fn damage_is_refused_or_stays_within_one_token(backend: Backend) {
+    // Small numbers and near misses pass more of the checks than other bytes do.
+    let flip = prop_oneof![Just(1u8), Just(4), Just(8), 1..=u8::MAX];
+    let damage =
+        (0..WRITERS.len(), any::<Index>(), any::<Index>(), prop::option::weighted(0.8, flip));
+    proptest!(seeded(300), |((writer, file, place, flip) in damage)| {
+        let folder = Folder::on(backend);
+        let written = documents(&[5, 0, 30, 1, 7]);
+        let (format, write) = WRITERS[writer];
+        write(&folder, &written);
+        let written = written.concat();
+        let name = format!("d/{}", file.get(&folder.list("d")));
+        let bytes = folder.read(&name);
+        let offset = place.index(bytes.len());
+        match flip {
+            Some(flip) => folder.patch(&name, offset as u64, &[bytes[offset] ^ flip]),
+            None => folder.resize(&name, offset as u64),
+        }
+
+        let mut settings = folder.validating(&["d"]);
+        let report = verify(&settings, &Options::default(), &Solo, |_, _| ());
+        let is_clean = report.as_ref().is_ok_and(|report| report.problem_count == 0);
+        let tokens = validation_tokens(&settings);
+        settings.packing = Packing::Documents;
+        let by_document =
+            Loader::new(&settings, &Solo).and_then(|loader| validation_batches(&loader, &Solo));
+
+        for error in [report.err(), tokens.clone().err(), by_document.err()].into_iter().flatten() {
+            // A panic on another thread comes back as the job's error.
+            prop_assert_ne!(error.kind(), ErrorKind::Job, "{}", error);
+            prop_assert!(error.to_string().contains("/d"), "no file is named: {}", error);
+            prop_assert!(!is_clean, "verify finds nothing, but a run ends with: {}", error);
+        }
+        match (tokens, flip) {
+            (Ok(tokens), None) => prop_assert_eq!(tokens, written),
+            (Ok(tokens), Some(_)) => {
+                let is_text = format == "webdataset" && !bytes.contains(&0x93);
+                let is_close = differ_in_one_place(&tokens, &written, is_text);
+                prop_assert!(is_close, "byte {} of {} gives {:?}", offset, name, tokens);
+            }
+            (Err(_), _) => {}
+        }
+    });
 }

@@ -7,10 +7,17 @@ use pretrain_loader::{Loader, Order, Result, Settings};
 
 use crate::support::*;
 
+on_both_backends!(
+    members_are_used_again_and_lines_skipped_as_in_nemo,
+    every_spelling_of_the_names_gives_the_same_records,
+);
+
 fn settings(folder: &Folder, tars: &str, manifests: &str) -> Settings {
     let mut settings = folder.settings();
-    (settings.data_path, settings.manifest) = (folder.names(&[tars]), folder.names(&[manifests]));
-    (settings.order, settings.no_drop_last) = (Order::Sequential, true);
+    settings.data_path = folder.names(&[tars]);
+    settings.manifest = folder.names(&[manifests]);
+    settings.order = Order::Sequential;
+    settings.no_drop_last = true;
     settings
 }
 
@@ -18,7 +25,9 @@ fn settings(folder: &Folder, tars: &str, manifests: &str) -> Settings {
 fn records(settings: &Settings) -> Result<Vec<(String, Vec<u8>, String)>> {
     let batches = drain(&mut Loader::new(settings, &Solo)?, &Solo);
     let records = batches.iter().flat_map(|batch| batch.rows()).filter_map(|row| row.record);
-    Ok(records.map(|it| (it.member.into(), it.bytes.into(), it.entry.into())).collect())
+    Ok(records
+        .map(|record| (record.member.into(), record.bytes.into(), record.entry.into()))
+        .collect())
 }
 
 #[test]
@@ -34,8 +43,8 @@ fn three_ranks_get_all_twenty_once_matched_by_name() {
     assert!(report["validation"]["loss"].is_null());
     for phase in ["train", "valid"] {
         let all: Vec<_> = folder.trace("t").records(phase).into_values().flatten().collect();
-        assert!(all.iter().all(|it| it["member"] == it["entry"]["audio_filepath"]));
-        let members: BTreeSet<_> = all.iter().map(|it| it["member"].to_string()).collect();
+        assert!(all.iter().all(|record| record["member"] == record["entry"]["audio_filepath"]));
+        let members: BTreeSet<_> = all.iter().map(|record| record["member"].to_string()).collect();
         assert_eq!((all.len(), members.len()), (20, 20));
     }
 }
@@ -57,9 +66,8 @@ fn a_mixture_of_records_resumes_on_other_ranks() {
     );
 }
 
-#[test]
-fn members_are_used_again_and_lines_skipped_as_in_nemo() {
-    let folder = Folder::new();
+fn members_are_used_again_and_lines_skipped_as_in_nemo(backend: Backend) {
+    let folder = Folder::on(backend);
     folder
         .tar("audio_0.tar", &[("b.wav", "B"), ("a.wav", "A"), ("c-sub1.wav", ""), ("d.wav", "D")]);
     let lines = [
@@ -89,9 +97,8 @@ fn members_are_used_again_and_lines_skipped_as_in_nemo() {
     assert_mentions(log, &["3 manifest line(s) that say _skipme"]);
 }
 
-#[test]
-fn every_spelling_of_the_names_gives_the_same_records() {
-    let folder = Folder::new();
+fn every_spelling_of_the_names_gives_the_same_records(backend: Backend) {
+    let folder = Folder::on(backend);
     folder.nemo(3);
     let expected = records(&settings(&folder, "audio_{0..2}.tar", "all.json")).unwrap();
     assert!(expected.iter().all(|(member, bytes, _)| bytes.starts_with(member.as_bytes())));
@@ -116,12 +123,15 @@ fn every_spelling_of_the_names_gives_the_same_records() {
 #[test]
 fn each_fault_has_its_own_message() {
     type Damage = fn(&Folder);
-    let (tars, sharded) = ("audio_{0..4}.tar", "manifest_{0..4}.json");
+    let tars = "audio_{0..4}.tar";
+    let sharded = "manifest_{0..4}.json";
     let cases: [(&str, &str, Damage, &[&str]); 11] = [
         (
             tars,
             sharded,
-            |f| f.tar("audio_1.tar", &[("s1_0.wav", ""), ("s1_1.wav", ""), ("x.wav", "")]),
+            |folder| {
+                folder.tar("audio_1.tar", &[("s1_0.wav", ""), ("s1_1.wav", ""), ("x.wav", "")])
+            },
             &[
                 "source 0",
                 "audio_1.tar lacks 2 members: s1_3.wav (line 1), s1_2.wav",
@@ -138,7 +148,9 @@ fn each_fault_has_its_own_message() {
         (
             tars,
             "input_{0..1}.json",
-            |f| ["input_0.json", "input_1.json"].iter().for_each(|it| f.write(it, "")),
+            |folder| {
+                ["input_0.json", "input_1.json"].iter().for_each(|name| folder.write(name, ""))
+            },
             &[
                 "input_0.json has no shard id",
                 r"manifest[^/]*_(\d+)[^/]*\.json",
@@ -149,32 +161,32 @@ fn each_fault_has_its_own_message() {
         (
             tars,
             sharded,
-            |f| f.resize("audio_2.tar", 1000),
+            |folder| folder.resize("audio_2.tar", 1000),
             &["audio_2.tar", "truncated", "s2_0.wav"],
         ),
         (
             tars,
             sharded,
-            |f| f.resize("audio_2.tar", 1536),
+            |folder| folder.resize("audio_2.tar", 1536),
             &["audio_2.tar", "truncated", "no closing block"],
         ),
         (
             tars,
             sharded,
-            |f| f.resize("audio_2.tar", 1600),
+            |folder| folder.resize("audio_2.tar", 1600),
             &["audio_2.tar", "truncated", "in the header"],
         ),
-        (tars, sharded, |f| f.write("audio_2.tar", gzip("x")), &["audio_2.tar", "gzip"]),
+        (tars, sharded, |folder| folder.write("audio_2.tar", gzip("x")), &["audio_2.tar", "gzip"]),
         (
             tars,
             sharded,
-            |f| f.write("manifest_3.json", "\n{\"text\": 1}"),
+            |folder| folder.write("manifest_3.json", "\n{\"text\": 1}"),
             &["manifest_3.json: line 2", "audio_filepath"],
         ),
         (
             tars,
             "all.json",
-            |f| f.write("all.json", r#"{"audio_filepath": "a"}"#),
+            |folder| folder.write("all.json", r#"{"audio_filepath": "a"}"#),
             &["all.json: line 1", "shard_id"],
         ),
         (tars, "all.json --balance tokens", |_| (), &["--balance is for tokens"]),

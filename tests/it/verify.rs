@@ -22,7 +22,8 @@ fn every_problem_is_reported_by_file_and_offset_on_any_number_of_ranks() {
     folder.patch("data/big.idx", 34 + 12 * 25_000 + 8 * 900, &5i64.to_le_bytes());
     folder.resize("data/small.bin", 8);
     let mut settings = folder.settings();
-    (settings.data_path, settings.vocab_size) = (folder.names(&["data"]), Some(500));
+    settings.data_path = folder.names(&["data"]);
+    settings.vocab_size = Some(500);
 
     for ranks in [1, 3] {
         let check =

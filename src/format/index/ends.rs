@@ -64,7 +64,8 @@ impl Ends {
             return Ok(token);
         }
         let found = format!("document {document} ends at {stored}");
-        let (least, most) = (origin + least * scale, origin + tokens * scale);
+        let least = origin + least * scale;
+        let most = origin + tokens * scale;
         let expected = format!("a token's end from {least} to {most}");
         Err(bad_entry(file, self.ends.offset_of(document), &found, &expected))
     }
@@ -79,29 +80,31 @@ impl Numbers {
 
     pub fn get(self, file: &impl ReadAt, entry: u64) -> Result<u64> {
         match self {
-            Self::Narrow(it) => Ok((it.get(file, entry)? as u32).into()),
-            Self::Wide(it) => Ok(it.get(file, entry)? as u64),
+            Self::Narrow(array) => Ok((array.get(file, entry)? as u32).into()),
+            Self::Wide(array) => Ok(array.get(file, entry)? as u64),
         }
     }
 
     pub fn read(self, file: &impl ReadAt, entries: &Range<u64>) -> Result<Vec<u64>> {
         Ok(match self {
-            Self::Narrow(it) => it.read(file, entries)?.map(|it| (it as u32).into()).collect(),
-            Self::Wide(it) => it.read(file, entries)?.map(|it| it as u64).collect(),
+            Self::Narrow(array) => {
+                array.read(file, entries)?.map(|number| (number as u32).into()).collect()
+            }
+            Self::Wide(array) => array.read(file, entries)?.map(|number| number as u64).collect(),
         })
     }
 
     pub fn entries_in(self, bytes: &Range<u64>) -> Range<u64> {
         match self {
-            Self::Narrow(it) => it.entries_in(bytes),
-            Self::Wide(it) => it.entries_in(bytes),
+            Self::Narrow(array) => array.entries_in(bytes),
+            Self::Wide(array) => array.entries_in(bytes),
         }
     }
 
     fn offset_of(self, entry: u64) -> u64 {
         match self {
-            Self::Narrow(it) => it.offset_of(entry),
-            Self::Wide(it) => it.offset_of(entry),
+            Self::Narrow(array) => array.offset_of(entry),
+            Self::Wide(array) => array.offset_of(entry),
         }
     }
 }

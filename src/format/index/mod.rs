@@ -34,15 +34,15 @@ pub enum Index {
 impl Index {
     pub fn documents(&self) -> u64 {
         match self {
-            Self::Sequences(it) => it.documents(),
+            Self::Sequences(tables) => tables.documents(),
             _ => self.sequences(),
         }
     }
 
     pub fn sequences(&self) -> u64 {
         match self {
-            Self::Sequences(it) => it.starts.len,
-            Self::Ends(it) => it.ends.len(),
+            Self::Sequences(tables) => tables.starts.len,
+            Self::Ends(table) => table.ends.len(),
             Self::Rows { count, .. } => *count,
         }
     }
@@ -51,8 +51,8 @@ impl Index {
     /// checks only that this points at a token.
     pub fn sequence_start(&self, file: &impl ReadAt, sequence: u64) -> Result<u64> {
         match self {
-            Self::Sequences(it) => it.start(file, sequence),
-            Self::Ends(it) => it.start(file, sequence),
+            Self::Sequences(tables) => tables.start(file, sequence),
+            Self::Ends(table) => table.start(file, sequence),
             Self::Rows { len, .. } => Ok(sequence * len),
         }
     }
@@ -60,7 +60,7 @@ impl Index {
     /// The same, but checked against the length of the sequence before, where that is stored too.
     pub fn checked_sequence_start(&self, file: &impl ReadAt, sequence: u64) -> Result<u64> {
         match self {
-            Self::Sequences(it) => it.checked_start(file, sequence),
+            Self::Sequences(tables) => tables.checked_start(file, sequence),
             _ => self.sequence_start(file, sequence),
         }
     }
@@ -68,14 +68,14 @@ impl Index {
     /// The first token of `document`, or the end for `self.documents()`.
     pub fn document_start(&self, file: &impl ReadAt, document: u64) -> Result<u64> {
         match self {
-            Self::Sequences(it) => it.document_start(file, document),
+            Self::Sequences(tables) => tables.document_start(file, document),
             _ => self.sequence_start(file, document),
         }
     }
 
     /// Whether each document is one sequence, judging by a sample.
     pub fn seems_one_to_one(&self, file: &impl ReadAt) -> Result<bool> {
-        if let Self::Sequences(it) = self { it.seems_one_to_one(file) } else { Ok(true) }
+        if let Self::Sequences(tables) = self { tables.seems_one_to_one(file) } else { Ok(true) }
     }
 
     /// Appends the lengths of `sequences` to `all`.
@@ -86,29 +86,43 @@ impl Index {
         all: &mut Vec<u32>,
     ) -> Result<()> {
         let mut push = |sequence: u64, length: i128| {
-            let found = || format!("sequence {sequence} has {length} tokens; expected 0 to 2^32");
-            length.try_into().map(|length| all.push(length)).map_err(|_| file.error(found()))
+            let Ok(length) = length.try_into() else {
+                let found = format!("sequence {sequence} has {length} tokens");
+                return Err(file.error(format!("{found}; expected 0 to 2^32")));
+            };
+            all.push(length);
+            Ok(())
         };
         match self {
-            Self::Sequences(it) => (sequences.clone().zip(it.lengths.read(file, &sequences)?))
-                .try_for_each(|(sequence, length)| push(sequence, length.into())),
-            Self::Ends(it) => it.spans(file, sequences)?.try_for_each(|(sequence, span)| {
-                span.and_then(|span| push(sequence, (span.end - span.start).into()))
-            }),
+            Self::Sequences(tables) => {
+                let lengths = tables.lengths.read(file, &sequences)?;
+                for (sequence, length) in sequences.zip(lengths) {
+                    push(sequence, length.into())?;
+                }
+            }
+            Self::Ends(table) => {
+                for (sequence, span) in table.spans(file, sequences)? {
+                    let span = span?;
+                    push(sequence, (span.end - span.start).into())?;
+                }
+            }
             Self::Rows { len, .. } => {
-                sequences.into_iter().try_for_each(|it| push(it, (*len).into()))
+                for sequence in sequences {
+                    push(sequence, (*len).into())?;
+                }
             }
         }
+        Ok(())
     }
 
     /// The table of each document's first byte, if documents do not lie back to back.
     pub fn places(&self) -> Option<Array<8>> {
-        if let Self::Ends(it) = self { it.places } else { None }
+        if let Self::Ends(table) = self { table.places } else { None }
     }
 
     /// The table of where each record's note begins in the index file, and where the last ends.
     pub fn notes(&self) -> Option<Array<8>> {
-        if let Self::Ends(it) = self { it.notes } else { None }
+        if let Self::Ends(table) = self { table.notes } else { None }
     }
 
     /// Checks every entry that begins in `bytes` of the index file, and reports each bad one.
@@ -119,9 +133,9 @@ impl Index {
         report: &mut dyn FnMut(Error),
     ) -> Result<()> {
         match self {
-            Self::Sequences(it) => it.verify(file, bytes, report)?,
-            Self::Ends(it) => {
-                let spans = it.spans(file, it.ends.entries_in(&bytes))?;
+            Self::Sequences(tables) => tables.verify(file, bytes, report)?,
+            Self::Ends(table) => {
+                let spans = table.spans(file, table.ends.entries_in(&bytes))?;
                 spans.filter_map(|(_, span)| span.err()).for_each(report);
             }
             Self::Rows { .. } => {}

@@ -56,12 +56,16 @@ impl Sequences {
         let Some(edges) = self.document_edges else { return Ok(true) };
         let run = self.documents().min(512);
         let last = self.documents() - run;
-        let mut seems = self.documents() == self.starts.len;
+        if self.documents() != self.starts.len {
+            return Ok(false);
+        }
         for first in [0, last / 2, last] {
             let entries = first..first + run;
-            seems = seems && edges.read(file, &entries)?.eq(entries.map(|it| it as i64));
+            if !edges.read(file, &entries)?.eq(entries.map(|entry| entry as i64)) {
+                return Ok(false);
+            }
         }
-        Ok(seems)
+        Ok(true)
     }
 
     pub fn verify(

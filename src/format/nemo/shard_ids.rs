@@ -17,6 +17,16 @@ struct Pattern {
 const TAR: Pattern = Pattern { word: "audio", suffix: ".tar" };
 const MANIFEST: Pattern = Pattern { word: "manifest", suffix: ".json" };
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    /// How often the id has come before.
+    round: u64,
+    id: u64,
+}
+
+/// Each name's place among those given.
+type Places = BTreeMap<Key, usize>;
+
 /// A tar's shard id, and the places of the tar and of its manifest among those given.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Pair {
@@ -30,21 +40,20 @@ pub struct Pair {
 pub fn pair(tars: &[&str], manifests: &[&str], names: [&str; 2]) -> Result<Vec<Pair>> {
     let of_tars = TAR.ids(tars)?;
     let of_manifests = match manifests {
-        [_] => of_tars.keys().filter(|(round, _)| *round == 0).map(|&key| (key, 0)).collect(),
+        [_] => of_tars.keys().filter(|key| key.round == 0).map(|&key| (key, 0)).collect(),
         _ => MANIFEST.ids(manifests)?,
     };
     let lacking =
-        |side: &BTreeMap<_, usize>, other: &BTreeMap<(u64, u64), usize>, given: &[&str]| {
-            let lacked = other.iter().filter(|(key, _)| !side.contains_key(*key));
-            lacked.map(|((_, id), &place)| format!("{id} (for {})", given[place])).collect()
-        };
-    let lacking =
         [lacking(&of_tars, &of_manifests, manifests), lacking(&of_manifests, &of_tars, tars)];
     check_none_lacking("shard id", names, lacking)?;
-    Ok(of_tars
-        .iter()
-        .map(|(key, &tar)| Pair { id: key.1, tar, manifest: of_manifests[key] })
-        .collect())
+    let pair = |(key, &tar): (&Key, &usize)| Pair { id: key.id, tar, manifest: of_manifests[key] };
+    Ok(of_tars.iter().map(pair).collect())
+}
+
+/// The ids that only the `other` side has, each with the one of its `names` that has it.
+fn lacking(side: &Places, other: &Places, names: &[&str]) -> Vec<String> {
+    let lacked = other.iter().filter(|(key, _)| !side.contains_key(key));
+    lacked.map(|(key, &place)| format!("{} (for {})", key.id, names[place])).collect()
 }
 
 /// For one manifest, whose lines have the ids `listed`.
@@ -65,7 +74,7 @@ pub fn with_bracket_ranges(pattern: &str) -> String {
     for (open, _) in pattern.match_indices(['(', '[', '<']) {
         let inside =
             pattern[open + 1..].split_once([')', ']', '>']).map_or("", |(inside, _)| inside);
-        let is_numbers = inside.chars().all(|it| it.is_ascii_digit() || ".,".contains(it));
+        let is_numbers = inside.chars().all(|mark| mark.is_ascii_digit() || ".,".contains(mark));
         if is_numbers && (inside.contains("..") || inside.contains(',')) {
             result.replace_range(open..open + inside.len() + 2, &format!("{{{inside}}}"));
         }
@@ -74,14 +83,16 @@ pub fn with_bracket_ranges(pattern: &str) -> String {
 }
 
 impl Pattern {
-    /// Each name's place, by how often its id has come before and by that id.
-    fn ids(self, names: &[&str]) -> Result<BTreeMap<(u64, u64), usize>> {
+    fn ids(self, names: &[&str]) -> Result<Places> {
         let mut rounds = HashMap::<u64, u64>::new();
-        let key = |(place, name): (usize, &&str)| {
+        let mut places = Places::new();
+        for (place, name) in names.iter().enumerate() {
             let id = self.id(name)?;
-            Ok(((*rounds.entry(id).and_modify(|round| *round += 1).or_default(), id), place))
-        };
-        names.iter().enumerate().map(key).collect()
+            let round = rounds.entry(id).or_default();
+            places.insert(Key { round: *round, id }, place);
+            *round += 1;
+        }
+        Ok(places)
     }
 
     /// As NeMo's greedy search finds it: the last `_DIGITS` wins.
@@ -90,14 +101,9 @@ impl Pattern {
         let between = name
             .split('/')
             .filter_map(|part| Some(part.split_once(word)?.1.rsplit_once(suffix)?.0));
-        let numbers = between.clone().filter_map(|between| {
-            let mut runs = between
-                .rmatch_indices('_')
-                .map(|(at, _)| between[at + 1..].split(|it: char| !it.is_ascii_digit()).next());
-            runs.find_map(|digits| digits.filter(|digits| !digits.is_empty()))
-        });
+        let number = between.clone().find_map(last_number_in);
         let file = name.rsplit('/').next().unwrap_or(name);
-        let why = match numbers.map(str::parse).next() {
+        let why = match number.map(str::parse) {
             Some(Ok(id)) => return Ok(id),
             Some(Err(_)) => "its number is too large".to_owned(),
             None if between.count() > 0 => {
@@ -112,6 +118,18 @@ impl Pattern {
              {word}_{{0..1}}{suffix}. Folders that each have one combined manifest are a source each"
         )))
     }
+}
+
+/// The digits after the last underscore that has any after it.
+fn last_number_in(text: &str) -> Option<&str> {
+    for (underscore, _) in text.rmatch_indices('_') {
+        let rest = &text[underscore + 1..];
+        let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+        if digits > 0 {
+            return Some(&rest[..digits]);
+        }
+    }
+    None
 }
 
 #[cfg(test)]

@@ -4,18 +4,17 @@
 //! chunk's number. It detects damage, not tampering.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::Write;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use atomic_write_file::AtomicWriteFile;
 use serde::{Deserialize, Serialize};
 
+use super::findings::Findings;
+use super::targets::Target;
 use crate::base::text::without_bom;
 use crate::base::version::known_version;
 use crate::base::{Error, Result};
 use crate::comm::{Comm, Reduce};
-use crate::storage::{Access, Blob};
+use crate::storage::{self, Access, Blob, Lookup, disk};
 
 pub const CHUNK: u64 = 4 << 20;
 const VERSION: u32 = 1;
@@ -59,63 +58,55 @@ struct Entry {
 }
 
 impl ChecksumFile {
-    /// `named` lists every shard, even those that did not open, so that the others keep their names.
-    pub fn new<'a>(
-        files: impl Iterator<Item = ((&'a Path, u64), Checksum)>,
-        named: &[PathBuf],
-    ) -> Result<Self> {
-        let absolute =
-            |path: &Path| path::absolute(path).map_err(|cause| Error::io("find", path, &cause));
-        let mut entries = Vec::new();
-        for ((path, bytes), Checksum(sum)) in files {
-            entries.push((absolute(path)?, Entry { bytes, checksum: format!("{sum:032x}") }));
+    /// `shard_paths` has even the shards that did not open, so that the others keep their names.
+    pub fn new(targets: &[Target], sums: &[Checksum], shard_paths: &[PathBuf]) -> Result<Self> {
+        let depth = depth_of_common_folder(shard_paths)?;
+        let mut files = BTreeMap::new();
+        for (target, Checksum(sum)) in targets.iter().zip(sums) {
+            if target.has_checksum {
+                let name = storage::absolute(&target.file.path)?.components().skip(depth).collect();
+                let entry = Entry { bytes: target.file.len, checksum: format!("{sum:032x}") };
+                files.insert(name, entry);
+            }
         }
-        let named = named.iter().map(|path| absolute(path)).collect::<Result<Vec<_>>>()?;
-        let mut folders = named.iter().take(1).flat_map(|path| path.ancestors().skip(1));
-        let common = folders.find(|folder| named.iter().all(|path| path.starts_with(folder)));
-        let depth = common.map_or(0, |folder| folder.components().count());
-        let relative =
-            |(path, entry): (PathBuf, _)| (path.components().skip(depth).collect(), entry);
-        Ok(Self { version: VERSION, files: entries.into_iter().map(relative).collect() })
+        Ok(Self { version: VERSION, files })
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let parse = |text: String| serde_json::from_str(without_bom(&text));
-        let problem = match Blob::open(path, Access::Scan)?.len() {
-            len if len > MOST_BYTES => format!("it has {len} bytes, far too many"),
-            _ => match fs::read_to_string(path).map(parse) {
-                Ok(Ok(file)) => return Ok(file),
-                Ok(Err(cause)) => cause.to_string(),
-                Err(cause) => cause.to_string(),
-            },
+        let unreadable = |problem: String| {
+            let expected = "expected a file made by --write-checksums";
+            Error::file(path, format!("cannot read checksums: {problem}; {expected}"))
         };
-        let expected = "expected a file made by --write-checksums";
-        Err(Error::file(path, format!("cannot read checksums: {problem}; {expected}")))
+        // This also refuses a FIFO, which would block.
+        let len = Blob::open(path, Access::Header)?.len();
+        if len > MOST_BYTES {
+            return Err(unreadable(format!("it has {len} bytes, far too many")));
+        }
+        let text =
+            disk::read_text(path, MOST_BYTES).map_err(|cause| unreadable(cause.to_string()))?;
+        serde_json::from_str(without_bom(&text)).map_err(|cause| unreadable(cause.to_string()))
     }
 
     /// Finds out before hours of reading, and keeps a slip from overwriting data.
     pub fn check_writable(path: &Path) -> Result<()> {
-        if path.metadata().is_ok_and(|it| !it.is_file() || it.len() > 0)
-            && Self::read(path).is_err()
-        {
+        let is_empty_file = Blob::open(path, Access::Header).is_ok_and(|file| file.len() == 0);
+        if Lookup::default().exists(path) && !is_empty_file && Self::read(path).is_err() {
             let problem = "exists and does not hold checksums; give --write-checksums a new name";
             return Err(Error::settings(problem).context(path.display()));
         }
-        let tried = AtomicWriteFile::open(path).and_then(AtomicWriteFile::discard);
-        tried.map_err(|cause| Error::io("write", path, &cause))
+        disk::check_replaceable(path).map_err(|cause| Error::io("write", path, &cause))
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
         let write = || {
-            let mut file = AtomicWriteFile::open(path)?;
-            file.write_all((serde_json::to_string_pretty(self)? + "\n").as_bytes())?;
-            file.commit()
+            let json = serde_json::to_string_pretty(self)? + "\n";
+            disk::replace(path, json.as_bytes())
         };
         write().map_err(|cause| Error::io("write", path, &cause))
     }
 
     /// Reports each way in which these files differ from the `expected` ones, read from `path`.
-    pub fn compare(&self, expected: &Self, path: &Path, report: &mut dyn FnMut(Error)) {
+    pub fn compare(&self, expected: &Self, path: &Path, findings: &mut Findings) {
         let list = path.display();
         for (name, found) in &self.files {
             let problem = match expected.files.get(name) {
@@ -127,10 +118,20 @@ impl ChecksumFile {
                 ),
                 None => format!("has no checksum in {list}; give the paths it was made from"),
             };
-            report(Error::file(name, problem));
+            findings.add(|| Error::file(name, problem));
         }
         for name in expected.files.keys().filter(|name| !self.files.contains_key(*name)) {
-            report(Error::file(name, format!("is listed in {list}, but is not in the data")));
+            let problem = format!("is listed in {list}, but is not in the data");
+            findings.add(|| Error::file(name, problem));
         }
     }
+}
+
+/// The number of components in the deepest folder that holds all of `files`.
+fn depth_of_common_folder(files: &[PathBuf]) -> Result<usize> {
+    let files = files.iter().map(|file| storage::absolute(file)).collect::<Result<Vec<_>>>()?;
+    let Some(first) = files.first() else { return Ok(0) };
+    let holds_all = |folder: &&Path| files.iter().all(|file| file.starts_with(folder));
+    let common = first.ancestors().skip(1).find(holds_all);
+    Ok(common.map_or(0, |folder| folder.components().count()))
 }

@@ -1,21 +1,25 @@
 //! A full check of the data: every byte read, every token and index entry looked at.
 
 mod checksums;
+mod findings;
 mod runs;
 mod scan;
+mod targets;
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use self::checksums::{Checksum, ChecksumFile};
-use self::scan::{Findings, Scan, Target};
-use crate::base::progress::Deadline;
-use crate::base::{Error, ErrorKind, Result};
-use crate::catalogue::{CutRules, Headers, read_headers};
+use self::findings::Findings;
+use self::scan::Scan;
+use self::targets::Targets;
+use crate::base::Result;
+use crate::base::progress::{Deadline, Heartbeat};
+use crate::catalogue::{CutRules, read_headers};
 use crate::comm::{self, Comm, Reduce};
 use crate::settings::Settings;
 
@@ -73,31 +77,42 @@ pub fn verify(
 ) -> Result<Report> {
     let deadline = comm::settle(comm, settings.check_ranges().and(settings.deadline()))?;
     let started = Instant::now();
-    let expected = (comm.rank() == 0).then(|| open_checksums(options, deadline)).transpose();
-    let expected = comm::settle(comm, expected)?.flatten();
-    let survey = read_headers(&settings.resolved(), |_| CutRules::WHOLE, comm)?;
-    let (scan, named, mut found) =
-        comm::from_rank_0(comm, || list_targets(survey, settings, options, deadline))?;
-    let scan = Arc::new(scan);
+    let own_options = options.clone();
+    let open = move |heartbeat: &Heartbeat| open_checksums(&own_options, heartbeat);
+    let expected = comm::long_work_if(comm.rank() == 0, comm, deadline, open)?.flatten();
 
+    let headers = read_headers(&settings.resolved(), |_| CutRules::WHOLE, comm)?;
+    let mut found = Findings::new(options.max_problems);
+    let (targets, mut found) = on_rank_0(comm, deadline, move |heartbeat| {
+        Ok((Targets::list(headers, &mut found, heartbeat)?, found))
+    })?;
+    let Targets { files, shard_paths } = targets;
+    let shards = shard_paths.len();
+    let makes_checksums = options.checksums.is_some() || options.write_checksums.is_some();
+    let scan = Arc::new(Scan::new(files, settings.vocab_size, makes_checksums));
     let sums = read_all(&scan, deadline, comm, &mut found, &mut progress)?;
-    found = comm::from_rank_0(comm, || {
-        let actual = ChecksumFile::new(
-            scan.files().zip(sums).filter_map(|(file, sum)| Some((file?, sum))),
-            &named,
-        )?;
-        if let Some((expected, path)) = expected.zip(options.checksums.as_ref()) {
-            actual.compare(&expected, path, &mut |problem| found.add(|| problem));
-        }
-        if let Some(path) = options.write_checksums.clone().filter(|_| found.count == 0) {
-            deadline.run(path.clone().display(), move || actual.write(&path))?;
+
+    let own_options = options.clone();
+    let own_scan = Arc::clone(&scan);
+    let found = on_rank_0(comm, deadline, move |heartbeat| {
+        let actual = heartbeat.while_computing(|| {
+            let actual = ChecksumFile::new(&own_scan.targets, &sums, &shard_paths)?;
+            if let Some((expected, path)) = expected.zip(own_options.checksums) {
+                actual.compare(&expected, &path, &mut found);
+            }
+            Result::<_>::Ok(actual)
+        })?;
+        if let Some(path) = own_options.write_checksums
+            && found.count == 0
+        {
+            heartbeat.on(path.display().to_string(), || actual.write(&path))?;
         }
         Ok(found)
     })?;
     Ok(Report {
-        shards: named.len(),
+        shards,
         tokens: scan.tokens(),
-        bytes: scan.bytes_before(scan.chunks()),
+        bytes: scan.bytes(),
         seconds: started.elapsed().as_secs_f64(),
         max_token: found.max_token,
         problem_count: found.count,
@@ -105,50 +120,27 @@ pub fn verify(
     })
 }
 
-/// Gives the checksums to compare with, and finds out now whether new ones can be written.
-fn open_checksums(options: &Options, deadline: Deadline) -> Result<Option<ChecksumFile>> {
-    if let Some(path) = options.write_checksums.clone() {
-        deadline.run(path.clone().display(), move || ChecksumFile::check_writable(&path))?;
-    }
-    let read =
-        |path: PathBuf| deadline.run(path.clone().display(), move || ChecksumFile::read(&path));
-    options.checksums.clone().map(read).transpose()
+/// Every rank must call this. Rank 0 does `work`, for as long as it keeps beating, and every rank
+/// gets its value or its error.
+fn on_rank_0<T: Serialize + DeserializeOwned + Send + 'static>(
+    comm: &dyn Comm,
+    deadline: Deadline,
+    work: impl FnOnce(&Heartbeat) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    // The error is about the data, so it should not be blamed on the rank.
+    let keeping_errors = |heartbeat: &_| Ok(work(heartbeat));
+    let result = comm::long_work_if(comm.rank() == 0, comm, deadline, keeping_errors)?;
+    comm::from_rank_0(comm, || result.expect("rank 0 did the work"))
 }
 
-/// Also gives the shards' names. One with a bad header is a problem, and the others are still
-/// checked.
-fn list_targets(
-    survey: Headers,
-    settings: &Settings,
-    options: &Options,
-    deadline: Deadline,
-) -> Result<(Scan, Vec<PathBuf>, Findings)> {
-    if survey.sources.is_empty() {
-        return Err(Error::settings("there is nothing to verify; give --data-path"));
+/// Gives the checksums to compare with, and finds out now whether new ones can be written.
+fn open_checksums(options: &Options, heartbeat: &Heartbeat) -> Result<Option<ChecksumFile>> {
+    if let Some(path) = &options.write_checksums {
+        heartbeat.on(path.display().to_string(), || ChecksumFile::check_writable(path))?;
+        heartbeat.beat()?;
     }
-    let (inputs, mut seen) = (survey.sources.iter().flat_map(|it| &it.shards), HashSet::new());
-    let unseen =
-        inputs.map(|it| it.path.clone()).zip(survey.shards).filter(|it| seen.insert(it.0.clone()));
-    let (named, shards): (Vec<_>, Vec<_>) = unseen.unzip();
-    let all: Vec<_> = named.iter().cloned().zip(shards).collect();
-    let shards = deadline.watch(move |heartbeat| {
-        heartbeat.map(
-            &all,
-            |(path, _)| path.display().to_string(),
-            |(path, shard)| Ok(shard.clone().and_then(|shard| Target::of_shard(path, shard))),
-        )
-    })?;
-    let mut targets = Vec::new();
-    let mut found = Findings::new(options.max_problems);
-    for shard in shards {
-        match shard {
-            Ok(files) => targets.extend(files),
-            Err(error) if error.kind() == ErrorKind::File => found.add(|| error),
-            Err(error) => return Err(error),
-        }
-    }
-    let hashes = options.checksums.is_some() || options.write_checksums.is_some();
-    Ok((Scan::new(targets, settings.vocab_size, hashes), named, found))
+    let read = |path: &Path| heartbeat.on(path.display().to_string(), || ChecksumFile::read(path));
+    options.checksums.as_deref().map(read).transpose()
 }
 
 /// Every rank must call this. Gives each file's checksum.
@@ -159,29 +151,34 @@ fn read_all(
     found: &mut Findings,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Vec<Checksum>> {
-    let (rank, size) = (comm.rank() as u64, comm.size() as u64);
-    let mut sums = vec![Checksum::default(); scan.files().count()];
-    for start in (0..scan.chunks()).step_by((CHUNKS_PER_ROUND * size) as usize) {
-        let len = (scan.chunks() - start).min(CHUNKS_PER_ROUND * size);
-        let mine = start + len * rank / size..start + len * (rank + 1) / size;
+    let rank = comm.rank() as u64;
+    let ranks = comm.size() as u64;
+    let mut sums = vec![Checksum::default(); scan.targets.len()];
+    for start in (0..scan.chunks()).step_by((CHUNKS_PER_ROUND * ranks) as usize) {
+        let len = (scan.chunks() - start).min(CHUNKS_PER_ROUND * ranks);
+        let own_chunks = start + len * rank / ranks..start + len * (rank + 1) / ranks;
         let room = found.room();
-        let shared = Arc::clone(scan);
+        let own_scan = Arc::clone(scan);
         let checked = comm::long_work(comm, deadline, drop, move |heartbeat| {
-            let chunks: Vec<_> = mine.collect();
-            let name = |&chunk: &u64| shared.path_of(chunk).display().to_string();
-            heartbeat.map(&chunks, name, |&chunk| Ok(shared.check(chunk, room)))
+            let chunks: Vec<_> = own_chunks.collect();
+            let name = |&chunk: &u64| own_scan.path_of(chunk).display().to_string();
+            heartbeat.map(&chunks, name, |&chunk| Ok(own_scan.check(chunk, room)))
         })?;
-        let mut here = Findings::new(room);
-        for (file, sum, findings) in checked {
-            sums[file].add(sum);
-            here.merge(findings);
+
+        let mut found_here = Findings::new(room);
+        for chunk in checked {
+            sums[chunk.target].add(chunk.checksum);
+            found_here.merge(chunk.findings);
         }
-        let worst = comm.all_reduce(vec![here.count as i64, here.max_token], Reduce::Max)?;
-        found.max_token = found.max_token.max(worst[1]);
-        if worst[0] > 0 {
-            comm::gather(comm, &here)?.into_iter().for_each(|findings| found.merge(findings));
+        let own = vec![found_here.count as i64, found_here.max_token];
+        let greatest = comm.all_reduce(own, Reduce::Max)?;
+        found.max_token = found.max_token.max(greatest[1]);
+        if greatest[0] > 0 {
+            for of_rank in comm::gather(comm, &found_here)? {
+                found.merge(of_rank);
+            }
         }
-        progress(scan.bytes_before(start + len), scan.bytes_before(scan.chunks()));
+        progress(scan.bytes_before(start + len), scan.bytes());
     }
     Checksum::add_over_ranks(&sums, comm)
 }

@@ -25,38 +25,38 @@ impl Run {
 
 /// In order, the runs that reach into `bytes` of the shard's file. Records have none.
 pub fn runs_in(shard: &Shard, bytes: &Range<u64>) -> Result<Vec<Run>> {
-    let scattered =
-        shard.index.as_ref().and_then(|(file, index)| Some((file, index, index.places()?)));
-    let Some((file, index, places)) = scattered else {
+    let places = shard.index.as_ref().and_then(|(_, index)| index.places());
+    let Some(((file, index), places)) = shard.index.as_ref().zip(places) else {
         return Ok(vec![Run { first_token: 0, bytes: shard.bytes_of(&(0..shard.tokens)) }]);
     };
     if index.notes().is_some() {
         return Ok(Vec::new());
     }
     let file = file.open(Path::new(""), Access::Index)?;
-    let begun_before = |byte: u64| -> Result<u64> {
+    let documents_begun_before = |byte: u64| -> Result<u64> {
         let mut left = 0..places.len;
         while !left.is_empty() {
             let middle = left.start.midpoint(left.end);
-            left = if (places.get(&file, middle)? as u64) < byte {
-                middle + 1..left.end
+            if (places.get(&file, middle)? as u64) < byte {
+                left.start = middle + 1;
             } else {
-                left.start..middle
-            };
+                left.end = middle;
+            }
         }
         Ok(left.start)
     };
-    let first = begun_before(bytes.start)?.saturating_sub(1);
-    let documents = first..begun_before(bytes.end)?.max(first);
-    let (mut first_token, mut lengths) = (index.document_start(&file, first)?, Vec::new());
+    let first = documents_begun_before(bytes.start)?.saturating_sub(1);
+    let documents = first..documents_begun_before(bytes.end)?.max(first);
+    let mut lengths = Vec::new();
     index.read_lengths(&file, documents.clone(), &mut lengths)?;
-    let run = |(place, len): (i64, u32)| {
-        let (start, len) = (place as u64, u64::from(len));
-        first_token += len;
-        Run {
-            first_token: first_token - len,
-            bytes: start..start.saturating_add(len * shard.dtype.width()),
-        }
-    };
-    Ok(places.read(&file, &documents)?.zip(lengths).map(run).collect())
+
+    let mut first_token = index.document_start(&file, first)?;
+    let mut runs = Vec::new();
+    for (place, len) in places.read(&file, &documents)?.zip(lengths) {
+        let start = place as u64;
+        let end = start.saturating_add(u64::from(len) * shard.dtype.width());
+        runs.push(Run { first_token, bytes: start..end });
+        first_token += u64::from(len);
+    }
+    Ok(runs)
 }

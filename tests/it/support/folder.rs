@@ -4,13 +4,52 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use pretrain_loader::{DataPath, Dtype, Settings};
+use pretrain_loader::{DataPath, Dtype, MemoryStore, Settings};
 
-pub struct Folder(tempfile::TempDir);
+/// Where the library finds a test's data.
+#[derive(Clone, Copy, Debug)]
+pub enum Backend {
+    Disk,
+    Memory,
+}
+
+/// Makes two tests of each of these functions, which take a [`Backend`]: `NAME::on_disk` and
+/// `NAME::in_memory`.
+macro_rules! on_both_backends {
+    ($($(#[$attribute:meta])* $test:ident),* $(,)?) => {$(
+        mod $test {
+            use crate::support::Backend;
+
+            #[test]
+            $(#[$attribute])*
+            fn on_disk() {
+                super::$test(Backend::Disk);
+            }
+
+            #[test]
+            $(#[$attribute])*
+            fn in_memory() {
+                super::$test(Backend::Memory);
+            }
+        }
+    )*};
+}
+pub(crate) use on_both_backends;
+
+pub struct Folder {
+    disk: tempfile::TempDir,
+    /// If there is one, it gets a copy of each file, and [`names`](Self::names) lead only there.
+    memory: Option<MemoryStore>,
+}
 
 impl Folder {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self::on(Backend::Disk)
+    }
+
+    pub fn on(backend: Backend) -> Self {
+        let memory = matches!(backend, Backend::Memory).then(MemoryStore::new);
+        Self { disk: tempfile::tempdir().unwrap(), memory }
     }
 
     /// With a Megatron pair `corpus` of `0..tokens`, so that every token tells where it came from.
@@ -22,16 +61,27 @@ impl Folder {
     }
 
     pub fn root(&self) -> &Path {
-        self.0.path()
+        self.disk.path()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.root().join(name)
     }
 
+    /// Where the library finds what was written.
+    pub fn data_root(&self) -> PathBuf {
+        self.memory.as_ref().map_or(self.root().to_owned(), |memory| memory.path(""))
+    }
+
     pub fn names(&self, patterns: &[&str]) -> Vec<DataPath> {
-        let mut names: Vec<DataPath> = patterns.iter().map(|&pattern| pattern.into()).collect();
-        names.iter_mut().for_each(|name| name.start_from(self.root()));
+        let mut names = Vec::new();
+        for &pattern in patterns {
+            let mut name = DataPath::from(pattern);
+            // A command can only run on a disk.
+            let is_command = pattern.starts_with("pipe:");
+            name.start_from(&if is_command { self.root().to_owned() } else { self.data_root() });
+            names.push(name);
+        }
         names
     }
 
@@ -39,7 +89,8 @@ impl Folder {
     pub fn settings(&self) -> Settings {
         let mut settings = Settings::default();
         settings.data_path = self.names(&["corpus"]);
-        (settings.seq_length, settings.global_batch_size) = (4, 8);
+        settings.seq_length = 4;
+        settings.global_batch_size = 8;
         settings.cache_dir = Some(self.path(".cache"));
         settings
     }
@@ -47,7 +98,8 @@ impl Folder {
     /// Settings that only validate, on `patterns`.
     pub fn validating(&self, patterns: &[&str]) -> Settings {
         let mut settings = self.settings();
-        (settings.data_path, settings.valid_data_path) = (Vec::new(), self.names(patterns));
+        settings.data_path = Vec::new();
+        settings.valid_data_path = self.names(patterns);
         settings.train_iters = Some(0);
         settings
     }
@@ -55,6 +107,26 @@ impl Folder {
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), bytes).unwrap();
+        self.copy_to_memory(name);
+    }
+
+    /// Copies in the files of `source`, and of the folders in it, under the folder `name`.
+    pub fn copy_from(&self, source: &Path, name: &str) {
+        for entry in fs::read_dir(source).unwrap() {
+            let path = entry.unwrap().path();
+            let name = Path::new(name).join(path.file_name().unwrap()).display().to_string();
+            if path.is_dir() {
+                self.copy_from(&path, &name);
+            } else {
+                self.write(&name, fs::read(path).unwrap());
+            }
+        }
+    }
+
+    fn copy_to_memory(&self, name: &str) {
+        if let Some(memory) = &self.memory {
+            memory.insert(name, self.read(name));
+        }
     }
 
     pub fn read(&self, name: &str) -> Vec<u8> {
@@ -64,7 +136,7 @@ impl Folder {
     pub fn list(&self, name: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(name)).unwrap();
         let mut names: Vec<_> =
-            entries.map(|e| e.unwrap().file_name().display().to_string()).collect();
+            entries.map(|entry| entry.unwrap().file_name().display().to_string()).collect();
         names.sort();
         names
     }
@@ -72,10 +144,12 @@ impl Folder {
     /// Changes bytes in place. Any gap before them becomes a hole.
     pub fn patch(&self, name: &str, offset: u64, bytes: &[u8]) {
         self.open(name).write_all_at(bytes, offset).unwrap();
+        self.copy_to_memory(name);
     }
 
     pub fn resize(&self, name: &str, len: u64) {
         self.open(name).set_len(len).unwrap();
+        self.copy_to_memory(name);
     }
 
     fn open(&self, name: &str) -> fs::File {

@@ -87,10 +87,14 @@ impl Folder {
 
     pub fn olmo(&self, prefix: &str, documents: Documents<'_>) {
         self.raw(&format!("{prefix}.npy"), Dtype::Uint32, documents.concat());
-        let rows = ends(documents.iter().map(Vec::len)).zip(documents);
-        let row =
-            |(end, it): (i64, &Vec<_>)| format!("{},{end},\"a,\nb\",x\r\n", end - it.len() as i64);
-        self.write(&format!("{prefix}.csv.gz"), gzip(rows.map(row).collect::<String>()));
+        let mut rows = String::new();
+        let mut start = 0;
+        for tokens in documents {
+            let end = start + tokens.len();
+            rows += &format!("{start},{end},\"a,\nb\",x\r\n");
+            start = end;
+        }
+        self.write(&format!("{prefix}.csv.gz"), gzip(rows));
     }
 
     pub fn datatrove(&self, prefix: &str, documents: Documents<'_>) {
@@ -110,7 +114,8 @@ impl Folder {
         let mut chunks = Vec::new();
         // The names fall, so that only the index gives the order.
         for (number, part) in (0..10).rev().zip(documents.chunks(documents.len().div_ceil(2))) {
-            let items: Vec<_> = part.iter().map(|it| stored(Dtype::Int64, it.clone())).collect();
+            let items: Vec<_> =
+                part.iter().map(|item| stored(Dtype::Int64, item.clone())).collect();
             self.write(&format!("{folder}/chunk-0-{number}.bin"), with_offsets(b"", &items));
             chunks.push(
                 json!({"filename": format!("chunk-0-{number}.bin"), "dim": part.concat().len()}),
@@ -134,11 +139,11 @@ impl Folder {
                 "bytes" => Vec::new(),
                 _ => shape,
             };
-            let (text, column) =
-                (vec![b'x'; nth % 3], [head, stored(Dtype::Int32, tokens.clone())].concat());
+            let text = vec![b'x'; nth % 3];
+            let column = [head, stored(Dtype::Int32, tokens.clone())].concat();
             let varying = if has_text { vec![text, column] } else { vec![column] };
             [
-                stored(Dtype::Uint32, varying.iter().map(|it| it.len() as i64)),
+                stored(Dtype::Uint32, varying.iter().map(|column| column.len() as i64)),
                 vec![7; 8],
                 varying.concat(),
             ]
@@ -147,9 +152,9 @@ impl Folder {
         let columns = [("id", "int", Some(8)), ("text", "str", None), ("tokens", encoding, None)];
         let columns = || columns.iter().filter(|column| has_text || column.0 != "text");
         let schema = json!({
-            "column_names": columns().map(|it| it.0).collect::<Vec<_>>(),
-            "column_encodings": columns().map(|it| it.1).collect::<Vec<_>>(),
-            "column_sizes": columns().map(|it| it.2).collect::<Vec<_>>(),
+            "column_names": columns().map(|(name, _, _)| name).collect::<Vec<_>>(),
+            "column_encodings": columns().map(|(_, encoding, _)| encoding).collect::<Vec<_>>(),
+            "column_sizes": columns().map(|(_, _, size)| size).collect::<Vec<_>>(),
         });
         let samples: Vec<_> = documents.iter().enumerate().map(sample).collect();
         self.write(name, with_offsets(schema.to_string().as_bytes(), &samples));
@@ -162,7 +167,7 @@ impl Folder {
         for id in 0..tars {
             let members: Vec<_> = (0..4)
                 .map(|nth| format!("s{id}_{nth}.wav"))
-                .map(|it| (it.clone(), it.repeat(100 + id)))
+                .map(|name| (name.clone(), name.repeat(100 + id)))
                 .collect();
             self.tar(&format!("audio_{id}.tar"), &members);
             let line = |(name, _): &(String, _)| {
