@@ -30,7 +30,8 @@ fn flags_in(help: &str) -> Vec<String> {
     for line in help.lines().take_while(|line| *line != "Examples:") {
         let text = line.trim();
         if line.starts_with("      --") || line.starts_with("  -") {
-            flag = text;
+            // Where no flag has a long description, the short one is on the same line.
+            flag = text.split("  ").next().unwrap();
             found.push(flag.to_owned());
         } else if let Some((choice, _)) =
             text.strip_prefix("- ").and_then(|rest| rest.split_once(':'))
