@@ -1,6 +1,6 @@
-//! What stands in for the pipeline in a build without the `prepare` feature.
+//! What stands in for the rest of this folder in a build without the `prepare` feature.
 
-use super::{Activity, Report, Request};
+use super::request::{Progress, Report, Request};
 use crate::base::{Error, Result};
 use crate::comm::Comm;
 use crate::settings::Settings;
@@ -21,11 +21,7 @@ impl Tokenizer {
     }
 }
 
-pub(super) fn make(
-    _: Request,
-    _: &dyn Comm,
-    _: &mut dyn FnMut(Activity, u64, u64),
-) -> Result<Report> {
+pub fn make(_: Request, _: &dyn Comm, _: Progress<'_>) -> Result<Report> {
     Err(absent().on_every_rank())
 }
 

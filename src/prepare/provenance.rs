@@ -1,6 +1,5 @@
 //! `STEM.prepared`: how the token file beside it was made. It is a stored format.
 
-use std::fs;
 use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 
@@ -9,9 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::base::text::without_bom;
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
+use crate::storage::{Access, Blob, Kind, Lookup, disk};
 
 pub const SUFFIX: &str = ".prepared";
 pub const VERSION: u64 = 1;
+const MOST_BYTES: u64 = 1 << 20;
 
 /// It names no other file, so that the files can be moved and renamed together.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +42,13 @@ impl Provenance {
             return Ok(None);
         }
         let path = token_file.with_extension(&SUFFIX[1..]);
-        let Some(provenance) = Self::read(&path)? else { return Ok(None) };
+        let kind =
+            Lookup::default().kind(&path).map_err(|cause| Error::io("read", &path, &cause))?;
+        if matches!(kind, None | Some(Kind::BrokenLink)) {
+            return Ok(None);
+        }
+        let json = Blob::open(&path, Access::Header)?.head(MOST_BYTES)?;
+        let provenance = Self::parse(&String::from_utf8_lossy(&json), &path)?;
         if provenance.describes(token_file)? {
             return Ok(Some(provenance));
         }
@@ -65,75 +72,87 @@ impl Provenance {
     /// and their widths may differ.
     pub fn refuse_mix(files: &[(PathBuf, Self)]) -> Result<()> {
         let Some(((first_path, first), others)) = files.split_first() else { return Ok(()) };
-        let differing = |(path, other): &(PathBuf, Self)| {
-            let [this, that] = first.difference_from(other)?;
-            Some(format!(
-                "{} was prepared with {this}, but {} with {that}; prepare them alike, or give \
-                 --allow-mixed-tokenizers",
-                first_path.display(),
-                path.display()
-            ))
-        };
-        others.iter().find_map(differing).map_or(Ok(()), |problem| Err(Error::settings(problem)))
+        for (path, other) in others {
+            if let Some([this, that]) = first.difference_from(other) {
+                return Err(Error::settings(format!(
+                    "{} was prepared with {this}, but {} with {that}; prepare them alike, or give \
+                     --allow-mixed-tokenizers",
+                    first_path.display(),
+                    path.display()
+                )));
+            }
+        }
+        Ok(())
     }
 
+    /// What each of the two has in the first respect in which they differ.
     fn difference_from(&self, other: &Self) -> Option<[String; 2]> {
-        let token = |role, flag, token: Option<u32>| match token {
-            Some(token) => format!("{token} {role} each document"),
-            None => format!("no {flag}"),
-        };
-        let describe: &dyn Fn(&Self) -> String =
-            if self.tokenizer_fingerprint != other.tokenizer_fingerprint {
-                &|it| {
-                    let Self { tokenizer, vocab_size, tokenizer_fingerprint, .. } = it;
-                    format!(
-                        "the tokenizer {tokenizer} ({vocab_size} tokens, fingerprint \
-                         {tokenizer_fingerprint})"
-                    )
-                }
-            } else if self.eod_token != other.eod_token {
-                &|it| token("after", "--append-eod", it.eod_token)
-            } else if self.bos_token != other.bos_token {
-                &|it| token("before", "--bos-token", it.bos_token)
-            } else {
-                return None;
-            };
-        Some([self, other].map(describe))
+        let both = [self, other];
+        if self.tokenizer_fingerprint != other.tokenizer_fingerprint {
+            Some(both.map(Self::describe_tokenizer))
+        } else if self.eod_token != other.eod_token {
+            Some(both.map(|one| describe_separator(one.eod_token, "after", "--append-eod")))
+        } else if self.bos_token != other.bos_token {
+            Some(both.map(|one| describe_separator(one.bos_token, "before", "--bos-token")))
+        } else {
+            None
+        }
     }
 
+    fn describe_tokenizer(&self) -> String {
+        let Self { tokenizer, vocab_size, tokenizer_fingerprint, .. } = self;
+        format!(
+            "the tokenizer {tokenizer} ({vocab_size} tokens, fingerprint {tokenizer_fingerprint})"
+        )
+    }
+
+    /// That of one of this job's own outputs, if it is there.
     pub(super) fn read(path: &Path) -> Result<Option<Self>> {
+        match disk::read_text(path, MOST_BYTES) {
+            Ok(json) => Self::parse(&json, path).map(Some),
+            Err(cause) if cause.kind() == NotFound => Ok(None),
+            Err(cause) => Err(Error::io("read", path, &cause)),
+        }
+    }
+
+    fn parse(json: &str, path: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u64,
         }
 
-        let text = match fs::read_to_string(path) {
-            Err(cause) if cause.kind() == NotFound => return Ok(None),
-            text => text.map_err(|cause| Error::io("read", path, &cause))?,
-        };
-        let json = without_bom(&text);
+        let json = without_bom(json);
         let damaged = |cause| {
             let expected = "expected the JSON that `prepare` wrote; restore it, or remove it";
             Error::file(path, format!("{cause}; {expected}"))
         };
-        match serde_json::from_str(json).map_err(damaged)? {
-            Versioned { version: VERSION } => serde_json::from_str(json).map_err(damaged),
-            Versioned { version } => Err(Error::file(
-                path,
-                format!("is version {version}; expected {VERSION}; use a newer pretrain_loader"),
-            )),
+        let Versioned { version } = serde_json::from_str(json).map_err(damaged)?;
+        if version != VERSION {
+            let problem =
+                format!("is version {version}; expected {VERSION}; use a newer pretrain_loader");
+            return Err(Error::file(path, problem));
         }
+        serde_json::from_str(json).map_err(damaged)
     }
 
     /// Another program may have written over the tokens and left the provenance.
     pub(super) fn describes(&self, token_file: &Path) -> Result<bool> {
-        let found = token_file.metadata().map_err(|cause| Error::io("open", token_file, &cause))?;
-        Ok(self.tokens.checked_mul(self.dtype.width()) == Some(found.len()))
+        let len = Blob::open(token_file, Access::Header)?.len();
+        Ok(self.tokens.checked_mul(self.dtype.width()) == Some(len))
+    }
+}
+
+fn describe_separator(token: Option<u32>, side: &str, flag: &str) -> String {
+    match token {
+        Some(token) => format!("{token} {side} each document"),
+        None => format!("no {flag}"),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     const RELEASED: &str = include_str!("../../tests/it/stored/text-v1.prepared");
@@ -169,14 +188,15 @@ mod tests {
             let files = [("a".into(), first.clone()), ("b".into(), first.clone())];
             Provenance::refuse_mix(&[&files[..], &[("c".into(), other)]].concat())
         };
-        assert_eq!(mixed(|it| (it.tokenizer, it.fields) = ("copy".into(), Vec::new())), Ok(()));
+        assert_eq!(mixed(|other| other.tokenizer = "copy".into()), Ok(()));
+        assert_eq!(mixed(|other| other.fields.clear()), Ok(()));
         assert_eq!(
-            mixed(|it| it.eod_token = None).unwrap_err().to_string(),
+            mixed(|other| other.eod_token = None).unwrap_err().to_string(),
             "a was prepared with 50256 after each document, but c with no --append-eod; prepare \
              them alike, or give --allow-mixed-tokenizers"
         );
         let error = |change| mixed(change).unwrap_err().to_string();
-        assert!(error(|it| it.bos_token = Some(1)).contains("c with 1 before each document"));
-        assert!(error(|it| it.tokenizer_fingerprint = "f".into()).contains("fingerprint f)"));
+        assert!(error(|other| other.bos_token = Some(1)).contains("c with 1 before each document"));
+        assert!(error(|other| other.tokenizer_fingerprint = "f".into()).contains("fingerprint f)"));
     }
 }

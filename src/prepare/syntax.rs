@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub const EXPECTED: &str =
     "names that end in .parquet, or in .jsonl, .json, .ndjson or .txt and perhaps .gz or .zst";
 
+/// The names of cached copies depend on the names of its variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Syntax {
     /// An object on each line.
@@ -27,6 +28,11 @@ impl Syntax {
             _ => None,
         }
     }
+}
+
+/// Whether `path` is named like a file that can be prepared.
+pub fn is_input(path: &Path) -> bool {
+    Syntax::by_name(path).is_some()
 }
 
 #[cfg(test)]

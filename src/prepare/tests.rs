@@ -2,13 +2,15 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::*;
-use crate::comm::{InProcess, Solo};
+use super::{Activity, Provenance, in_cache, prepare};
+use crate::comm::{Comm, InProcess, Solo};
+use crate::settings::{DataPath, Settings};
 
 const LINES: usize = 20_000;
 
@@ -61,7 +63,8 @@ fn assert_holds(path: &Path, document: &[u8]) {
 fn one_copy_is_made_and_then_used_as_it_is_on_any_number_of_ranks() {
     let corpus = Corpus::new();
     let paths = InProcess::run(3, |comm| corpus.cached(None, comm));
-    let (path, folder) = (&paths[0], paths[0].parent().unwrap());
+    let path = &paths[0];
+    let folder = path.parent().unwrap();
     assert_eq!(paths, [path.clone(), path.clone(), path.clone()]);
     assert_holds(path, &[0, 0, 1, 0]);
     assert_eq!(folder.read_dir().unwrap().count(), 3);
@@ -81,7 +84,9 @@ fn each_cache_folder_gets_a_copy_unless_it_has_one() {
         settings.cache_dir = Some(corpus.path(["x", "cache", "y", "x", "cache"][comm.rank()]));
         in_cache(&settings, None, &[corpus.path("a.jsonl")], comm).unwrap()
     });
-    paths.iter().for_each(|path| assert_holds(path, &[0, 0, 1, 0]));
+    for path in &paths {
+        assert_holds(path, &[0, 0, 1, 0]);
+    }
     assert!(paths[0] == paths[3] && paths[2].starts_with(corpus.path("y")));
     assert_eq!(inode(&paths[1]), before);
 }
@@ -95,7 +100,8 @@ fn the_copy_follows_the_text_the_settings_and_the_tokenizer_but_not_its_name() {
     assert_holds(&corpus.cached(Some("title"), &Solo), &[1, 0]);
     corpus.use_tokenizer("copy.json", ["b", "a"]);
     assert_holds(&corpus.cached(None, &Solo), &[1, 0, 0, 0]);
-    (corpus.settings.append_eod, corpus.settings.eod_token) = (true, Some(2));
+    corpus.settings.append_eod = true;
+    corpus.settings.eod_token = Some(2);
     let before = corpus.cached(None, &Solo);
     assert_holds(&before, &[1, 0, 0, 0, 2, 0]);
 
@@ -111,7 +117,8 @@ fn the_copy_follows_the_text_the_settings_and_the_tokenizer_but_not_its_name() {
 fn a_purged_file_is_made_again_and_the_others_are_left_alone() {
     let corpus = Corpus::new();
     let path = corpus.cached(None, &Solo);
-    let (before, index) = (inode(&path), fs::read(path.with_extension("idx")).unwrap());
+    let before = inode(&path);
+    let index = fs::read(path.with_extension("idx")).unwrap();
     fs::remove_file(path.with_extension("idx")).unwrap();
     assert_eq!(inode(&corpus.cached(None, &Solo)), before);
     assert!(fs::read(path.with_extension("idx")).unwrap() == index);
@@ -123,7 +130,9 @@ fn jobs_that_fill_one_cache_at_once_all_get_the_same_file() {
         let corpus = &Corpus::new();
         let job = |ranks| InProcess::run(ranks, |comm| inode(&corpus.cached(None, comm)));
         let inodes = std::thread::scope(|scope| {
-            [1, 2, 3].map(|ranks| scope.spawn(move || job(ranks))).map(|it| it.join().unwrap())
+            [1, 2, 3]
+                .map(|ranks| scope.spawn(move || job(ranks)))
+                .map(|thread| thread.join().unwrap())
         });
         let path = corpus.cached(None, &Solo);
         assert_eq!(inodes.concat(), [inode(&path); 6]);
@@ -134,7 +143,8 @@ fn jobs_that_fill_one_cache_at_once_all_get_the_same_file() {
 #[test]
 fn a_job_whose_journals_are_cleared_by_a_faster_one_takes_that_ones_copy() {
     let corpus = Corpus::new();
-    let (inputs, prefix) = ([DataPath::from(&*corpus.path("a.jsonl"))], corpus.path("out"));
+    let inputs = [DataPath::from(&*corpus.path("a.jsonl"))];
+    let prefix = corpus.path("out");
     let mut faster = None;
     let overtake = |activity, _, _| {
         if activity == Activity::Writing && faster.is_none() {

@@ -14,6 +14,12 @@ use atomic_write_file::AtomicWriteFile;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use tempfile::NamedTempFile;
 
+#[cfg(feature = "prepare")]
+pub use self::in_place::*;
+
+#[cfg(feature = "prepare")]
+mod in_place;
+
 /// All of a UTF-8 file, or of a pipe. Over `most_bytes` is an error of the kind `FileTooLarge`.
 pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
     let file = File::open(path)?;

@@ -7,6 +7,8 @@
 mod backend;
 mod blob;
 pub mod disk;
+#[cfg(feature = "prepare")]
+pub mod hub;
 mod lines;
 mod local;
 mod lookup;
@@ -15,6 +17,7 @@ mod mounts;
 mod names;
 mod pinned;
 mod pipe;
+mod sampling;
 
 pub use self::backend::{Access, Entry, Kind};
 #[cfg(test)]
@@ -29,3 +32,5 @@ pub use self::mounts::{absolute, is_local, resolve};
 pub use self::names::{has_extension, with_suffix, without_suffix};
 pub use self::pinned::PinnedFile;
 pub use self::pipe::Pipe;
+#[cfg(feature = "prepare")]
+pub use self::sampling::hash_text_samples;

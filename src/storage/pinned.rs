@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Once, OnceLock};
 
 use serde::{Deserialize, Serialize};
-use twox_hash::XxHash3_64;
 
 use super::backend::{Access, FileId, Metadata};
 use super::blob::{Blob, ReadAt};
 use super::mounts::resolve;
+use super::sampling::hash_samples;
 use crate::base::Result;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,19 +93,4 @@ impl PinnedFile {
             );
         });
     }
-}
-
-/// Of three blocks of what `file` holds from `offset` on.
-fn hash_samples(file: &Blob, offset: u64) -> Result<u64> {
-    const BLOCK: u64 = 4096;
-    let len = file.len() - offset;
-    let block = BLOCK.min(len);
-    let last = len - block;
-    let starts = [0, last / 2 / BLOCK * BLOCK, last];
-
-    let mut samples = vec![0; 3 * block as usize];
-    for (start, sample) in starts.iter().zip(samples.chunks_mut(block.max(1) as usize)) {
-        file.read_into(offset + start, sample)?;
-    }
-    Ok(XxHash3_64::oneshot(&samples))
 }

@@ -10,14 +10,15 @@ const RUN: &str = "--seq-length 64 --global-batch-size 6 --split 9,1 --train-ite
 
 #[test]
 fn text_is_prepared_once_while_ranks_wait_past_the_timeout_and_is_then_reused() {
-    let (folder, documents) = (Folder::with_tokenizer(), documents(3000));
+    let folder = Folder::with_tokenizer();
+    let documents = documents(3000);
     folder.write("a.jsonl", json_lines(&documents));
     let text =
         format!("--data-path a.jsonl --tokenizer words.json --append-eod --cache-dir c {RUN}");
 
-    // Rank 1 alone is slow, so the others finish their parts and then wait.
-    let (job, started) =
-        (folder.on_ranks(3, &format!("{text} --timeout 4 --json")), Instant::now());
+    // Rank 1 alone is slow, so the others finish their chunks and then wait.
+    let job = folder.on_ranks(3, &format!("{text} --timeout 4 --json"));
+    let started = Instant::now();
     let slow =
         if cfg!(feature = "mpi") { "SLOW_WRITE=00000001.journal" } else { "SLOW_WRITE=.journal" };
     let first = job.with_fault(slow).finish();
@@ -46,7 +47,8 @@ fn text_and_tokens_keep_their_order_and_a_folder_prefers_its_tokens() {
     folder.megatron("both/a", Dtype::Uint16, &[&[4, 5]]);
     let tokens = |names: &[&str]| {
         let mut settings = folder.validating(names);
-        (settings.tokenizer, settings.append_eod) = (folder.tokenizing().tokenizer, true);
+        settings.tokenizer = folder.tokenizing().tokenizer;
+        settings.append_eod = true;
         settings.cache_dir = Some(folder.path("cache"));
         validation_tokens(&settings).unwrap()
     };
@@ -66,7 +68,9 @@ fn a_bad_line_ends_a_run_on_every_rank() {
 #[test]
 fn ranks_that_name_different_text_are_refused() {
     let folder = Folder::with_tokenizer();
-    ["a.txt", "b.txt"].iter().for_each(|name| folder.write(name, "w1 ".repeat(100)));
+    for name in ["a.txt", "b.txt"] {
+        folder.write(name, "w1 ".repeat(100));
+    }
     for error in InProcess::run(2, |comm| {
         let mut settings = folder.tokenizing();
         settings.data_path = folder.names(&[["a.txt", "b.txt"][comm.rank()]]);

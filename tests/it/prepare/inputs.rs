@@ -1,12 +1,16 @@
 //! Every kind of input gives the same bytes, however it was saved and whoever shares it.
 
+use pretrain_loader::MemoryStore;
+
 use super::*;
 
 #[test]
 fn every_kind_of_input_gives_the_same_bytes_on_any_ranks_and_threads() {
-    let (folder, documents) = (Folder::with_tokenizer(), documents(3000));
-    let (json, column) = (json_lines(&documents), [text_column(&documents)]);
-    let plain: String = documents.iter().map(|it| words(it) + "\n").collect();
+    let folder = Folder::with_tokenizer();
+    let documents = documents(3000);
+    let json = json_lines(&documents);
+    let column = [text_column(&documents)];
+    let plain: String = documents.iter().map(|document| words(document) + "\n").collect();
     let (front, back) = json.split_at(json.len() / 3);
     let files = [
         ("a.jsonl", json.clone().into_bytes()),
@@ -30,8 +34,35 @@ fn every_kind_of_input_gives_the_same_bytes_on_any_ranks_and_threads() {
 }
 
 #[test]
+fn inputs_are_read_from_a_back_end_that_is_not_local() {
+    let folder = Folder::with_tokenizer();
+    let documents = documents(1200);
+    let quarters: Vec<_> = documents.chunks(300).collect();
+    let plain: String = quarters[3].iter().map(|document| words(document) + "\n").collect();
+    let store = MemoryStore::new();
+    store.insert("web/1.jsonl", json_lines(quarters[0]));
+    store.insert("web/2.jsonl.zst", zstd(json_lines(quarters[1])));
+    store.insert("web/3.parquet", parquet(&[text_column(quarters[2])], 70, Compression::SNAPPY));
+    store.insert("web/4.txt", plain);
+    store.insert("bad.jsonl", json_lines(quarters[0]) + "{}");
+
+    let settings = folder.tokenizing();
+    let prepare_from = |name: &str| {
+        let inputs = [store.path(name).into()];
+        let prefix = folder.path("out");
+        InProcess::run(3, |comm| prepare(&settings, &inputs, &prefix, comm, |_, _, _| ())).remove(0)
+    };
+    assert_mentions(prepare_from("bad.jsonl").unwrap_err(), &["memory://", "bad.jsonl: line 301"]);
+    for name in ["web", "web/*"] {
+        prepare_from(name).unwrap();
+        folder.take_output(&documents);
+    }
+}
+
+#[test]
 fn files_are_taken_in_the_order_of_their_names_under_mpirun() {
-    let (folder, documents) = (Folder::with_tokenizer(), documents(1200));
+    let folder = Folder::with_tokenizer();
+    let documents = documents(1200);
     let sixths: Vec<_> = documents.chunks(200).collect();
     folder.write("z/2.jsonl", json_lines(sixths[0]));
     folder.write("z/3.jsonl", "");
@@ -53,8 +84,9 @@ fn files_are_taken_in_the_order_of_their_names_under_mpirun() {
 
 #[test]
 fn a_file_as_people_save_it_gives_the_clean_files_tokens() {
-    let (folder, documents) = (Folder::with_tokenizer(), documents(700));
-    let plain: String = documents.iter().map(|it| words(it) + "\n").collect();
+    let folder = Folder::with_tokenizer();
+    let documents = documents(700);
+    let plain: String = documents.iter().map(|document| words(document) + "\n").collect();
     for (name, clean) in [("a.jsonl", json_lines(&documents)), ("a.txt", plain.clone())] {
         let saved = [
             clean.replace('\n', "\r\n"),
@@ -77,7 +109,8 @@ fn a_file_as_people_save_it_gives_the_clean_files_tokens() {
 #[test]
 fn a_line_is_read_once_wherever_a_cut_falls_in_it() {
     // The file is cut in half, and the blank lines move its middle through a line.
-    let (folder, documents) = (Folder::with_tokenizer(), vec![vec![1, 2]; 4000]);
+    let folder = Folder::with_tokenizer();
+    let documents = vec![vec![1, 2]; 4000];
     for blank_lines in 0..14 {
         folder.write("a.txt", "\n".repeat(blank_lines) + &"w1 w2\n".repeat(4000));
         folder.prepare(&["a.txt"]).unwrap();

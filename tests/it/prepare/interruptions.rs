@@ -6,7 +6,8 @@ use super::*;
 
 #[test]
 fn a_killed_launch_is_resumed_on_other_ranks() {
-    let (folder, documents) = (Folder::with_tokenizer(), documents(6000));
+    let folder = Folder::with_tokenizer();
+    let documents = documents(6000);
     folder.write("a.jsonl", json_lines(&documents));
     folder.write("a.jsonl.gz", gzip(json_lines(&documents)));
     folder.write("a.parquet", parquet(&[text_column(&documents)], 4000, Compression::SNAPPY));
@@ -19,8 +20,9 @@ fn a_killed_launch_is_resumed_on_other_ranks() {
 }
 
 #[test]
-fn parts_from_another_tokenizer_or_other_text_are_not_used() {
-    let (folder, mut documents) = (Folder::with_tokenizer(), documents(3000));
+fn chunks_from_another_tokenizer_or_other_text_are_not_used() {
+    let folder = Folder::with_tokenizer();
+    let mut documents = documents(3000);
     let flags = format!("--input a.jsonl {FLAGS}");
     folder.write("a.jsonl", json_lines(&documents));
     folder.write("words.json", tokenizer(100).to_string());
@@ -38,8 +40,10 @@ fn parts_from_another_tokenizer_or_other_text_are_not_used() {
 
 #[test]
 fn correcting_a_bad_line_redoes_only_its_file() {
-    let (folder, documents) = (Folder::with_tokenizer(), documents(1000));
-    let (first, second) = (json_lines(&documents[..900]), json_lines(&documents[900..]));
+    let folder = Folder::with_tokenizer();
+    let documents = documents(1000);
+    let first = json_lines(&documents[..900]);
+    let second = json_lines(&documents[900..]);
     folder.write("a.jsonl", &first);
     folder.write("b.jsonl", format!("{second}{{"));
     let flags = format!("prepare --input a.jsonl b.jsonl {FLAGS} --threads 1");
@@ -60,7 +64,8 @@ fn an_input_that_is_written_to_meanwhile_is_an_error() {
             assert_eq!(activity, Activity::Tokenizing);
             folder.patch("a.txt", at / 3 * 3, bytes);
         };
-        let (names, prefix) = (folder.names(&["a.txt"]), folder.path("out"));
+        let names = folder.names(&["a.txt"]);
+        let prefix = folder.path("out");
         let error = prepare(&folder.tokenizing(), &names, &prefix, &Solo, meddle).unwrap_err();
         assert_mentions(error, &["a.txt: it changed while it was being prepared"]);
     }
@@ -68,7 +73,8 @@ fn an_input_that_is_written_to_meanwhile_is_an_error() {
 
 #[test]
 fn a_full_disk_is_named_and_leaves_no_output() {
-    let (folder, documents) = (Folder::with_tokenizer(), documents(1000));
+    let folder = Folder::with_tokenizer();
+    let documents = documents(1000);
     folder.write("a.jsonl", json_lines(&documents));
     folder.write("full", "");
     let job = || folder.on_ranks(3, &format!("prepare --input a.jsonl {FLAGS}"));
@@ -80,8 +86,9 @@ fn a_full_disk_is_named_and_leaves_no_output() {
 }
 
 #[test]
-fn a_stall_while_writing_ends_the_job_and_keeps_the_parts_but_no_drafts() {
-    let (folder, documents) = (Folder::with_tokenizer(), documents(1000));
+fn a_stall_while_writing_ends_the_job_and_keeps_the_journals_but_no_temporary_files() {
+    let folder = Folder::with_tokenizer();
+    let documents = documents(1000);
     folder.write("a.jsonl", json_lines(&documents));
     folder.write("stall", "");
     let job = || folder.on_ranks(3, &format!("prepare --input a.jsonl {FLAGS} --timeout 6"));
@@ -98,7 +105,8 @@ fn progress_runs_through_each_stage_to_its_total() {
     let folder = Folder::with_tokenizer();
     let bytes = gzip(json_lines(&documents(2000)));
     folder.write("a.jsonl.gz", &bytes);
-    let (settings, names) = (folder.tokenizing(), folder.names(&["a.jsonl.gz"]));
+    let settings = folder.tokenizing();
+    let names = folder.names(&["a.jsonl.gz"]);
     for (report, mut told) in InProcess::run(3, |comm| {
         let mut told = Vec::new();
         let note = |activity, done, total| told.push((activity, done, total));
@@ -106,7 +114,8 @@ fn progress_runs_through_each_stage_to_its_total() {
     }) {
         told.retain(|&(_, done, total)| done == 0 || done == total);
         told.dedup();
-        let (read, written) = (bytes.len() as u64, 2 * report.tokens);
+        let read = bytes.len() as u64;
+        let written = 2 * report.tokens;
         let ends = |activity, total| [(activity, 0, total), (activity, total, total)];
         assert_eq!(
             told,

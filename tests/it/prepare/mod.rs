@@ -48,7 +48,7 @@ fn added_token(id: i64, content: &str) -> Value {
     })
 }
 
-/// Of uneven lengths, with a few that are longer than a piece.
+/// Of uneven lengths, with a few that are longer than a chunk.
 fn documents(count: usize) -> Vec<Vec<i64>> {
     let len = |nth: usize| if nth % 1000 == 500 { 12_000 } else { 1 + nth * 37 % 60 };
     (0..count).map(|nth| skewed_tokens(len(nth), nth as i64 + 1)).collect()
@@ -60,7 +60,7 @@ fn words(tokens: &[i64]) -> String {
 
 fn json_lines(documents: &[Vec<i64>]) -> String {
     let line =
-        |it: &Vec<i64>| json!({"meta": {"text": [1]}, "text": words(it).replace("0 ", "0\n")});
+        |tokens: &[i64]| json!({"meta": {"text": [1]}, "text": words(tokens).replace("0 ", "0\n")});
     documents.iter().map(|document| format!("{}\n", line(document))).collect()
 }
 
@@ -81,7 +81,7 @@ fn parquet(
     codec: Compression,
 ) -> Vec<u8> {
     let fields: String =
-        columns.iter().map(|it| format!("optional binary {} (UTF8);", it.0)).collect();
+        columns.iter().map(|(name, _)| format!("optional binary {name} (UTF8);")).collect();
     let schema = Arc::new(parse_message_type(&format!("message rows {{ {fields} }}")).unwrap());
     let properties = Arc::new(WriterProperties::builder().set_compression(codec).build());
     let mut file = SerializedFileWriter::new(Vec::new(), schema, properties).unwrap();
@@ -89,7 +89,8 @@ fn parquet(
         let mut group = file.next_row_group().unwrap();
         for (_, cells) in columns {
             let cells = || cells[first..].iter().take(group_rows);
-            let values: Vec<ByteArray> = cells().flatten().map(|it| it.as_str().into()).collect();
+            let values: Vec<ByteArray> =
+                cells().flatten().map(|cell| cell.as_str().into()).collect();
             let levels: Vec<i16> = cells().map(|cell| cell.is_some().into()).collect();
             let mut column = group.next_column().unwrap().unwrap();
             column.typed::<ByteArrayType>().write_batch(&values, Some(&levels), None).unwrap();
@@ -147,7 +148,7 @@ impl Folder {
     /// Checks that the output is a Megatron pair of `documents` with their ends, and removes it.
     #[track_caller]
     fn take_output(&self, documents: &[Vec<i64>]) {
-        let ended: Vec<_> = documents.iter().map(|it| [it, &[EOD][..]].concat()).collect();
+        let ended: Vec<_> = documents.iter().map(|tokens| [tokens, &[EOD][..]].concat()).collect();
         let ended: Vec<_> = ended.iter().map(Vec::as_slice).collect();
         self.megatron("expected", Dtype::Uint16, &ended);
         self.take_expected();
@@ -171,8 +172,8 @@ impl Folder {
         journals.map(|name| format!("{folder}/{name}")).collect()
     }
 
-    /// Starts `prepare` on 3 ranks, and kills them once some parts are made. Their journals are
-    /// then cut in the middle of a part, as by a crash.
+    /// Starts `prepare` on 3 ranks, and kills them once some chunks are done. Their journals are
+    /// then cut in the middle of an entry, as by a crash.
     fn kill_prepare(&self, flags: &str) {
         let _ = std::fs::remove_file(self.path("out_text_document.prepared"));
         // It cannot finish first, as it stalls when it reads a journal back.
@@ -180,19 +181,22 @@ impl Folder {
         let job = self.on_ranks(3, &format!("prepare {flags}"));
         let running = job.with_fault("STALL_READ=.journal").start();
         let len = |name: &String| self.path(name).metadata().unwrap().len();
-        wait_until(|| self.journals().iter().any(|it| len(it) > 40_000), || "no parts".into());
+        wait_until(|| self.journals().iter().any(|name| len(name) > 40_000), || "no chunks".into());
         for rank in 0..if cfg!(feature = "mpi") { 3 } else { 1 } {
             // The launcher may have ended it already.
             let _ = nix::sys::signal::kill(running.pid(rank), nix::sys::signal::SIGKILL);
         }
         assert_ne!(running.finish().status, Some(0));
-        self.journals().iter().for_each(|name| self.resize(name, len(name) * 9 / 10));
+        for name in &self.journals() {
+            self.resize(name, len(name) * 9 / 10);
+        }
         assert_eq!(self.outputs(), ["partial"]);
     }
 }
 
 #[track_caller]
 fn assert_resumed(report: &Value) {
-    let [reused, all] = ["reused_bytes", "input_bytes"].map(|key| report[key].as_u64().unwrap());
+    let reused = report["reused_bytes"].as_u64().unwrap();
+    let all = report["input_bytes"].as_u64().unwrap();
     assert!(0 < reused && reused < all, "{report}");
 }

@@ -45,10 +45,14 @@ fn an_empty_text_is_a_document_with_no_sequence_and_no_separators() {
 fn take_masked(folder: &Folder, dtype: Dtype, documents: &[(&[i64], &[i64])]) {
     let take = |suffix: &str| {
         let name = format!("out_text_document.{suffix}");
-        (folder.read(&name), std::fs::remove_file(folder.path(&name)).unwrap()).0
+        let bytes = folder.read(&name);
+        std::fs::remove_file(folder.path(&name)).unwrap();
+        bytes
     };
     assert_eq!(folder.outputs(), ["ds", "ds.index", "ds.loss", "ds.metadata", "prepared"]);
-    let (mut tokens, mut mask, mut ends) = (Vec::<i64>::new(), Vec::new(), Vec::new());
+    let mut tokens = Vec::<i64>::new();
+    let mut mask = Vec::new();
+    let mut ends = Vec::new();
     for (prompt, response) in documents {
         tokens.extend([*prompt, *response].concat());
         mask.extend([vec![0; prompt.len()], vec![1; response.len()]].concat());
@@ -79,14 +83,15 @@ fn responses_are_trained_on_and_prompts_are_masked() {
 
 #[test]
 fn chosen_and_rejected_are_neighbours_from_json_and_from_parquet() {
-    let (folder, documents) = (Folder::with_tokenizer(), documents(3000));
+    let folder = Folder::with_tokenizer();
+    let documents = documents(3000);
     let records: Vec<_> = documents.chunks(3).collect();
-    let ended: Vec<_> = documents.iter().map(|it| [it, &[EOD][..]].concat()).collect();
+    let ended: Vec<_> = documents.iter().map(|tokens| [tokens, &[EOD][..]].concat()).collect();
     let pair = |nth: usize| [1, 2].map(|side| (&*documents[3 * nth], &*ended[3 * nth + side]));
     let expected: Vec<_> = (0..records.len()).flat_map(pair).collect();
 
-    let line = |it: &&[Vec<i64>]| {
-        let [prompt, chosen, rejected] = [0, 1, 2].map(|place| words(&it[place]));
+    let line = |record: &&[Vec<i64>]| {
+        let [prompt, chosen, rejected] = [0, 1, 2].map(|place| words(&record[place]));
         format!("{}\n", json!({"prompt": prompt, "chosen": chosen, "rejected": rejected}))
     };
     folder.write("a.jsonl", records.iter().map(line).collect::<String>());
@@ -112,8 +117,10 @@ fn the_loader_keeps_a_pair_together_and_masks_its_prompt() {
     folder.prepare(&["a.jsonl"]).unwrap();
     let mut settings = folder.settings();
     settings.data_path = folder.names(&["out_text_document"]);
-    (settings.packing, settings.group_size) = (Packing::Documents, 2);
-    (settings.global_batch_size, settings.micro_batch_size) = (2, 2);
+    settings.packing = Packing::Documents;
+    settings.group_size = 2;
+    settings.global_batch_size = 2;
+    settings.micro_batch_size = 2;
     let [batch] = &drain_ranks(1, &settings).remove(0)[..] else { panic!("not one batch") };
     let rows: Vec<_> = batch.rows().map(|row| json!([row.tokens, row.labels])).collect();
     assert_eq!(rows[0], json!([[1, 2, 3, EOD], [-100, 3, EOD, -100]]));
@@ -138,7 +145,8 @@ fn an_output_is_accepted_if_it_is_this_one_and_is_never_replaced() {
 
 #[test]
 fn an_input_under_the_outputs_name_is_left_alone() {
-    let (folder, text) = (Folder::with_tokenizer(), r#"{"text": "w1"}"#);
+    let folder = Folder::with_tokenizer();
+    let text = r#"{"text": "w1"}"#;
     for name in ["out_text_document.bin", "out_text_document.prepared", "out_text_document.partial"]
     {
         folder.write(name, text);

@@ -8,7 +8,8 @@ use super::*;
 
 #[test]
 fn truncation_padding_and_templates_are_ignored_and_special_tokens_in_text_are_kept() {
-    let (folder, mut file) = (Folder::new(), tokenizer(VOCAB_SIZE));
+    let folder = Folder::new();
+    let mut file = tokenizer(VOCAB_SIZE);
     file["truncation"] =
         json!({"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0});
     file["padding"] = json!({
@@ -24,7 +25,8 @@ fn truncation_padding_and_templates_are_ignored_and_special_tokens_in_text_are_k
 
 #[test]
 fn bytes_that_a_byte_level_vocabulary_lacks_are_dropped() {
-    let (folder, vocab) = (Folder::new(), json!({"a": 0, "b": 1, "Ġ": 2, "ab": 3, "</s>": 4}));
+    let folder = Folder::new();
+    let vocab = json!({"a": 0, "b": 1, "Ġ": 2, "ab": 3, "</s>": 4});
     let mut file = json!({
         "added_tokens": [added_token(4, "</s>")],
         "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "use_regex": true},
@@ -43,7 +45,8 @@ fn bytes_that_a_byte_level_vocabulary_lacks_are_dropped() {
 
 #[test]
 fn the_end_token_is_given_configured_or_the_only_usual_one_and_is_never_guessed() {
-    let (folder, mut file) = (Folder::new(), tokenizer(VOCAB_SIZE));
+    let folder = Folder::new();
+    let mut file = tokenizer(VOCAB_SIZE);
     file["added_tokens"].as_array_mut().unwrap().push(added_token(VOCAB_SIZE, "</s>"));
     folder.write("model/tokenizer.json", file.to_string());
     folder.write("a.txt", "w1");
@@ -87,7 +90,8 @@ fn a_name_in_hugging_faces_own_cache_needs_no_network() {
 
 /// Serves `some/words` to the token `secret`. Gives its address, and the paths that were asked for.
 fn start_hub() -> (String, Receiver<String>) {
-    let (listener, (note, asked)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (note, asked) = mpsc::channel();
     let address = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
@@ -95,7 +99,9 @@ fn start_hub() -> (String, Receiver<String>) {
             let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let path = request[0].split(' ').nth(1).unwrap();
             let (status, body) = match path {
-                _ if !request.iter().any(|it| it.ends_with("Bearer secret")) => (401, "".into()),
+                _ if !request.iter().any(|line| line.ends_with("Bearer secret")) => {
+                    (401, "".into())
+                }
                 "/some/words/resolve/main/tokenizer.json" => {
                     (200, tokenizer(VOCAB_SIZE).to_string())
                 }
@@ -113,7 +119,8 @@ fn start_hub() -> (String, Receiver<String>) {
 
 #[test]
 fn a_name_on_the_hub_is_fetched_once_for_all_ranks_and_launches() {
-    let (folder, (address, asked)) = (Folder::new(), start_hub());
+    let folder = Folder::new();
+    let (address, asked) = start_hub();
     folder.write("a.txt", "w1");
     let online =
         |name, token| from_hub(&folder, name, &format!("HF_ENDPOINT={address} HF_TOKEN={token}"));

@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use super::shape::{PROMPT, Shape, quoted};
+use super::chunk::Texts;
+use super::schema::{PROMPT, Schema, quoted};
 use crate::base::text::json_hint;
 
 pub fn keys(line: &str) -> Result<Vec<String>, String> {
@@ -16,9 +17,9 @@ pub fn keys(line: &str) -> Result<Vec<String>, String> {
     Ok(object.into_keys().collect())
 }
 
-/// The values of a shape's keys. They are kept from line to line, so as to allocate once.
+/// The values of a schema's keys. They are kept from line to line, so as to allocate once.
 pub struct Values<'a> {
-    shape: &'a Shape,
+    schema: &'a Schema,
     texts: Vec<String>,
     key: String,
     /// A bit for each key that the line has had so far.
@@ -26,18 +27,18 @@ pub struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
-    pub fn new(shape: &'a Shape) -> Self {
-        Self { shape, texts: vec![String::new(); shape.keys.len()], key: String::new(), seen: 0 }
+    pub fn new(schema: &'a Schema) -> Self {
+        Self { schema, texts: vec![String::new(); schema.keys.len()], key: String::new(), seen: 0 }
     }
 
-    pub fn read(&mut self, line: &str) -> Result<&[String], String> {
+    pub fn read(&mut self, line: &str) -> Result<Texts<'_>, String> {
         self.seen = 0;
         let mut input = serde_json::Deserializer::from_str(line);
         input.deserialize_map(&mut *self).and_then(|()| input.end()).map_err(|cause| {
             format!("{}; correct or remove the line, and run again", describe(&cause, line))
         })?;
-        match self.shape.keys.get(self.seen.trailing_ones() as usize) {
-            None => Ok(&self.texts),
+        match self.schema.keys.get(self.seen.trailing_ones() as usize) {
+            None => Ok(self.texts.iter().map(String::as_str).collect()),
             Some(key) => Err(format!(
                 "found {}; expected {key:?}, as in the first record; correct or remove the line, \
                  and run again",
@@ -55,12 +56,12 @@ impl<'de> Visitor<'de> for &mut Values<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
-        let Values { shape, texts, key, seen } = self;
+        let Values { schema, texts, key, seen } = self;
         while object.next_key_seed(Text { into: key, under: "" })?.is_some() {
-            if let Some(place) = shape.keys.iter().position(|wanted| wanted == key) {
+            if let Some(place) = schema.keys.iter().position(|wanted| wanted == key) {
                 object.next_value_seed(Text { into: &mut texts[place], under: key })?;
                 *seen |= 1 << place;
-            } else if shape.is_masked() && key == PROMPT {
+            } else if schema.is_masked() && key == PROMPT {
                 return Err(de::Error::custom("found a \"prompt\", which the first record lacks"));
             } else {
                 object.next_value::<IgnoredAny>()?;
@@ -100,11 +101,14 @@ impl Visitor<'_> for Text<'_> {
 fn describe(cause: &serde_json::Error, line: &str) -> String {
     let whole = cause.to_string();
     let problem = whole.rsplit_once(" at line ").map_or(&*whole, |(problem, _)| problem);
-    let hint = match problem {
-        _ if problem.starts_with("invalid type: sequence") => " (apply any chat template first)",
-        _ if problem.contains("hex escape") => " (half of a surrogate pair is not text)",
-        _ if cause.is_syntax() => json_hint(line),
-        _ => "",
+    let hint = if problem.starts_with("invalid type: sequence") {
+        " (apply any chat template first)"
+    } else if problem.contains("hex escape") {
+        " (half of a surrogate pair is not text)"
+    } else if cause.is_syntax() {
+        json_hint(line)
+    } else {
+        ""
     };
     format!("{problem:.200} at column {}{hint}", cause.column())
 }

@@ -1,50 +1,46 @@
 //! From what `--tokenizer` says to the tokenizer's files, on disk or on the Hugging Face hub.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::hub::{MOST_BYTES, fetch};
 use crate::base::progress::Heartbeat;
 use crate::base::text::without_bom;
 use crate::base::{Error, Result};
 use crate::settings::Settings;
+use crate::storage::{Lookup, disk, hub};
 
 const EXPECTED: &str = "a tokenizer.json, a folder with one, or a name on the Hugging Face hub \
                         such as openai-community/gpt2";
 const TOKENIZER: &str = "tokenizer.json";
 const CONFIGURATION: &str = "tokenizer_config.json";
 
-/// What `--tokenizer` says.
-pub fn name_in(settings: &Settings) -> Result<&str> {
-    settings.tokenizer.as_deref().ok_or_else(|| {
-        Error::settings(format!("text needs a tokenizer; give --tokenizer {EXPECTED}"))
-    })
-}
-
-pub enum Origin<'a> {
+pub enum TokenizerSource<'a> {
     /// Under a name of its own, so that what lies beside it may be another tokenizer's.
     File(&'a Path),
     Folder(&'a Path),
     Hub(&'a str, &'a Settings),
 }
 
-impl<'a> Origin<'a> {
+impl<'a> TokenizerSource<'a> {
+    /// What `--tokenizer` says.
+    pub fn name_in(settings: &Settings) -> Result<&str> {
+        settings.tokenizer.as_deref().ok_or_else(|| {
+            Error::settings(format!("text needs a tokenizer; give --tokenizer {EXPECTED}"))
+        })
+    }
+
     /// Something that exists under the name wins over the hub.
-    pub fn of(name: &'a str, settings: &'a Settings) -> Result<Self> {
+    pub fn of(settings: &'a Settings) -> Result<Self> {
+        let name = Self::name_in(settings)?;
         let path = Path::new(name);
-        let is_word = |word: &str| {
-            word.starts_with(|it: char| it.is_ascii_alphanumeric())
-                && word.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
-        };
-        if path.is_dir() {
+        let lookup = Lookup::default();
+        if lookup.is_folder(path) {
             Ok(Self::Folder(path))
-        } else if path.exists() {
+        } else if lookup.exists(path) {
             let folder = path.parent().filter(|_| path.ends_with(TOKENIZER));
             Ok(folder.map_or(Self::File(path), Self::Folder))
-        } else if name.splitn(2, '/').all(is_word) && !name.ends_with(".json") {
+        } else if is_hub_name(name) {
             Ok(Self::Hub(name, settings))
         } else {
             Err(Error::settings(format!(
@@ -61,7 +57,7 @@ impl<'a> Origin<'a> {
                 fetch(name, TOKENIZER, settings, heartbeat)?.ok_or_else(|| {
                     Error::settings(format!(
                         "--tokenizer is {name}, but there is no such file, and the hub has no such \
-                     model with a {TOKENIZER}; check the name"
+                         model with a {TOKENIZER}; check the name"
                     ))
                 })?
             }
@@ -73,27 +69,42 @@ impl<'a> Origin<'a> {
     pub fn end_token(&self, heartbeat: &Heartbeat) -> Result<Option<String>> {
         let path = match *self {
             Self::File(_) => None,
-            Self::Folder(folder) => Some(folder.join(CONFIGURATION)).filter(|path| path.exists()),
+            Self::Folder(folder) => {
+                Some(folder.join(CONFIGURATION)).filter(|path| Lookup::default().exists(path))
+            }
             Self::Hub(name, settings) => fetch(name, CONFIGURATION, settings, heartbeat)
                 .map_err(|error| error.context("--append-eod without --eod-token"))?,
         };
         let Some(path) = path else { return Ok(None) };
-        let configuration: Value =
-            serde_json::from_str(&read(&path, heartbeat)?).map_err(|cause| {
-                Error::file(
-                    &path,
-                    format!("{cause}; expected JSON; correct it, or give --eod-token"),
-                )
-            })?;
+        let json = read(&path, heartbeat)?;
+        let configuration: Value = serde_json::from_str(&json).map_err(|cause| {
+            Error::file(&path, format!("{cause}; expected JSON; correct it, or give --eod-token"))
+        })?;
         let token = &configuration["eos_token"];
         Ok(token.as_str().or(token["content"].as_str()).map(String::from))
     }
 }
 
+fn is_hub_name(name: &str) -> bool {
+    let is_word = |word: &str| {
+        word.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
+    };
+    name.splitn(2, '/').all(is_word) && !name.ends_with(".json")
+}
+
+fn fetch(
+    name: &str,
+    file: &str,
+    settings: &Settings,
+    heartbeat: &Heartbeat,
+) -> Result<Option<PathBuf>> {
+    hub::fetch(name, file, &settings.cache_folder()?, settings.checked_timeout()?, heartbeat)
+}
+
 fn read(path: &Path, heartbeat: &Heartbeat) -> Result<String> {
-    let mut text = String::new();
-    let read = || File::open(path)?.take(MOST_BYTES).read_to_string(&mut text);
-    heartbeat.on(path.display().to_string(), read).map_err(|cause| {
+    let text = heartbeat.on(path.display().to_string(), || disk::read_text(path, hub::MOST_BYTES));
+    let text = text.map_err(|cause| {
         Error::file(path, format!("{cause}; expected a Hugging Face tokenizer's JSON, in UTF-8"))
     })?;
     Ok(without_bom(&text).to_owned())

@@ -1,17 +1,17 @@
 //! Files of a model on the Hugging Face hub, under the variables that its own programs use.
 
 use std::fmt::Display;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs, io};
 
-use atomic_write_file::AtomicWriteFile;
 use serde::de::IgnoredAny;
 use ureq::{AgentBuilder, RedirectAuthHeaders};
 
+use super::disk;
 use crate::base::progress::Heartbeat;
 use crate::base::{Error, ErrorKind, Result};
-use crate::settings::Settings;
 
 /// Several times the largest tokenizer.
 pub const MOST_BYTES: u64 = 256 << 20;
@@ -21,17 +21,18 @@ pub const MOST_BYTES: u64 = 256 << 20;
 pub fn fetch(
     name: &str,
     file: &str,
-    settings: &Settings,
+    cache_folder: &Path,
+    timeout: Duration,
     heartbeat: &Heartbeat,
 ) -> Result<Option<PathBuf>> {
-    let own = settings.cache_folder()?.join("hub").join(name).join(file);
+    let own = cache_folder.join("hub").join(name).join(file);
     let cached =
         || own.is_file().then(|| own.clone()).or_else(|| in_hugging_faces_cache(name, file));
     if let Some(path) = heartbeat.on(own.display().to_string(), cached) {
         return Ok(Some(path));
     }
     let what = format!("{file} of {name} on the hub");
-    let json = heartbeat.on(what.clone(), || download(name, file, settings, heartbeat)).map_err(
+    let json = heartbeat.on(what.clone(), || download(name, file, timeout, heartbeat)).map_err(
         |problem| {
             let fix = "or download it elsewhere and give --tokenizer its path";
             Error::new(ErrorKind::File, format!("cannot fetch {what}: {problem}, {fix}"))
@@ -54,7 +55,7 @@ fn in_hugging_faces_cache(name: &str, file: &str) -> Option<PathBuf> {
 fn download(
     name: &str,
     file: &str,
-    settings: &Settings,
+    timeout: Duration,
     heartbeat: &Heartbeat,
 ) -> Result<Option<Vec<u8>>, String> {
     let is_true = |value: String| ["1", "true", "on", "yes"].contains(&&*value.to_lowercase());
@@ -65,7 +66,7 @@ fn download(
     let agent = AgentBuilder::new()
         .try_proxy_from_env(true)
         .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-        .timeout_read(settings.checked_timeout().map_err(|error| error.to_string())?);
+        .timeout_read(timeout);
     let url = format!("{}/{name}/resolve/main/{file}", endpoint.trim_end_matches('/'));
     let mut request = agent.build().get(&url);
     let saved_token = || fs::read_to_string(home()?.join("token")).ok();
@@ -84,7 +85,8 @@ fn download(
         Err(cause) => return Err(network(&cause)),
     };
     let mut json = Vec::new();
-    while body.by_ref().take(64 << 10).read_to_end(&mut json).map_err(|it| network(&it))? > 0 {
+    while body.by_ref().take(64 << 10).read_to_end(&mut json).map_err(|cause| network(&cause))? > 0
+    {
         heartbeat.beat().map_err(|cancelled| cancelled.to_string())?;
     }
     // A proxy's page must not be kept.
@@ -96,9 +98,7 @@ fn download(
 
 fn keep(path: &Path, json: &[u8]) -> io::Result<()> {
     path.parent().map(fs::create_dir_all).transpose()?;
-    let mut file = AtomicWriteFile::open(path)?;
-    file.write_all(json)?;
-    file.commit()
+    disk::replace(path, json)
 }
 
 fn home() -> Option<PathBuf> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::message::{first_few, warn_of};
 
 pub const PROMPT: &str = "prompt";
+pub const MOST_KEYS: usize = 3;
 
 /// Tried in turn. Records with a prompt often have a `text` too, but only they can give a mask.
 const KNOWN: [&[&str]; 5] = [
@@ -18,23 +19,24 @@ const KNOWN: [&[&str]; 5] = [
     &["text"],
 ];
 
-/// Each key but the prompt gives a document, which begins with the prompt if there is one.
+/// Each key but the prompt gives a document, which begins with the prompt if there is one. The
+/// names of cached copies depend on how this is serialized.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
+pub struct Schema {
     pub keys: Vec<String>,
 }
 
-impl Shape {
+impl Schema {
     pub fn text(field: Option<&str>) -> Self {
         Self { keys: vec![field.unwrap_or("text").to_owned()] }
     }
 
-    /// The shape of a record that has these keys.
+    /// The schema of a record that has these keys.
     pub fn among(found: &[String], field: Option<&str>) -> Result<Self, String> {
         static WARNED: Once = Once::new();
         let given = field.as_slice();
         let candidates = if given.is_empty() { &KNOWN[..] } else { &[given] };
-        let is_found = |key: &&str| found.iter().any(|it| it == key);
+        let is_found = |key: &&str| found.iter().any(|present| present == key);
         if let Some(keys) = candidates.iter().find(|keys| keys.iter().all(is_found)) {
             let unused = found.iter().filter(|key| keys.len() > 1 && !keys.contains(&key.as_str()));
             WARNED.call_once(|| {
@@ -59,7 +61,7 @@ impl Shape {
     }
 }
 
-impl fmt::Display for Shape {
+impl fmt::Display for Schema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&quoted(&self.keys))
     }

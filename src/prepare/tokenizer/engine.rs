@@ -1,16 +1,15 @@
-//! A Hugging Face tokenizer: text to ids and back, and what makes two of them the same.
+//! A Hugging Face tokenizer: text to ids and back.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::hash::Hasher;
 use std::ops::Range;
 
 use serde_json::Value;
 use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
 use tokenizers::utils::byte_level::BYTES_CHAR_LOOKUP;
-use twox_hash::XxHash3_64;
 
-use super::origin::{self, Origin};
+use super::fingerprint::{fingerprint, vocabulary_of};
+use super::source::TokenizerSource;
 use crate::base::message::first_few;
 use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
@@ -26,32 +25,21 @@ const WHOLE_AND_BARE: EncodeOptions = EncodeOptions {
 
 const USUAL_END_TOKENS: [&str; 4] = ["<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"];
 
-/// Normalizers and pre-tokenizers can be written down in many ways, so the fingerprint has what
-/// they do to these. Stored records depend on them.
-const PROBES: [&str; 6] = [
-    "the",
-    "The QUICK brown fox doesn't jump; I'LL wait... (really?!)",
-    "  two  spaces\tand a tab \n\n\r\nthen the end ",
-    "1234567890 3.14 1,000 x2 snake_case camelCase a->b {}[]",
-    "café cafe\u{301} Ångström ﬁ ２ ß\u{a0}\u{200b}",
-    "Привет 你好世界 こんにちは 한국어 مرحبا नमस्ते 🙂",
-];
-
 /// A Hugging Face tokenizer.
 pub struct Tokenizer {
     name: String,
     engine: PipelineTokenizer,
     /// Ids that the engine gives, but that are not the tokenizer's.
     stand_ins: Range<u64>,
-    pub(super) vocab_size: u64,
-    pub(super) fingerprint: u64,
+    pub(crate) vocab_size: u64,
+    pub(crate) fingerprint: u64,
 }
 
 impl Tokenizer {
     /// The one that [`Settings::tokenizer`] names. One from the hub is kept in the cache folder.
     pub fn open(settings: &Settings) -> Result<Self> {
-        let name = origin::name_in(settings)?;
-        Self::parse(name, &Origin::of(name, settings)?.tokenizer_json(&Heartbeat::default())?)
+        let json = TokenizerSource::of(settings)?.tokenizer_json(&Heartbeat::default())?;
+        Self::parse(TokenizerSource::name_in(settings)?, &json)
     }
 
     /// The text of `tokens`, special ones included. An id that the tokenizer lacks reads `<|id|>`.
@@ -59,21 +47,23 @@ impl Tokenizer {
         let is_known = |token: &i64| (0..self.vocab_size as i64).contains(token);
         let mut text = String::new();
         for run in tokens.chunk_by(|a, b| is_known(a) && is_known(b)) {
-            text += &if is_known(&run[0]) {
+            if is_known(&run[0]) {
                 let ids: Vec<_> = run.iter().map(|&token| token as u32).collect();
-                self.engine.decode(&ids, false).map_err(|cause| unusable(&self.name, cause))?
+                let decoded = self.engine.decode(&ids, false);
+                text += &decoded.map_err(|cause| unusable(&self.name, cause))?;
             } else {
-                format!("<|{}|>", run[0])
-            };
+                text += &format!("<|{}|>", run[0]);
+            }
         }
         Ok(text)
     }
 
-    pub(super) fn parse(name: &str, json: &str) -> Result<Self> {
+    pub(crate) fn parse(name: &str, json: &str) -> Result<Self> {
         let mut file: Value = serde_json::from_str(json).map_err(|cause| unusable(name, cause))?;
         tokenizers::canonicalize_value(&mut file).map_err(|cause| unusable(name, cause))?;
         let stand_ins = stand_in_for_missing_bytes(&mut file);
-        let engine = tokenizers::from_json(&file.to_string()).map_err(|it| unusable(name, it))?;
+        let engine =
+            tokenizers::from_json(&file.to_string()).map_err(|cause| unusable(name, cause))?;
 
         let added = engine.get_added_vocabulary().get_added_tokens_decoder();
         let mut vocabulary = vocabulary_of(&file["model"]);
@@ -89,12 +79,13 @@ impl Tokenizer {
         }
         let mut tokenizer =
             Self { name: name.to_owned(), engine, stand_ins, vocab_size, fingerprint: 0 };
-        tokenizer.fingerprint = fingerprint(&vocabulary, &file["model"], &tokenizer);
+        tokenizer.fingerprint =
+            fingerprint(&vocabulary, &file["model"], |probe| tokenizer.ids_of(probe));
         Ok(tokenizer)
     }
 
     /// Appends the tokens of `text`.
-    pub(super) fn encode(&self, text: &str, tokens: &mut Vec<PipelineToken>) -> Result<(), String> {
+    pub(crate) fn encode(&self, text: &str, tokens: &mut Vec<PipelineToken>) -> Result<(), String> {
         let encoded = self.engine.encode_into(text, &WHOLE_AND_BARE, tokens);
         if !self.stand_ins.is_empty() {
             tokens.retain(|token| !self.stand_ins.contains(&token.id().into()));
@@ -102,8 +93,14 @@ impl Tokenizer {
         encoded.map_err(|cause| format!("the tokenizer {} fails on it: {cause}", self.name))
     }
 
+    fn ids_of(&self, text: &str) -> Option<Vec<u32>> {
+        let mut tokens = Vec::new();
+        self.encode(text, &mut tokens).ok()?;
+        Some(PipelineToken::cast_slice(&tokens).to_vec())
+    }
+
     /// `configured` is its text, if the tokenizer's configuration has that.
-    pub(super) fn end_token(&self, configured: Option<&str>) -> Result<u32> {
+    pub(crate) fn end_token(&self, configured: Option<&str>) -> Result<u32> {
         let added = self.engine.get_added_vocabulary();
         let in_model = |text: &str| {
             let model = self.engine.get_model();
@@ -117,7 +114,8 @@ impl Tokenizer {
             return Ok(only);
         }
         let specials: BTreeMap<_, _> = added.get_added_tokens_decoder().into_iter().collect();
-        let specials = first_few(specials.iter().map(|(id, it)| format!("{id} {}", it.content)));
+        let specials =
+            first_few(specials.iter().map(|(id, token)| format!("{id} {}", token.content)));
         Err(Error::settings(format!(
             "--append-eod needs an end token, but the tokenizer {} does not say which is its own; \
              give the id in --eod-token. Its added tokens: {}",
@@ -156,45 +154,4 @@ fn stand_in_for_missing_bytes(file: &mut Value) -> Range<u64> {
         });
     }
     ids
-}
-
-/// Unigram lists its tokens in order, with their scores. The other models map them to ids.
-fn vocabulary_of(model: &Value) -> BTreeMap<u64, &str> {
-    let listed = (0..).zip(items(&model["vocab"])).map(|(id, pair)| (Some(id), pair[0].as_str()));
-    let mapped = model["vocab"].as_object().into_iter().flatten();
-    let mapped = mapped.map(|(token, id)| (id.as_u64(), Some(&**token)));
-    listed.chain(mapped).filter_map(|(id, token)| id.zip(token)).collect()
-}
-
-/// Stored records depend on this. It leaves out all that does not change a text's ids: the file's
-/// layout and version, truncation, padding, templates and the decoder.
-fn fingerprint(vocabulary: &BTreeMap<u64, &str>, model: &Value, tokenizer: &Tokenizer) -> u64 {
-    let mut hasher = XxHash3_64::new();
-    let mut add = |bytes: &[u8]| {
-        hasher.write(&(bytes.len() as u64).to_le_bytes());
-        hasher.write(bytes);
-    };
-    for (id, token) in vocabulary {
-        add(&id.to_le_bytes());
-        add(token.as_bytes());
-    }
-    for half in items(&model["merges"]).flat_map(items).filter_map(Value::as_str) {
-        add(half.as_bytes());
-    }
-    for score in items(&model["vocab"]).filter_map(|pair| pair[1].as_f64()) {
-        add(&(score as f32).to_le_bytes());
-    }
-    for probe in PROBES {
-        let mut tokens = Vec::new();
-        // A tokenizer with no unknown token may refuse a probe, which says as much about it.
-        if tokenizer.encode(probe, &mut tokens).is_err() {
-            tokens.clear();
-        }
-        add(&tokens.iter().flat_map(|token| token.id().to_le_bytes()).collect::<Vec<_>>());
-    }
-    hasher.finish()
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

@@ -1,0 +1,140 @@
+//! All that decides the output's bytes, as rank 0 finds it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
+
+use crate::base::progress::Heartbeat;
+use crate::base::{Error, Result};
+use crate::discovery::Finder;
+use crate::prepare::input::{Input, Schema, Split, hash_of, probe_all};
+use crate::prepare::request::Inputs;
+use crate::prepare::syntax::{self, is_input};
+use crate::prepare::tokenizer::TokenizerSource;
+use crate::settings::Settings;
+use crate::storage::Lookup;
+
+/// Raise this when the same request would give other bytes, so that caches are not mistaken.
+const REVISION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub inputs: Vec<Input>,
+    pub schema: Schema,
+    pub tokenizer: String,
+    /// Large, so it stays with rank 0 unless there turns out to be work.
+    #[serde(skip)]
+    pub tokenizer_json: String,
+    tokenizer_hash: u128,
+    pub bos_token: Option<u32>,
+    pub eod_token: Option<Eod>,
+}
+
+/// The names of cached copies depend on how this is serialized.
+#[derive(Serialize, Deserialize)]
+pub enum Eod {
+    Given(u32),
+    /// The tokenizer's own, by its text if the tokenizer's configuration has that.
+    Own(Option<String>),
+}
+
+impl Job {
+    pub fn new(settings: &Settings, inputs: Inputs, heartbeat: &Heartbeat) -> Result<Self> {
+        let tokenizer = TokenizerSource::name_in(settings)?.to_owned();
+        let files = list(inputs, heartbeat)?;
+        let (inputs, schema) = probe_all(&files, settings.field.as_deref(), heartbeat)?;
+        let source = TokenizerSource::of(settings)?;
+        let tokenizer_json = source.tokenizer_json(heartbeat)?;
+        let eod_token = match settings.eod_token {
+            _ if !settings.append_eod => None,
+            Some(token) => Some(Eod::Given(token)),
+            None => Some(Eod::Own(source.end_token(heartbeat)?)),
+        };
+        Ok(Self {
+            inputs,
+            schema,
+            tokenizer,
+            tokenizer_hash: XxHash3_128::oneshot(tokenizer_json.as_bytes()),
+            tokenizer_json,
+            bos_token: settings.bos_token,
+            eod_token,
+        })
+    }
+
+    /// The same for two jobs only if their outputs are.
+    pub fn key(&self) -> String {
+        let inputs: Vec<_> = self.inputs.iter().map(|input| input.identity).collect();
+        format!("{:032x}", hash_of(&(self.recipe(), inputs)))
+    }
+
+    /// The output's name in a cache.
+    pub fn name(&self) -> String {
+        let first = self.inputs[0].path.file_name().unwrap_or_default().to_string_lossy();
+        let hint: String = first.chars().take_while(|&letter| letter != '.').take(40).collect();
+        format!("{hint}-{}", self.key())
+    }
+
+    pub fn input_bytes(&self) -> u64 {
+        self.inputs.iter().map(|input| input.len).sum()
+    }
+
+    /// In the order of the output.
+    pub fn splits(&self) -> Vec<Split<'_>> {
+        let recipe = self.recipe();
+        let chunk_len = self.chunk_len();
+        self.inputs.iter().flat_map(|input| Split::all_of(input, recipe, chunk_len)).collect()
+    }
+
+    /// Finds an input that has been written to since it was probed.
+    pub fn check_dates(&self, heartbeat: &Heartbeat) -> Result<()> {
+        heartbeat.map(&self.inputs, Input::name, Input::check_date).map(drop)
+    }
+
+    /// The text in a chunk. A small job still has chunks for many threads, and a huge one has no
+    /// more than every rank can keep a list of. As a power of two it seldom changes with one input.
+    fn chunk_len(&self) -> u64 {
+        let all = self.input_bytes().next_power_of_two();
+        (all >> 6).clamp(16 << 10, 2 << 20).max(all >> 18).min(64 << 20)
+    }
+
+    fn recipe(&self) -> u128 {
+        hash_of(&(REVISION, self.tokenizer_hash, &self.schema, self.bos_token, &self.eod_token))
+    }
+}
+
+fn list(inputs: Inputs, heartbeat: &Heartbeat) -> Result<Vec<PathBuf>> {
+    let files = match inputs {
+        Inputs::Listed(files) => files,
+        Inputs::Named(names) => {
+            let finder = Finder { lookup: &Lookup::default(), heartbeat };
+            heartbeat.on("--input".into(), || finder.files(&names, is_input, syntax::EXPECTED))?
+        }
+    };
+    if files.is_empty() {
+        return Err(Error::settings("there is nothing to prepare; give --input"));
+    }
+    Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Under other keys, what a release has prepared, or begun to, would not be recognised.
+    #[test]
+    fn a_job_and_its_splits_keep_their_released_keys() {
+        let job = r#"{
+            "inputs": [{
+                "path": "/data/web.jsonl", "len": 20000, "syntax": "JsonLines",
+                "seek_points": "Anywhere", "identity": 7, "sample_hash": 8, "modified": [9, 10]
+            }],
+            "schema": {"keys": ["text"]}, "tokenizer": "words.json", "tokenizer_hash": 11,
+            "bos_token": 1, "eod_token": {"Own": "</s>"}
+        }"#;
+        let job: Job = serde_json::from_str(job).unwrap();
+        let splits: Vec<_> = job.splits().iter().map(|split| split.key).collect();
+        assert_eq!(job.name(), "web-1118ba639e775171730eaba7ff0b65d2");
+        assert_eq!(splits, [18_393_282_494_625_415_350, 17_494_573_610_729_699_625]);
+    }
+}

@@ -1,0 +1,132 @@
+//! One rank's threads reading its chunks, tokenizing them and adding them to its journal.
+
+use std::mem;
+use std::sync::{Mutex, OnceLock};
+
+use rayon::{Scope, ThreadPool};
+
+use super::assignment::Assignment;
+use super::encoder::Encoder;
+use super::job::Job;
+use crate::base::progress::Heartbeat;
+use crate::base::threads::lock;
+use crate::base::{Error, Result};
+use crate::comm::FolderGroup;
+use crate::prepare::input::{Chunk, ChunkReader, Split, open_split};
+use crate::prepare::output::{ChunkIndex, ChunkInfo, Journal, JournalEntry, StoredChunk, WorkDir};
+
+pub struct Tokenizing<'a> {
+    pub job: &'a Job,
+    pub encoder: &'a Encoder,
+    pub work_dir: &'a WorkDir,
+    pub group: FolderGroup,
+    /// The chunks that earlier launches did.
+    pub done: &'a ChunkIndex,
+    pub heartbeat: &'a Heartbeat,
+}
+
+impl Tokenizing<'_> {
+    /// Tokenizes this rank's share of the chunks that are not done.
+    pub fn run(self, pool: &ThreadPool) -> Result<Vec<StoredChunk>> {
+        let mut splits = self.job.splits();
+        splits.retain(|split| !self.done.has_all_of(split));
+        let weights: Vec<_> = splits.iter().map(Split::weight).collect();
+        let assignments = Assignment::all(&weights, self.group.size);
+        let journal = self.heartbeat.on(self.work_dir.name(), || self.work_dir.start_journal())?;
+        let own_place = self.group.place;
+        let workers = Workers {
+            task: self,
+            journal: Mutex::new(journal),
+            stored: Mutex::default(),
+            failure: OnceLock::new(),
+        };
+
+        // From outside the pool, so that its threads go on with open splits before they open others.
+        pool.in_place_scope(|scope| {
+            for (split, assignment) in splits.iter().zip(assignments) {
+                if assignment.ranks().contains(&own_place) {
+                    let cursor = Cursor { split, assignment, reader: None, nth: 0, read_so_far: 0 };
+                    workers.spawn(scope, cursor);
+                }
+            }
+        });
+        match workers.failure.into_inner() {
+            Some(error) => Err(error),
+            None => Ok(mem::take(&mut lock(&workers.stored))),
+        }
+    }
+}
+
+/// How far a split has been read.
+struct Cursor<'a> {
+    split: &'a Split<'a>,
+    assignment: Assignment,
+    /// It is opened by the first thread that reads.
+    reader: Option<Box<dyn ChunkReader<'a> + 'a>>,
+    nth: u64,
+    read_so_far: u64,
+}
+
+/// What the threads share.
+struct Workers<'a> {
+    task: Tokenizing<'a>,
+    journal: Mutex<Journal>,
+    stored: Mutex<Vec<StoredChunk>>,
+    failure: OnceLock<Error>,
+}
+
+impl Workers<'_> {
+    fn spawn<'a>(&'a self, scope: &Scope<'a>, cursor: Cursor<'a>) {
+        scope.spawn(move |scope| {
+            if let Err(error) = self.advance(scope, cursor) {
+                let _ = self.failure.set(error);
+            }
+        });
+    }
+
+    /// A thread reads one chunk, and hands the split on before it tokenizes that. So there are
+    /// never more chunks in memory than threads.
+    fn advance<'a>(&'a self, scope: &Scope<'a>, mut cursor: Cursor<'a>) -> Result<()> {
+        let Tokenizing { encoder, work_dir, heartbeat, .. } = self.task;
+        let input = cursor.split.input;
+        let read = heartbeat.on(input.name(), || self.next_own(&mut cursor))?;
+        let Some((info, chunk)) = read else { return Ok(()) };
+        if !chunk.is_last {
+            self.spawn(scope, cursor);
+        }
+
+        let entry = JournalEntry::new(info, encoder.encode(chunk, &input.path, heartbeat)?);
+        let stored = heartbeat.on(work_dir.name(), || lock(&self.journal).append(&entry));
+        let stored = stored.map_err(|cause| work_dir.cannot_write(&cause))?;
+        lock(&self.stored).push(stored);
+        heartbeat.advance(info.input_bytes)
+    }
+
+    /// Reads on to the next chunk that is this rank's to tokenize.
+    fn next_own<'a>(&'a self, cursor: &mut Cursor<'a>) -> Result<Option<(ChunkInfo, Chunk<'a>)>> {
+        let Tokenizing { job, group, done, heartbeat, .. } = self.task;
+        while self.failure.get().is_none() {
+            heartbeat.beat()?;
+            let chunk = match &mut cursor.reader {
+                Some(reader) => reader.next()?,
+                None => cursor.reader.insert(open_split(cursor.split, &job.schema)?).next()?,
+            };
+            let info = ChunkInfo {
+                split: cursor.split.key,
+                nth: cursor.nth,
+                is_last: chunk.is_last,
+                input_bytes: chunk.read_so_far - cursor.read_so_far,
+            };
+            cursor.nth += 1;
+            cursor.read_so_far = chunk.read_so_far;
+            let is_own = cursor.assignment.rank_of(info.nth) == group.place;
+            if is_own && done.get(cursor.split, info.nth).is_none() {
+                return Ok(Some((info, chunk)));
+            }
+            if chunk.is_last {
+                break;
+            }
+        }
+        Ok(None)
+    }
+}

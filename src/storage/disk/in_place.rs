@@ -1,0 +1,81 @@
+//! Large files that many ranks write side by side, and giving them their names.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+/// A file that is read or written at offsets, or appended to.
+pub struct OpenFile(File);
+
+impl OpenFile {
+    /// It is an error if the name is taken.
+    pub fn create_new(path: &Path) -> io::Result<Self> {
+        File::create_new(path).map(Self)
+    }
+
+    pub fn for_reading(path: &Path) -> io::Result<Self> {
+        File::open(path).map(Self)
+    }
+
+    /// Write-only, or an NFS client might send back whole pages, with stale parts of others'.
+    pub fn for_writing(path: &Path) -> io::Result<Self> {
+        File::options().write(true).open(path).map(Self)
+    }
+
+    pub fn size(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    pub fn set_size(&self, bytes: u64) -> io::Result<()> {
+        self.0.set_len(bytes)
+    }
+
+    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.0.read_exact_at(bytes, offset)
+    }
+
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all_at(bytes, offset)
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all(bytes)
+    }
+
+    /// Returns once its contents and its size are on the disk.
+    pub fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+}
+
+/// Gives the file at `from` the name `to`. If that is taken, it removes the file instead.
+pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
+    match TempPath::try_from_path(from)?.persist_noclobber(to) {
+        Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => Err(refusal.error),
+        _ => Ok(()),
+    }
+}
+
+/// Puts the names in `folder` on the disk, where the file system can.
+pub fn sync_folder(folder: &Path) {
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+}
+
+pub fn remove_if_there(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+        _ => Ok(()),
+    }
+}
+
+pub fn remove_empty_folder(folder: &Path) -> io::Result<()> {
+    fs::remove_dir(folder)
+}
+
+/// The absolute path with no links in it.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize()
+}
