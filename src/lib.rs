@@ -76,6 +76,7 @@ mod storage;
 mod sys;
 mod tools;
 
+pub use crate::base::printable::printable;
 pub use crate::base::tokens::{Dtype, IGNORE_LABEL, Token};
 pub use crate::base::{Error, ErrorKind, Result};
 pub use crate::catalogue::{DataSummary, ShardSummary};

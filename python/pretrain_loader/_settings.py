@@ -61,6 +61,9 @@ class Settings(OrderSettings, total=False):
 
     data_path: Paths | None
     source: Mapping[str, SourceSettings] | None
+    train_data_path: Paths | None
+    data_args_path: Path | None
+    per_split_data_args_path: Path | None
     valid_data_path: Paths | None
     split: str | Sequence[float] | None
     dtype: Dtype | None
@@ -76,6 +79,7 @@ class Settings(OrderSettings, total=False):
     packing: Literal["windows", "shuffled-documents", "documents"] | None
     train_samples: int | None
     consumed_samples: int | None
+    mid_level_dataset_surplus: float | None
     reset_position_ids: bool | None
     eod_mask_loss: bool | None
     eod_token: int | None

@@ -2,9 +2,10 @@
 //! handler, after `close` or after a `fork`.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use pretrain_loader::Result;
 use pretrain_loader::comm::Comm;
+use pretrain_loader::{Error, Result};
 use pyo3::prelude::*;
 
 use crate::calls::{detached, misuse, was_broken_off};
@@ -14,6 +15,8 @@ use crate::group::SharedComm;
 pub struct Guarded<T> {
     /// `None` once closed.
     open: Unforked<Mutex<Option<Open<T>>>>,
+    /// The same, for a caller that must not take the lock.
+    is_closed: AtomicBool,
     pub comm: SharedComm,
 }
 
@@ -26,7 +29,14 @@ struct Open<T> {
 impl<T: Send> Guarded<T> {
     pub fn new(value: T, comm: SharedComm) -> Self {
         let open = Open { value, was_interrupted: false };
-        Self { open: Unforked::new(Mutex::new(Some(open))), comm }
+        let open = Unforked::new(Mutex::new(Some(open)));
+        Self { open, is_closed: AtomicBool::new(false), comm }
+    }
+
+    /// Fails after `close` or a `fork`, but not while another thread is at work.
+    pub fn check_is_open(&self) -> Result<()> {
+        self.open.get()?;
+        if self.is_closed.load(Relaxed) { Err(closed()) } else { Ok(()) }
     }
 
     /// Does `work`, which leaves the position alone, without the GIL.
@@ -77,6 +87,7 @@ impl<T: Send> Guarded<T> {
         }
         self.locked(py, |open| {
             *open = None;
+            self.is_closed.store(true, Relaxed);
             Ok(())
         })
     }
@@ -88,7 +99,7 @@ impl<T: Send> Guarded<T> {
     ) -> PyResult<R> {
         self.locked(py, |open| match open {
             Some(open) => work(open),
-            None => Err(misuse("the loader is closed; make another")),
+            None => Err(closed()),
         })
     }
 
@@ -108,4 +119,8 @@ impl<T: Send> Guarded<T> {
             work(&mut open)
         })
     }
+}
+
+fn closed() -> Error {
+    misuse("the loader is closed; make another")
 }

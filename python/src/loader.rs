@@ -29,6 +29,8 @@ pub struct Loader {
 /// What may be asked even while the loader is waiting, as by a signal handler that saves the state.
 struct Progress {
     plan: PlanView,
+    /// How often `plan` has been replaced by a resume.
+    resumes: u64,
     position: u64,
     has_ended: bool,
     stats: Stats,
@@ -59,6 +61,7 @@ impl Loader {
         })?;
         let progress = Progress {
             plan: session.plan_view(),
+            resumes: 0,
             position: session.loader().position(),
             has_ended: false,
             stats: Stats::default(),
@@ -86,11 +89,18 @@ impl Loader {
         self.deliver(py, self.advance(py, |session, _| session.next_batch_of(&step.0))?)
     }
 
+    /// It leaves the session alone, so any thread may call it while another trains.
     fn batch_at<'py>(&self, py: Python<'py>, step: i128) -> PyResult<Parts<'py>> {
-        let batch = self.session.with(py, |session, _| match u64::try_from(step) {
-            Ok(step) => session.batch_at(step),
-            Err(_) => Err(bad_settings(format!("there is no step {step}; steps count from 0"))),
+        let resumes = self.progress().resumes;
+        let mut plan = self.progress().plan.clone();
+        let batch = detached(py, || {
+            self.session.check_is_open()?;
+            match u64::try_from(step) {
+                Ok(step) => plan.batch_at(step),
+                Err(_) => Err(bad_settings(format!("there is no step {step}; steps count from 0"))),
+            }
         })?;
+        self.keep_tables(plan, resumes);
         arrays::parts(py, batch, &self.sources)
     }
 
@@ -122,6 +132,7 @@ impl Loader {
         })?;
         let mut progress = self.progress();
         progress.plan = plan;
+        progress.resumes += 1;
         progress.position = state.step();
         progress.has_ended = false;
         Ok(())
@@ -209,6 +220,14 @@ impl Loader {
     /// It is held only with the GIL, and never while Python runs, so it is always free.
     fn progress(&self) -> MutexGuard<'_, Progress> {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keeps any tables that a copy of the plan has built, unless a resume has outdated the copy.
+    fn keep_tables(&self, plan: PlanView, resumes_when_copied: u64) {
+        let mut progress = self.progress();
+        if progress.resumes == resumes_when_copied {
+            progress.plan = plan;
+        }
     }
 
     /// Takes the next step or micro-batch, and notes the wait and where it led.

@@ -19,7 +19,10 @@ impl Log for Queue {
         if self.enabled(record.metadata())
             && let Ok(mut lines) = self.0.lock()
         {
-            lines.push((record.level(), record.args().to_string()));
+            lines.push((
+                record.level(),
+                pretrain_loader::printable(&record.args().to_string()).into_owned(),
+            ));
         }
     }
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -134,6 +135,18 @@ def test_batch_at_is_the_whole_step_on_any_rank(plan, order):
     for step in -1, 30:
         with pytest.raises(SettingsError, match=f"step {step}"):
             loader.batch_at(step)
+
+
+def test_batch_at_works_from_other_threads_while_one_trains(plan):
+    loader = Loader(**plan | {"train_iters": 300})
+    expected = line(loader.batch_at(7))
+    with ThreadPoolExecutor(2) as threads:
+        asked = [threads.submit(loader.batch_at, 7) for _ in range(300)]
+        assert sum(1 for _ in loader) == len(loader)
+        assert [line(answer.result()) for answer in asked] == [expected] * 300
+    loader.close()
+    with pytest.raises(JobError, match="closed"):
+        loader.batch_at(7)
 
 
 def test_a_state_counts_whole_consumed_steps_and_resumes_on_any_layout(plan):

@@ -7,6 +7,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::printable::printable;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -31,14 +33,21 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// An error that only this rank knows of.
+    /// An error that only this rank knows of. Its message is made one [`printable`] line.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), on_every_rank: false }
+        Self { kind, message: printable(&message.to_string()).into_owned(), on_every_rank: false }
+    }
+
+    /// The same, for a `message` that is laid out in lines, as a parser's is. Those after the first
+    /// are indented, so that none can pass for a line of the log.
+    pub fn from_lines(kind: ErrorKind, message: &str) -> Self {
+        const MOST_LINES: usize = 40;
+        let lines: Vec<_> = message.trim_end().lines().take(MOST_LINES).map(printable).collect();
+        Self { kind, message: lines.join("\n  "), on_every_rank: false }
     }
 
     /// The failure to `action` ("read", "create") the file at `path`.
-    #[doc(hidden)]
-    pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
+    pub(crate) fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         Self::new(ErrorKind::File, format!("cannot {action} {}: {cause}", path.display()))
     }
 
@@ -61,7 +70,7 @@ impl Error {
     /// Puts `context` in front of the message.
     #[must_use]
     pub fn context(self, context: impl Display) -> Self {
-        Self { message: format!("{context}: {}", self.message), ..self }
+        Self { message: format!("{}: {}", printable(&context.to_string()), self.message), ..self }
     }
 
     pub(crate) fn settings(message: impl Display) -> Self {
@@ -78,7 +87,8 @@ impl Error {
 
     /// Makes the message say `name` for `path`.
     pub(crate) fn renaming(self, path: &Path, name: &str) -> Self {
-        Self { message: self.message.replace(&path.display().to_string(), name), ..self }
+        let message = self.message.replace(&*printable(&path.to_string_lossy()), &printable(name));
+        Self { message, ..self }
     }
 
     pub(crate) fn on_every_rank(self) -> Self {

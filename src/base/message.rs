@@ -4,11 +4,18 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
+use super::printable::printable_within;
+
 /// Joins the first few of `items` for a message, and counts the rest.
 pub fn first_few<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 8;
+    const LONGEST: usize = 400;
     let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    let shown: Vec<_> = items
+        .by_ref()
+        .take(SHOWN)
+        .map(|item| printable_within(LONGEST, &item.to_string()).into_owned())
+        .collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

@@ -3,6 +3,7 @@
 mod error;
 pub mod interrupt;
 pub mod message;
+pub mod printable;
 pub mod progress;
 pub mod random;
 pub mod table;

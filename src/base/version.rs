@@ -2,16 +2,18 @@
 
 use serde::{Deserialize, Deserializer, de};
 
-/// Reads a version number, and refuses any but `KNOWN`.
-pub fn known_version<'de, const KNOWN: u32, D: Deserializer<'de>>(
+/// Reads a version number, and refuses any but 1 to `NEWEST`.
+pub fn known_version<'de, const NEWEST: u32, D: Deserializer<'de>>(
     input: D,
 ) -> Result<u32, D::Error> {
     let found = u32::deserialize(input)?;
-    if found == KNOWN {
+    if (1..=NEWEST).contains(&found) {
         return Ok(found);
     }
+    let known =
+        if NEWEST == 1 { "version 1".to_owned() } else { format!("versions 1 to {NEWEST}") };
     Err(de::Error::custom(format!(
-        "it has format version {found}, but this release reads version {KNOWN}; if a newer \
+        "it has format version {found}, but this release reads {known}; if a newer \
          pretrain_loader wrote it, upgrade"
     )))
 }

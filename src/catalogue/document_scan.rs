@@ -1,14 +1,16 @@
 //! Finding the documents of shards with no index, by reading them through. The result takes 8 bytes
-//! a document, once on each host.
+//! a document, once on each host, and is kept in the cache.
 
 use std::path::Path;
 
+use super::cache::scans::CachedScan;
 use super::shard::Shard;
 use crate::base::Result;
-use crate::base::progress::{Deadline, Heartbeat};
+use crate::base::progress::Heartbeat;
 use crate::base::table::{SharedSlice, take_mut};
 use crate::base::tokens::{Separators, widen};
 use crate::comm::{self, Comm};
+use crate::settings::Settings;
 use crate::storage::{Access, ReadAt};
 
 const TOKENS_PER_TASK: u64 = 1 << 24;
@@ -24,13 +26,14 @@ struct Task {
 pub fn scan(
     shards: Vec<Shard>,
     separators: Separators,
-    deadline: Deadline,
+    settings: &Settings,
     comm: &dyn Comm,
 ) -> Result<Vec<SharedSlice<u64>>> {
     let shard_count = shards.len() as u64;
+    let cache = settings.cache_folder().ok();
     // The table has each shard's number of entries, and then all the entries.
-    let mut table = comm::share_table(comm, deadline, move |heartbeat| {
-        let starts = scan_all(&shards, separators, heartbeat)?;
+    let mut table = comm::share_table(comm, settings.deadline()?, move |heartbeat| {
+        let starts = load_or_scan(&shards, separators, cache.as_deref(), heartbeat)?;
         let counts: Vec<_> = starts.iter().map(|starts| starts.len() as u64).collect();
         comm::build_table(8 * (shard_count + counts.iter().sum::<u64>()), |mut bytes| {
             for numbers in [&counts].into_iter().chain(&starts) {
@@ -45,8 +48,48 @@ pub fn scan(
     Ok(counts.iter().map(|&count| table.take(count)).collect())
 }
 
-fn scan_all(
+fn load_or_scan(
     shards: &[Shard],
+    separators: Separators,
+    cache: Option<&Path>,
+    heartbeat: &Heartbeat,
+) -> Result<Vec<Vec<u64>>> {
+    let name_of = |shard: &Shard| shard.file.path.display().to_string();
+    let mut found = heartbeat.map(shards, name_of, |shard| {
+        let cached =
+            cache.map(|cache| CachedScan::of(shard, separators, cache)).transpose()?.flatten();
+        let starts = cached.as_ref().and_then(|cached| cached.load(heartbeat));
+        Ok((cached, starts))
+    })?;
+
+    let unknown: Vec<_> = (0..shards.len()).filter(|&shard| found[shard].1.is_none()).collect();
+    if !unknown.is_empty() {
+        let to_scan: Vec<_> = unknown.iter().map(|&shard| &shards[shard]).collect();
+        for (&shard, starts) in unknown.iter().zip(scan_all(&to_scan, separators, heartbeat)?) {
+            found[shard].1 = Some(starts);
+        }
+        let name_of_cache = |_: &usize| cache.unwrap_or(Path::new("")).display().to_string();
+        let failures = heartbeat.map(&unknown, name_of_cache, |&shard| match &found[shard] {
+            (Some(cached), Some(starts)) => Ok(cached.save(starts, heartbeat).err()),
+            _ => Ok(None),
+        })?;
+        if let Some(cause) = failures.into_iter().flatten().next() {
+            log::warn!(
+                "cannot keep the scan in {} ({cause}), so the next launch will scan again; give --cache-dir a folder with room",
+                name_of_cache(&0)
+            );
+        }
+    }
+
+    let all: Vec<_> = found.into_iter().filter_map(|(_, starts)| starts).collect();
+    if all.iter().all(|starts| starts.len() <= 2) {
+        log::warn!("each shard is a single document; are --eod-token and --bos-token right?");
+    }
+    Ok(all)
+}
+
+fn scan_all(
+    shards: &[&Shard],
     separators: Separators,
     heartbeat: &Heartbeat,
 ) -> Result<Vec<Vec<u64>>> {
@@ -61,11 +104,8 @@ fn scan_all(
     let found = heartbeat.map(
         &tasks,
         |task| shards[task.shard].file.path.display().to_string(),
-        |task| starts_in(&shards[task.shard], task.first_token, separators, heartbeat),
+        |task| starts_in(shards[task.shard], task.first_token, separators, heartbeat),
     )?;
-    if found.iter().all(Vec::is_empty) {
-        log::warn!("each shard is a single document; are --eod-token and --bos-token right?");
-    }
 
     let mut all = vec![vec![0]; shards.len()];
     for (task, starts) in tasks.iter().zip(found) {

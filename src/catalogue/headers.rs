@@ -2,9 +2,10 @@
 //! those that are elsewhere, index those that have no index, and read the headers.
 //!
 //! Rank 0 names and reads, and sends the results to the others. Only a rank that was given other
-//! paths, such as those of a local copy, does so itself. All ranks share the long work between.
+//! paths, such as those of a local copy, does so itself. One that only has another cache folder
+//! finds the same files there. All ranks share the long work between.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -32,6 +33,8 @@ pub struct Headers {
 /// What one look at a shard has found.
 #[derive(Serialize, Deserialize)]
 struct Description {
+    /// The file that was looked at.
+    path: PathBuf,
     /// The index of our own that it depends on, if any.
     cached_index: Option<PathBuf>,
     /// `None` if that has yet to be made.
@@ -47,6 +50,7 @@ pub fn read_headers(
     let ranks = Ranks::new(settings, comm)?;
     let own_settings = settings.clone();
     let mut sources = ranks.once(move |heartbeat| inputs::of(&own_settings, heartbeat))?;
+    fetch::move_to_own_cache(&mut sources, settings);
     prepared::tokenize_text(&mut sources, settings, comm)?;
     let sources: Arc<[_]> = sources.into();
     fetch::fetch_all(&sources, settings, comm)?;
@@ -58,7 +62,12 @@ pub fn read_headers(
     };
     let describe_all = || {
         let describer = describer.clone();
-        ranks.once(move |heartbeat| describer.describe_all(heartbeat))
+        let cache = describer.cache.clone().unwrap_or_default();
+        let mut descriptions = ranks.once(move |heartbeat| describer.describe_all(heartbeat))?;
+        for (description, place) in descriptions.iter_mut().zip(inputs::places(&sources)) {
+            description.relocate(&place.input(&sources).path, &cache);
+        }
+        Ok::<_, Error>(descriptions)
     };
     let mut descriptions = describe_all()?;
 
@@ -76,12 +85,34 @@ pub fn read_headers(
 }
 
 impl Description {
+    /// Makes rank 0's description one of this rank's copy, which is at `path`, and of the index in
+    /// this rank's `cache`. What is in two caches under one name is the same.
+    fn relocate(&mut self, path: &Path, cache: &Path) {
+        let own_index = self.cached_index.as_deref().map(|index| same_name_in(cache, index));
+        if let Some(Ok(shard)) = &mut self.shard {
+            let index = shard.index.as_mut().map(|(file, _)| file);
+            for file in [&mut shard.file].into_iter().chain(index).chain(&mut shard.mask) {
+                if self.cached_index.as_ref() == Some(&file.path) {
+                    file.path = same_name_in(cache, &file.path);
+                } else if let Some(folder) = path.parent().filter(|_| self.path != path) {
+                    file.path = same_name_in(folder, &file.path);
+                }
+            }
+        }
+        self.cached_index = own_index;
+    }
+
     fn into_shard(self) -> Result<Shard> {
         self.shard.unwrap_or_else(|| {
             let problem = "was not made, or the data changed meanwhile; run again";
             Err(Error::file(&self.cached_index.unwrap_or_default(), problem))
         })
     }
+}
+
+/// The file in `folder` that has the name of `file`.
+fn same_name_in(folder: &Path, file: &Path) -> PathBuf {
+    folder.join(file.file_name().unwrap_or_default())
 }
 
 /// Who reads for whom.
@@ -120,11 +151,8 @@ fn request_of(settings: &Settings) -> String {
     let Settings {
         data_path, source, valid_data_path, manifest, valid_manifest, dtype, field, ..
     } = settings;
-    let cache = settings.cache_folder().ok();
-    format!(
-        "{:?}",
-        (data_path, source, valid_data_path, manifest, valid_manifest, dtype, field, cache)
-    )
+
+    format!("{:?}", (data_path, source, valid_data_path, manifest, valid_manifest, dtype, field))
 }
 
 #[derive(Clone)]
@@ -143,8 +171,12 @@ impl Describer {
         let name = |place: &Place| place.input(&self.sources).name.clone();
         heartbeat.map(&places, name, |&place| {
             Ok(self.describe(place).unwrap_or_else(|error| {
-                let error = place.input(&self.sources).blame(error);
-                Description { cached_index: None, shard: Some(Err(error)) }
+                let input = place.input(&self.sources);
+                Description {
+                    path: input.path.clone(),
+                    cached_index: None,
+                    shard: Some(Err(input.blame(error))),
+                }
             }))
         })
     }
@@ -160,7 +192,11 @@ impl Describer {
                 Recognised::NeedsIndex { sidecar, .. } => sidecar,
                 Recognised::Header(header) => {
                     let shard = Shard::new(&input.name, &file, *header, rules)?;
-                    return Ok(Description { cached_index: None, shard: Some(Ok(shard)) });
+                    return Ok(Description {
+                        path: input.path.clone(),
+                        cached_index: None,
+                        shard: Some(Ok(shard)),
+                    });
                 }
             },
         };
@@ -168,6 +204,6 @@ impl Describer {
             self.cache.clone()?.join(indexing::file_name(source, place.shard, &file, sidecar)?);
         let index = Lookup::default().open_if_there(&path, Access::Header)?;
         let shard = index.map(|index| Shard::with_cached_index(&input.name, &file, index, rules));
-        Ok(Description { cached_index: Some(path), shard })
+        Ok(Description { path: input.path.clone(), cached_index: Some(path), shard })
     }
 }

@@ -10,7 +10,7 @@ use super::cache::names::fetched_name;
 use crate::base::message::{first_few, warn_of};
 use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
-use crate::discovery::{Finder, braces};
+use crate::discovery::{Finder, PassedOver, braces};
 use crate::format::{Hints, nemo};
 use crate::order::mix;
 use crate::prepare;
@@ -25,6 +25,8 @@ pub struct SourceInputs {
     pub hints: Hints,
     pub shards: Vec<Input>,
     pub manifests: Option<Manifests>,
+    /// What its folders and globs hold that only looks like tokens, and is not read.
+    pub not_tokens: Vec<PathBuf>,
 }
 
 /// What makes a source's tars give records.
@@ -106,36 +108,53 @@ pub fn of(settings: &Settings, heartbeat: &Heartbeat) -> Result<Vec<SourceInputs
     let sources: Vec<_> = training.chain(validation).collect();
 
     let lookup = Arc::new(Lookup::default());
-    let names = Names { settings, finder: Finder { lookup: &lookup, heartbeat } };
-    heartbeat.map(
+    let finder = Finder { lookup: &lookup, heartbeat };
+    let row_kind = settings.row_kind();
+    let found = heartbeat.map(
         &sources,
         |(_, (_, source))| first_few(&source.path),
         |(phase, (name, source))| {
+            let mut names =
+                Names { settings, row_kind, finder, passed_over: PassedOver::default() };
             let (shards, manifests) = names.files_of(name, source)?;
             let dtype = source.dtype.or(settings.dtype);
             let field = source.field.clone().or(settings.field.clone());
             let hints = Hints::new(dtype, field, Arc::clone(&lookup));
-            Ok(SourceInputs {
+            let not_tokens = names.passed_over.like_tokens.clone();
+            let inputs = SourceInputs {
                 name: name.clone(),
                 weight: source.weight,
                 phase: *phase,
                 hints,
                 shards,
                 manifests,
-            })
+                not_tokens,
+            };
+            Ok((inputs, names.passed_over))
         },
-    )
+    )?;
+
+    let mut passed_over = PassedOver::default();
+    let mut all = Vec::new();
+    for (inputs, more) in found {
+        all.push(inputs);
+        passed_over.extend(more);
+    }
+    passed_over.log();
+    Ok(all)
 }
 
 /// Turns what the settings name into inputs.
 struct Names<'a> {
     settings: &'a Settings,
+    row_kind: RowKind,
     finder: Finder<'a>,
+    passed_over: PassedOver,
 }
 
 impl Names<'_> {
     fn files_of(
-        &self,
+        &mut self,
         name: &str,
         source: &SourceSettings,
     ) -> Result<(Vec<Input>, Option<Manifests>)> {
@@ -152,13 +171,23 @@ impl Names<'_> {
 
     /// A folder stands for its text only if it has no token files, since `show` takes a tokenizer to
     /// print those, and they often lie beside the text that they were made from.
-    fn tokens_or_text(&self, source: &SourceSettings) -> Result<Vec<Input>> {
-        self.expand(&source.path, |names| match self.finder.token_files(names) {
-            Err(error) if self.settings.tokenizer.is_some() => {
-                self.finder.files(names, prepare::is_input, "text").map_err(|_| error)
-            }
-            files => files,
-        })
+    fn tokens_or_text(&mut self, source: &SourceSettings) -> Result<Vec<Input>> {
+        let has_tokenizer = self.settings.tokenizer.is_some();
+        let is_text: fn(&Path) -> bool = if has_tokenizer { is_text_of_dataset } else { |_| false };
+        let mut passed_over = PassedOver::default();
+        let inputs =
+            self.expand(&source.path, |names| match self.finder.token_files(names, is_text) {
+                Ok(found) => {
+                    passed_over.extend(found.passed_over);
+                    Ok(found.files)
+                }
+                Err(error) if has_tokenizer => {
+                    self.finder.files(names, prepare::is_input, "text").map_err(|_| error)
+                }
+                Err(error) => Err(error),
+            });
+        self.passed_over = passed_over;
+        inputs
     }
 
     fn tars_and_manifests(&self, source: &SourceSettings) -> Result<(Vec<Input>, Manifests)> {
@@ -183,7 +212,7 @@ impl Names<'_> {
     fn expand(
         &self,
         names: &[DataPath],
-        find: impl Fn(&[DataPath]) -> Result<Vec<PathBuf>>,
+        mut find: impl FnMut(&[DataPath]) -> Result<Vec<PathBuf>>,
     ) -> Result<Vec<Input>> {
         let names: Vec<_> = names.iter().map(|name| self.with_braces(name)).collect();
         let mut inputs = Vec::new();
@@ -208,7 +237,7 @@ impl Names<'_> {
 
     /// One for each command that the braces in `command` make.
     fn pipes(&self, name: &DataPath, command: &str) -> Result<Vec<Input>> {
-        let commands = braces::expand(command)
+        let commands = braces::expand_command(command)
             .map_err(|problem| Error::settings(format!("{name} {problem}")))?;
         let mut inputs = Vec::new();
         for command in commands {
@@ -225,7 +254,7 @@ impl Names<'_> {
         if pattern.contains("_OP_") && pattern.contains("_CL_") {
             pattern = pattern.replace("_OP_", "{").replace("_CL_", "}");
         }
-        if pattern.contains(['(', '[', '<']) && self.settings.row_kind() == RowKind::Records {
+        if self.row_kind == RowKind::Records {
             pattern = nemo::with_bracket_ranges(&pattern);
         }
         if pattern == name.pattern || self.finder.exists(name) {
@@ -233,6 +262,11 @@ impl Names<'_> {
         }
         DataPath { pattern, ..name.clone() }
     }
+}
+
+/// open_lm lists its tars in a `manifest.jsonl`.
+fn is_text_of_dataset(path: &Path) -> bool {
+    prepare::is_input(path) && !path.ends_with("manifest.jsonl")
 }
 
 fn names_of(inputs: &[Input]) -> Vec<&str> {

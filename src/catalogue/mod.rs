@@ -5,6 +5,7 @@
 
 mod cache;
 mod checks;
+mod data_args;
 mod document_scan;
 mod generated;
 mod headers;

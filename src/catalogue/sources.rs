@@ -1,11 +1,14 @@
 //! The list of a job's shards, and the sources that are strung together from them.
 
+use std::hash::Hasher;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use twox_hash::XxHash3_64;
 
 use super::shard::Shard;
+use crate::base::message::first_few;
 use crate::order::{Cut, TokenStream};
 use crate::plan::{Identity, Source};
 use crate::settings::{Phase, Settings};
@@ -30,6 +33,8 @@ pub struct NamedSource {
     pub weight: Option<f64>,
     /// Its shards' places in the catalogue.
     pub shards: Range<usize>,
+    /// What its folders and globs hold that only looks like tokens, and is not read.
+    pub not_tokens: Arc<[PathBuf]>,
 }
 
 impl Catalogue {
@@ -70,6 +75,7 @@ impl Catalogue {
     ) -> Source {
         let mut stream = TokenStream::default();
         let mut facts = Vec::new();
+        let mut scans = None::<XxHash3_64>;
         for (number, shard) in named.shards.clone().zip(self.shards_of(named)) {
             let Range { start, end } = part(shard);
             let has_items = is_made_of_items && start.item < end.item;
@@ -79,6 +85,9 @@ impl Catalogue {
             let mut numbers = vec![shard.tokens, shard.tokens_hash, start.token, end.token];
             if is_made_of_items {
                 numbers.extend([shard.index_hash, start.item, end.item]);
+                if let Some(starts) = &shard.scanned {
+                    scans.get_or_insert_default().write(bytemuck::cast_slice(starts));
+                }
             }
             facts.extend(shard.dtype.to_string().bytes());
             facts.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
@@ -89,7 +98,25 @@ impl Catalogue {
             shards: stream.parts().len(),
             fingerprint: format!("{:016x}", XxHash3_64::oneshot(&facts)),
         };
-        let NamedSource { name, weight, shards } = named.clone();
-        Source { name, weight, shards, stream, identity }
+        Source {
+            name: named.name.clone(),
+            weight: named.weight,
+            shards: named.shards.clone(),
+            stream,
+            identity,
+            scanned_documents: scans.map(|hasher| format!("{:016x}", hasher.finish())),
+            corrections: self.corrections_of(named),
+        }
+    }
+
+    fn corrections_of(&self, named: &NamedSource) -> Vec<String> {
+        let mut corrections = Vec::new();
+        if !named.not_tokens.is_empty() {
+            corrections.push(format!(
+                "{} is no longer read as tokens, unless it is named exactly",
+                first_few(named.not_tokens.iter().map(|name| name.display()))
+            ));
+        }
+        corrections
     }
 }

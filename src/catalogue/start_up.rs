@@ -71,7 +71,7 @@ impl Catalogue {
         };
 
         let shards = to_scan.iter().map(|&(number, _)| self.shards[number].clone()).collect();
-        let found = document_scan::scan(shards, separators, settings.deadline()?, comm)?;
+        let found = document_scan::scan(shards, separators, settings, comm)?;
         for ((number, phase), starts) in to_scan.into_iter().zip(found) {
             let rules = CutRules::of(settings, phase);
             self.shards[number].set_scanned(starts, rules).map_err(Error::on_every_rank)?;
@@ -88,7 +88,13 @@ fn named_for(phase: Phase, sources: &[SourceInputs]) -> Vec<NamedSource> {
         let shards = first_shard..first_shard + source.shards.len();
         first_shard = shards.end;
         if source.phase == phase {
-            named.push(NamedSource { name: source.name.clone(), weight: source.weight, shards });
+            let not_tokens = source.not_tokens.clone().into();
+            named.push(NamedSource {
+                name: source.name.clone(),
+                weight: source.weight,
+                shards,
+                not_tokens,
+            });
         }
     }
     named
@@ -112,6 +118,7 @@ fn with_source_per_shard(sources: Vec<NamedSource>) -> Result<Vec<NamedSource>> 
         name: shard.to_string(),
         weight: None,
         shards: shard..shard + 1,
+        not_tokens: several.not_tokens.clone(),
     };
     Ok(several.shards.clone().map(alone).collect())
 }

@@ -12,7 +12,7 @@ use crate::comm::Solo;
 use crate::format::Format;
 use crate::order::Unit;
 use crate::plan::Source;
-use crate::settings::Settings;
+use crate::settings::{RowKind, Settings};
 
 /// What the data paths hold, from headers alone.
 #[derive(Clone, Debug)]
@@ -52,10 +52,18 @@ pub struct ShardSummary {
     pub skipped_records: u64,
 }
 
+impl ShardSummary {
+    /// What it gives. For records, [`tokens`](Self::tokens) counts bytes and
+    /// [`documents`](Self::documents) counts records.
+    pub fn row_kind(&self) -> RowKind {
+        if self.format == Format::Nemo { RowKind::Records } else { RowKind::Tokens }
+    }
+}
+
 impl DataSummary {
     /// Reads the headers of the data that `settings` names, on this process alone.
     pub fn read(settings: &Settings) -> Result<Self> {
-        let settings = &settings.resolved();
+        let settings = &settings.resolved()?;
         settings.check_ranges()?;
         settings.check_validation_source()?;
         Ok(Self::of(&Catalogue::share(settings, &Solo)?))

@@ -10,14 +10,14 @@ use super::long_work::long_work_if;
 use crate::base::progress::{Deadline, Heartbeat};
 use crate::base::table::Table;
 use crate::base::{Error, Result};
-use crate::sys::SealedFile;
+use crate::sys::{self, SealedFile};
 
 /// Makes a table of `len` bytes, which `fill` writes.
 pub fn build_table(len: u64, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<SealedFile> {
-    let memory = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |system| system.ram_total());
+    let memory = sys::memory_limit();
     if len > memory {
         return Err(Error::settings(format!(
-            "this plan needs {len} bytes of tables, but this host has {memory} of memory; \
+            "this plan needs {len} bytes of tables, but this job may use {memory} of memory; \
              shorten the run, or use --order shuffle on indexed files, which needs none"
         )));
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::collectives::{Comm, Reduce};
 use super::exchange::settle;
-use crate::base::Result;
 use crate::base::progress::{Deadline, Heartbeat, Watched};
+use crate::base::{Result, interrupt};
 
 const LONGEST_ROUND: Duration = Duration::from_millis(100);
 /// For cancelled work to remove its files and end its child processes.
@@ -56,6 +56,10 @@ fn meet_until_done<T: Send + 'static>(
             && result.is_none()
         {
             result = watched.poll(LONGEST_ROUND);
+        }
+        // A rank that only waits for the others must be as easy to interrupt as one at work.
+        if let Err(error) = interrupt::check() {
+            result = Some(Err(error));
         }
         let mine = Status {
             is_busy: watched.is_some() && result.is_none(),

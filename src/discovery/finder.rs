@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::braces;
+use super::found::Found;
 use super::glob::{self, is_glob};
 use crate::base::message::{first_few, warn_of};
 use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
-use crate::format;
+use crate::format::{self, sidecars};
 use crate::settings::DataPath;
-use crate::storage::{self, Kind, Lookup};
+use crate::storage::{self, Entry, Kind, Lookup};
 
 #[derive(Clone, Copy)]
 pub struct Finder<'a> {
@@ -19,12 +20,15 @@ pub struct Finder<'a> {
     pub heartbeat: &'a Heartbeat,
 }
 
-/// Which of a folder's files are wanted.
+/// Which files are wanted.
 #[derive(Clone, Copy)]
 struct Wanted<'a> {
+    /// Picks those of a folder.
     is_named_so: fn(&Path) -> bool,
     /// The same, in words for the user.
     expected: &'a str,
+    /// Picks what a glob is to keep as well, though it could be a mere description.
+    is_text: fn(&Path) -> bool,
     /// A folder's own list of them, which wins over their names.
     listed_in: fn(&Path, &Lookup) -> Result<Option<Vec<PathBuf>>>,
 }
@@ -32,48 +36,50 @@ struct Wanted<'a> {
 const TOKEN_FILES: Wanted<'_> = Wanted {
     is_named_so: format::is_token_file,
     expected: "token files, such as .bin, .npy, .ds, .mds or .tar",
+    is_text: |_| false,
     listed_in: format::shards_listed_in,
 };
 
+/// A folder that is deeper than this is not taken for a trainer's cache.
+const DEEPEST_CACHE: usize = 4;
+
 impl Finder<'_> {
-    /// A shard that is named again, as by both its `.bin` and its `.idx`, is listed once.
-    pub fn token_files(self, names: &[DataPath]) -> Result<Vec<PathBuf>> {
+    /// A shard that is named again, as by both its `.bin` and its `.idx`, is listed once. A glob
+    /// also keeps what `is_text` picks.
+    pub fn token_files(self, names: &[DataPath], is_text: fn(&Path) -> bool) -> Result<Found> {
+        let mut found = self.expand_all(names, Wanted { is_text, ..TOKEN_FILES })?;
         let mut seen_names = HashSet::new();
         let mut seen_files = HashSet::new();
-        let mut files = Vec::new();
         let mut repeated = Vec::new();
-        for name in names {
-            for path in self.expand(name, TOKEN_FILES)? {
-                let file = self.token_file_for(&path).unwrap_or_else(|| path.clone());
-                if file.to_str().is_none() {
-                    return Err(Error::file(&file, "the name is not valid UTF-8; rename the file"));
-                }
-                if !seen_names.insert(storage::absolute(&path)?) {
-                    repeated.push(path);
-                } else if seen_files.insert(storage::absolute(&file)?) {
-                    files.push(file);
-                }
+        for path in std::mem::take(&mut found.files) {
+            let file = self.token_file_for(&path).unwrap_or_else(|| path.clone());
+            if file.to_str().is_none() {
+                return Err(Error::file(&file, "the name is not valid UTF-8; rename the file"));
+            }
+            if !seen_names.insert(storage::absolute(&path)?) {
+                repeated.push(path);
+            } else if seen_files.insert(storage::absolute(&file)?) {
+                found.files.push(file);
             }
         }
         let repeated = repeated.iter().map(|path| path.display());
         warn_of("named more than once, but read only once", repeated);
-        Ok(files)
+        Ok(found)
     }
 
     /// The files that `names` stand for. Of a folder they are those that `is_named_so` picks, as
-    /// `expected` tells the user.
+    /// `expected` tells the user. The rest are logged.
     pub fn files(
         self,
         names: &[DataPath],
         is_named_so: fn(&Path) -> bool,
         expected: &str,
     ) -> Result<Vec<PathBuf>> {
-        let wanted = Wanted { is_named_so, expected, listed_in: |_, _| Ok(None) };
-        let mut files = Vec::new();
-        for name in names {
-            files.extend(self.expand(name, wanted)?);
-        }
-        Ok(files)
+        let wanted =
+            Wanted { is_named_so, expected, is_text: |_| false, listed_in: |_, _| Ok(None) };
+        let found = self.expand_all(names, wanted)?;
+        found.passed_over.log();
+        Ok(found.files)
     }
 
     /// In `--data-path 2023 2024`, a year's folder would be lost as the other's weight.
@@ -91,110 +97,201 @@ impl Finder<'_> {
     /// Whether `name` stands for something without being read as a pattern.
     pub fn exists(self, name: &DataPath) -> bool {
         let path = storage::resolve(&name.folder, Path::new(&name.pattern));
-        matches!(self.existing(&path, TOKEN_FILES), Ok(Some(_)))
+        self.add_existing(&path, TOKEN_FILES, &mut Found::default()) == Ok(true)
     }
 
-    /// Something that exists under a name wins over reading the name as a pattern.
-    fn expand(self, name: &DataPath, wanted: Wanted<'_>) -> Result<Vec<PathBuf>> {
-        let DataPath { folder, pattern } = name;
-        if pattern.is_empty() {
-            return Err(Error::settings("a data path is empty; is a shell variable unset?"));
-        }
-        if let Some(found) = self.existing(&storage::resolve(folder, Path::new(pattern)), wanted)? {
-            return Ok(found);
-        }
-        let choices = braces::expand(pattern)
-            .map_err(|problem| Error::settings(format!("the path {name} {problem}")))?;
-        let mut found = Vec::new();
-        for choice in choices {
-            self.heartbeat.beat()?;
-            let path = storage::resolve(folder, Path::new(&choice));
-            match self.existing(&path, wanted)? {
-                Some(paths) => found.extend(paths),
-                None if is_glob(&choice) => found.extend(self.matches(folder, &choice, wanted)?),
-                None => return Err(self.missing(&path, &choice)),
-            }
+    fn expand_all(self, names: &[DataPath], wanted: Wanted<'_>) -> Result<Found> {
+        let mut found = Found::default();
+        for name in names {
+            self.add_name(name, wanted, &mut found)?;
         }
         Ok(found)
     }
 
-    /// The file, the prefix, or the contents of the folder at `path`.
-    fn existing(self, path: &Path, wanted: Wanted<'_>) -> Result<Option<Vec<PathBuf>>> {
+    /// Something that exists under a name wins over reading the name as a pattern.
+    fn add_name(self, name: &DataPath, wanted: Wanted<'_>, found: &mut Found) -> Result<()> {
+        let DataPath { folder, pattern } = name;
+        if pattern.is_empty() {
+            return Err(Error::settings("a data path is empty; is a shell variable unset?"));
+        }
+        if self.add_existing(&storage::resolve(folder, Path::new(pattern)), wanted, found)? {
+            return Ok(());
+        }
+        let choices = braces::expand(pattern)
+            .map_err(|problem| Error::settings(format!("the path {name} {problem}")))?;
+        for choice in choices {
+            self.heartbeat.beat()?;
+            let path = storage::resolve(folder, Path::new(&choice));
+            if self.add_existing(&path, wanted, found)? {
+                continue;
+            }
+            if !is_glob(&choice) {
+                return Err(self.missing(&path, &choice));
+            }
+            self.add_matches(folder, &choice, wanted, found)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the file, the prefix, or the contents of the folder at `path`, if there is any.
+    fn add_existing(self, path: &Path, wanted: Wanted<'_>, found: &mut Found) -> Result<bool> {
         if self.token_file_for(path).is_some() {
-            return Ok(Some(vec![path.to_owned()]));
+            found.files.push(path.to_owned());
+            return Ok(true);
         }
         if path.ends_with("index.json")
             && let Some(folder) = path.parent()
             && let Some(listed) = (wanted.listed_in)(folder, self.lookup)?
         {
-            return Ok(Some(listed));
+            found.files.extend(listed);
+            return Ok(true);
         }
         match self.lookup.kind(path) {
-            Ok(Some(Kind::Folder)) => self.contents(path, wanted).map(Some),
-            Ok(Some(_)) => Ok(Some(vec![path.to_owned()])),
-            Ok(None) | Err(_) => Ok(None),
+            Ok(Some(Kind::Folder)) => self.add_contents(path, wanted, found)?,
+            Ok(Some(_)) => found.files.push(path.to_owned()),
+            Ok(None) | Err(_) => return Ok(false),
         }
+        Ok(true)
     }
 
-    fn contents(self, folder: &Path, wanted: Wanted<'_>) -> Result<Vec<PathBuf>> {
+    fn add_contents(self, folder: &Path, wanted: Wanted<'_>, found: &mut Found) -> Result<()> {
         if let Some(listed) = (wanted.listed_in)(folder, self.lookup)? {
-            return Ok(listed);
+            found.files.extend(listed);
+            return Ok(());
         }
-        let mut entries = self.lookup.list(folder)?;
-        entries.retain(|entry| !own_name(&entry.name).starts_with('.'));
-        entries.sort_by(|one, other| alphanumeric_sort::compare_path(&one.name, &other.name));
-        let (files, others): (Vec<_>, Vec<_>) = entries
-            .into_iter()
-            .partition(|entry| entry.kind != Kind::Folder && (wanted.is_named_so)(&entry.name));
-
-        let is_companion =
-            |path: &Path| format::is_note(path) || self.token_file_for(path).is_some();
-        let others = others.iter().filter(|entry| files.is_empty() || !is_companion(&entry.name));
-        let others = first_few(others.map(|entry| own_name(&entry.name)));
+        let (files, others): (Vec<_>, Vec<_>) =
+            self.visible_entries(folder)?.into_iter().partition(|entry| {
+                entry.kind != Kind::Folder
+                    && (wanted.is_named_so)(&entry.name)
+                    && !self.is_derived(&entry.name)
+            });
         if files.is_empty() {
-            let found = if others.is_empty() { "nothing" } else { &others };
+            let others = first_few(others.iter().map(|entry| own_name(&entry.name)));
+            let others = if others.is_empty() { "nothing" } else { &others };
             let advice = "Name other files or subfolders directly, or with a glob";
-            let problem = format!("found {found}; expected {}. {advice}", wanted.expected);
+            let problem = format!("found {others}; expected {}. {advice}", wanted.expected);
             return Err(Error::file(folder, problem));
         }
-        if !others.is_empty() {
-            log::info!("{}: passing over {others}", folder.display());
+        found.files.extend(files.into_iter().map(|entry| entry.name));
+        for Entry { name, .. } in others {
+            if self.is_derived(&name)
+                || !format::is_note(&name) && self.token_file_for(&name).is_none()
+            {
+                found.passed_over.add(name);
+            }
         }
-        Ok(files.into_iter().map(|entry| entry.name).collect())
+        Ok(())
     }
 
-    fn matches(self, folder: &Path, pattern: &str, wanted: Wanted<'_>) -> Result<Vec<PathBuf>> {
+    fn add_matches(
+        self,
+        folder: &Path,
+        pattern: &str,
+        wanted: Wanted<'_>,
+        found: &mut Found,
+    ) -> Result<()> {
         // `web/**` means the wanted files in `web` and in every folder below it.
         let is_whole_tree = Path::new(pattern).ends_with("**");
         let last_part = if is_whole_tree { "/*" } else { "" };
         let is_wanted = |path: &Path| (wanted.is_named_so)(path) && !self.lookup.is_folder(path);
 
-        let mut paths = Vec::new();
+        let mut others = Vec::new();
         // A glob may also stand for prefixes, as `*_text_document` does.
         for suffix in ["", ".bin"] {
             let pattern = format!("{pattern}{last_part}{suffix}");
-            paths = glob::matches(folder, &pattern, self.lookup, self.heartbeat)?;
-            paths.retain(|path| !format::is_note(path) && (!is_whole_tree || is_wanted(path)));
-            if !paths.is_empty() {
-                break;
+            let mut matches = glob::matches(folder, &pattern, self.lookup, self.heartbeat)?;
+            matches
+                .names
+                .retain(|path| !format::is_note(path) && (!is_whole_tree || is_wanted(path)));
+            alphanumeric_sort::sort_path_slice(&mut matches.names);
+
+            let mut data = Vec::new();
+            for path in matches.names {
+                let is_folder = self.lookup.is_folder(&path);
+                if self.is_beside_data(&path, is_folder, wanted, DEEPEST_CACHE)? {
+                    others.push(path);
+                } else {
+                    data.push((path, is_folder));
+                }
             }
-        }
-        if paths.is_empty() {
-            let shown = storage::resolve(folder, Path::new(pattern));
-            return Err(Error::file(&shown, "no file matches this glob; check the path"));
+            if data.is_empty() {
+                continue;
+            }
+            for (path, is_folder) in data {
+                if is_folder {
+                    self.add_contents(&path, wanted, found)?;
+                } else {
+                    found.files.push(path);
+                }
+            }
+            others.into_iter().for_each(|path| found.passed_over.add(path));
+            found.passed_over.names.extend_from_slice(&matches.links_not_followed);
+            found.passed_over.like_tokens.extend(matches.links_not_followed);
+            return Ok(());
         }
 
-        alphanumeric_sort::sort_path_slice(&mut paths);
-        let mut found = Vec::new();
-        for path in paths {
-            self.heartbeat.beat()?;
-            if self.lookup.is_folder(&path) {
-                found.extend(self.contents(&path, wanted)?);
-            } else {
-                found.push(path);
+        let shown = storage::resolve(folder, Path::new(pattern));
+        if others.is_empty() {
+            return Err(Error::file(&shown, "no file matches this glob; check the path"));
+        }
+        if others.iter().all(|path| sidecars::is_description(path) && !self.lookup.is_folder(path))
+        {
+            // Then they are what the user meant, and whoever reads them can say what is wrong.
+            found.files.extend(others);
+            return Ok(());
+        }
+        Err(Error::file(
+            &shown,
+            format!(
+                "matches only {}, which trainers leave beside data; expected {}. A file that is named \
+             exactly is read whatever its name",
+                first_few(others.iter().map(|path| path.display())),
+                wanted.expected
+            ),
+        ))
+    }
+
+    /// Whether something that a glob has matched is no data, nor a folder with any, down to `depth`.
+    fn is_beside_data(
+        self,
+        path: &Path,
+        is_folder: bool,
+        wanted: Wanted<'_>,
+        depth: usize,
+    ) -> Result<bool> {
+        self.heartbeat.beat()?;
+        if !is_folder {
+            let is_wanted = (wanted.is_named_so)(path) || (wanted.is_text)(path);
+            return Ok(self.is_derived(path) || !is_wanted && sidecars::is_description(path));
+        }
+        let entries = self.visible_entries(path)?;
+        // An empty folder may be data that was never copied.
+        if depth == 0
+            || entries.is_empty() && depth == DEEPEST_CACHE && self.token_file_for(path).is_none()
+        {
+            return Ok(false);
+        }
+        if (wanted.listed_in)(path, self.lookup)?.is_some() {
+            return Ok(false);
+        }
+        for entry in entries {
+            if !self.is_beside_data(&entry.name, entry.kind == Kind::Folder, wanted, depth - 1)? {
+                return Ok(false);
             }
         }
-        Ok(found)
+        Ok(true)
+    }
+
+    /// In natural order.
+    fn visible_entries(self, folder: &Path) -> Result<Vec<Entry>> {
+        let mut entries = self.lookup.list(folder)?;
+        entries.retain(|entry| !own_name(&entry.name).starts_with('.'));
+        entries.sort_by(|one, other| alphanumeric_sort::compare_path(&one.name, &other.name));
+        Ok(entries)
+    }
+
+    fn is_derived(self, name: &Path) -> bool {
+        sidecars::is_derived(name, self.lookup)
     }
 
     /// The error for a `path` that stands for nothing, which the user has `given` so.

@@ -1,5 +1,6 @@
 //! Matching a glob against what a back end lists.
 
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use glob::Pattern;
@@ -12,7 +13,15 @@ pub fn is_glob(pattern: &str) -> bool {
     pattern.contains(['*', '?', '['])
 }
 
-/// What `pattern` matches, starting from `folder`, which is plain text. They are in no order.
+#[derive(Default)]
+pub struct Matches {
+    /// In no order.
+    pub names: Vec<PathBuf>,
+    /// The links that `**` did not follow, since it had been in their folders under other names.
+    pub links_not_followed: Vec<PathBuf>,
+}
+
+/// What `pattern` matches, starting from `folder`, which is plain text.
 ///
 /// As in a shell, only a pattern that spells out the dot finds a hidden file or folder.
 pub fn matches(
@@ -20,7 +29,7 @@ pub fn matches(
     pattern: &str,
     lookup: &Lookup,
     heartbeat: &Heartbeat,
-) -> Result<Vec<PathBuf>> {
+) -> Result<Matches> {
     let whole = storage::resolve(folder, Path::new(pattern));
     let invalid = |cause: glob::PatternError| {
         Error::settings(format!("{} is not a valid glob: {}", whole.display(), cause.msg))
@@ -33,8 +42,15 @@ pub fn matches(
     let start = storage::resolve(folder, Path::new(plain));
     let mut names = vec![start.strip_prefix(".").unwrap_or(&start).to_owned()];
 
-    let walk = Walk { lookup, heartbeat };
-    for part in rest.split('/').filter(|part| !part.is_empty()) {
+    let mut walk = Walk {
+        lookup,
+        heartbeat,
+        most_hidden_parts: hidden_parts(&whole),
+        links_not_followed: Vec::new(),
+    };
+    let mut parts: Vec<_> = rest.split('/').filter(|part| !part.is_empty()).collect();
+    parts.dedup_by(|next, part| *next == "**" && *part == "**");
+    for part in parts {
         names.retain(|name| name.as_os_str().is_empty() || lookup.is_folder(name));
         names = if part == "**" {
             walk.all_folders_in(names)?
@@ -47,16 +63,18 @@ pub fn matches(
         names.sort();
         names.dedup();
     }
-    names.retain(|name| hidden_parts(name) <= hidden_parts(&whole));
+    names.retain(|name| hidden_parts(name) <= walk.most_hidden_parts);
     if pattern.ends_with('/') {
         names.retain(|name| lookup.is_folder(name));
     }
-    Ok(names)
+    Ok(Matches { names, links_not_followed: walk.links_not_followed })
 }
 
 struct Walk<'a> {
     lookup: &'a Lookup,
     heartbeat: &'a Heartbeat,
+    most_hidden_parts: usize,
+    links_not_followed: Vec<PathBuf>,
 }
 
 impl Walk<'_> {
@@ -68,24 +86,39 @@ impl Walk<'_> {
         Ok(self.list(folders)?.map(|entry| entry.name).filter(is_match).collect())
     }
 
-    /// The `folders`, and every folder below them.
-    fn all_folders_in(&self, mut folders: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    /// The `folders`, and every folder below them. Each is entered once, under the shallowest of
+    /// its names and then the first, so links that lead in a circle do no harm.
+    fn all_folders_in(&mut self, mut level: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
         let mut all = Vec::new();
-        while !folders.is_empty() {
-            let below = self.list(&folders)?.filter(|entry| entry.kind == Kind::Folder);
-            let below = below.map(|entry| entry.name).collect();
-            all.append(&mut folders);
-            folders = below;
+        let mut entered = HashSet::new();
+        while !level.is_empty() {
+            level.retain(|folder| hidden_parts(folder) <= self.most_hidden_parts);
+            level.sort();
+            let ids =
+                self.heartbeat.map(&level, name_of, |folder| Ok(self.lookup.id_of(folder)))?;
+            let first_new = all.len();
+            for (folder, id) in level.into_iter().zip(ids) {
+                if id.is_none_or(|id| entered.insert(id)) {
+                    all.push(folder);
+                } else {
+                    self.links_not_followed.push(folder);
+                }
+            }
+            let below = self.list(&all[first_new..])?.filter(|entry| entry.kind == Kind::Folder);
+            level = below.map(|entry| entry.name).collect();
         }
         Ok(all)
     }
 
     /// Many at once, since each may take a round trip.
     fn list(&self, folders: &[PathBuf]) -> Result<impl Iterator<Item = Entry> + use<>> {
-        let name = |folder: &PathBuf| folder.display().to_string();
-        let listings = self.heartbeat.map(folders, name, |folder| self.lookup.list(folder))?;
+        let listings = self.heartbeat.map(folders, name_of, |folder| self.lookup.list(folder))?;
         Ok(listings.into_iter().flatten())
     }
+}
+
+fn name_of(folder: &impl AsRef<Path>) -> String {
+    folder.as_ref().display().to_string()
 }
 
 fn hidden_parts(name: &Path) -> usize {

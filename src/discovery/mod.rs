@@ -5,6 +5,8 @@
 
 pub mod braces;
 mod finder;
+mod found;
 mod glob;
 
 pub use self::finder::Finder;
+pub use self::found::PassedOver;

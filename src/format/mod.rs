@@ -20,6 +20,7 @@ mod olmo;
 mod raw;
 mod recogniser;
 mod shard_list;
+pub mod sidecars;
 pub mod tar;
 mod webdataset;
 

@@ -7,11 +7,14 @@ mod plan_file;
 mod plan_view;
 mod prefetch;
 mod rank_spec;
+#[cfg(test)]
+mod remote_tests;
 pub mod run_plan;
 mod sampler;
 mod shared_settings;
 mod steps;
 mod training;
+mod whole_step;
 
 pub use self::batch::array::RawArray;
 pub use self::batch::buffers::RawArrays;
@@ -25,4 +28,4 @@ pub(crate) use self::rank_spec::{needs_group, uncounted_targets};
 pub use self::sampler::{BatchSampler, IndexBatch, IndexBatches};
 pub use self::steps::{Step, Validation};
 pub use self::training::Loader;
-pub(crate) use self::training::whole_step;
+pub(crate) use self::whole_step::{prepare_step, whole_step};

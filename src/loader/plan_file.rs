@@ -55,6 +55,7 @@ impl Settings {
     pub fn start_paths_from(&mut self, folder: &Path) {
         let mut lists = vec![
             &mut self.data_path,
+            &mut self.train_data_path,
             &mut self.valid_data_path,
             &mut self.manifest,
             &mut self.valid_manifest,
@@ -68,10 +69,10 @@ impl Settings {
         }
 
         // An empty path must stay empty, to be refused later.
-        if let Some(cache_dir) = &mut self.cache_dir
-            && !cache_dir.as_os_str().is_empty()
-        {
-            *cache_dir = folder.join(&*cache_dir);
+        let paths =
+            [&mut self.cache_dir, &mut self.data_args_path, &mut self.per_split_data_args_path];
+        for path in paths.into_iter().flatten().filter(|path| !path.as_os_str().is_empty()) {
+            *path = folder.join(&*path);
         }
 
         // A tokenizer that is not in the folder is a name on the hub.

@@ -3,19 +3,22 @@
 use std::fmt;
 use std::ops::Range;
 
+use super::batch::Batch;
 use super::run_plan::RunPlan;
+use super::whole_step::whole_step;
+use crate::base::Result;
 use crate::layout::{BatchSchedule, Layout};
 use crate::plan::{Plan, State};
 use crate::settings::{Settings, StepSet};
 
 /// A session's plan and its rank's part in it, with no position and no threads.
 ///
-/// It borrows nothing and never waits, so a signal handler or another thread can make a state from
+/// It borrows nothing and never waits for the session, so a signal handler or another thread can make a state from
 /// it while the session is busy. Take a new one after a resume, which may change the seed, the
 /// skips and the start.
 #[derive(Clone)]
 pub struct PlanView {
-    pub(crate) schedule: RunPlan,
+    pub(super) run: RunPlan,
     pub(super) layout: Layout,
 }
 
@@ -32,41 +35,48 @@ pub struct Extent {
 impl PlanView {
     /// What resumes at `step`, which should be a [`position`](crate::Loader::position).
     pub fn state(&self, step: u64) -> State {
-        self.schedule.state(step)
+        self.run.state(step)
     }
 
     /// The training, from the start or the resumed state to the end or `stop_step`.
     pub fn extent(&self) -> Extent {
-        let RunPlan { training, steps, skip_steps, .. } = &self.schedule;
+        let RunPlan { training, steps, skip_steps, .. } = &self.run;
         self.extent_of(training, steps.clone(), skip_steps)
     }
 
     /// One validation. It is empty if there is no validation data.
     pub fn validation_extent(&self) -> Extent {
-        match &self.schedule.validation {
+        match &self.run.validation {
             Some(plan) => self.extent_of(plan, 0..plan.steps, &StepSet::default()),
             None => Extent::default(),
         }
     }
 
+    /// The whole of any training step as one batch, in the order of its slots. It is the same on
+    /// every rank, and needs neither another rank nor the session. Any tables that a peer's order
+    /// needs for it are kept in this view.
+    pub fn batch_at(&mut self, step: u64) -> Result<Batch> {
+        whole_step(&mut self.run, step)
+    }
+
     /// The seed that all ranks use.
     pub fn seed(&self) -> u64 {
-        self.schedule.training.seed
+        self.run.training.seed
     }
 
     /// The steps in the whole plan.
     pub fn total_steps(&self) -> u64 {
-        self.schedule.training.steps
+        self.run.training.steps
     }
 
     /// The steps in an epoch, or `None` under `train_iters`.
     pub fn steps_per_epoch(&self) -> Option<u64> {
-        self.schedule.training.steps_per_epoch()
+        self.run.training.steps_per_epoch()
     }
 
     /// The samples that the ends of epochs drop, over the whole plan.
     pub fn leftover_samples(&self) -> u64 {
-        self.schedule.training.leftover_samples(self.total_steps())
+        self.run.training.leftover_samples(self.total_steps())
     }
 
     /// The data-parallel rank.
@@ -85,7 +95,7 @@ impl PlanView {
     }
 
     pub(crate) fn settings(&self) -> &Settings {
-        &self.schedule.settings
+        &self.run.settings
     }
 
     fn extent_of(&self, plan: &Plan, steps: Range<u64>, skipped: &StepSet) -> Extent {

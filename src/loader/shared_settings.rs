@@ -6,7 +6,7 @@ use crate::base::message::name_of;
 use crate::catalogue::Catalogue;
 use crate::comm::SharedSetting;
 use crate::plan::Source;
-use crate::settings::Settings;
+use crate::settings::{RowKind, Settings};
 
 /// The settings must have been checked.
 pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
@@ -30,6 +30,7 @@ pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
         SharedSetting::new("--no-drop-last", settings.no_drop_last),
         SharedSetting::new("--start-step", settings.start_step),
         SharedSetting::optional("--consumed-samples", settings.consumed_samples),
+        SharedSetting::optional("--mid-level-dataset-surplus", settings.megatron_surplus()),
         SharedSetting::optional("--stop-step", settings.stop_step),
         SharedSetting::new("--skip-steps", &settings.skip_steps),
         SharedSetting::optional("--eval-samples", settings.eval_samples),
@@ -43,7 +44,10 @@ pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
         SharedSetting::new("--tensor-model-parallel-size", settings.tensor_model_parallel_size),
         SharedSetting::new("--context-parallel-size", settings.context_parallel_size),
         SharedSetting::new("--pipeline-model-parallel-size", settings.pipeline_model_parallel_size),
-        SharedSetting::new("whether there is a --manifest", settings.has_records()),
+        SharedSetting::new(
+            "whether there is a --manifest",
+            settings.row_kind() == RowKind::Records,
+        ),
         SharedSetting::new("whether there is a --tokenizer", settings.tokenizer.is_some()),
         SharedSetting::optional("--split", settings.split),
         SharedSetting::list("the sources and their weights (--data-path)", weights),
@@ -55,7 +59,7 @@ pub fn of_data(catalogue: &Catalogue) -> [SharedSetting; 3] {
     let identities = |sources: &[Arc<Source>]| {
         sources
             .iter()
-            .map(|it| format!("source {} of {}", it.name, it.identity))
+            .map(|source| format!("source {} of {}", source.name, source.identity))
             .collect::<Vec<_>>()
     };
     let indexes = catalogue.shards.iter().map(|shard| format!("{:016x}", shard.index_hash));

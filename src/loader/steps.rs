@@ -77,7 +77,7 @@ impl Steps {
         }
         let next = match &self.counted {
             Some(counted) => Some(counted.position),
-            None => self.prefetcher.next_stop(),
+            None => self.prefetcher.next_position(),
         };
         Ok(next.map(|position| position.step))
     }
@@ -101,8 +101,9 @@ impl Steps {
     }
 
     fn take_planned(&self) -> CurrentStep {
-        let position = self.prefetcher.next_stop().expect("there is a next step");
-        let global_targets = self.prefetcher.filler().plan.step(position.step).window_targets();
+        let position = self.prefetcher.next_position().expect("there is a next step");
+        let global_targets =
+            self.prefetcher.batch_reader().plan.step(position.step).window_targets();
         CurrentStep { position, global_targets: Some(global_targets), raw_batches: VecDeque::new() }
     }
 
@@ -121,14 +122,14 @@ impl Steps {
     /// A rank that fails still joins in, so that the collectives stay in order until its step.
     /// The last step's `sums` and its queue are used again, so that a step allocates nothing.
     fn count_next(&mut self, comm: &dyn Comm, mut sums: Vec<i64>) -> Option<CountedStep> {
-        let position = self.prefetcher.next_stop()?;
+        let position = self.prefetcher.next_position()?;
         let mut raw_batches = match &mut self.current {
             Some(current) => std::mem::take(&mut current.raw_batches),
             None => VecDeque::new(),
         };
         let taken = self.take_early(position.micro_batches, &mut raw_batches);
         let mut targets = 0;
-        if self.prefetcher.filler().layout.speaks_for_replica {
+        if self.prefetcher.batch_reader().layout.speaks_for_replica {
             targets = raw_batches.iter().map(|raw| raw.targets()).sum();
         }
         sums.copy_from_slice(&[targets as i64, taken.is_err().into()]);
@@ -145,15 +146,8 @@ impl Steps {
 
     fn next_batch(&mut self) -> Option<Result<Batch>> {
         let CurrentStep { position, global_targets, .. } = *self.current.as_ref()?;
-        let raw = match self.next_raw_batch()? {
-            Ok(raw) => raw,
-            Err(error) => return Some(Err(error)),
-        };
-        let mut batch = self.prefetcher.filler().finish(raw, position, global_targets.unwrap_or(0));
-        if global_targets.is_none() {
-            batch.forget_global_targets();
-        }
-        Some(Ok(batch))
+        let raw = self.next_raw_batch()?;
+        Some(raw.map(|raw| self.prefetcher.batch_reader().finish(raw, position, global_targets)))
     }
 
     fn next_raw_batch(&mut self) -> Option<Result<Pooled<RawBatch>>> {
@@ -182,7 +176,8 @@ impl Step<'_> {
         self.current().position.step
     }
 
-    /// The number of targets in the whole step, over all replicas. Divide the summed loss by it.
+    /// The number of targets in the whole step, over all replicas. Divide the summed loss by it,
+    /// or by 1 if it is 0, as it is when every label is masked.
     pub fn global_targets(&self) -> u64 {
         self.known_global_targets().unwrap_or(0)
     }
@@ -190,7 +185,7 @@ impl Step<'_> {
     /// The number of groups in the whole step, padding aside, for a loss that is taken per group.
     /// Without a `group_size` it is the number of samples.
     pub fn global_groups(&self) -> u64 {
-        let plan = &self.0.prefetcher.filler().plan;
+        let plan = &self.0.prefetcher.batch_reader().plan;
         plan.step(self.number()).len / plan.group_size
     }
 

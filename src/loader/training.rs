@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::batch::{Batch, spec};
+use super::batch::spec;
 use super::loss::LossSum;
 use super::plan_view::PlanView;
 use super::prefetch::batch_reader::BatchReader;
@@ -27,10 +27,10 @@ use crate::settings::{Settings, StepSet};
 ///
 /// Dropping it, and any [`Validation`] made from it, stops its threads.
 pub struct Loader {
-    schedule: RunPlan,
+    run: RunPlan,
     layout: Layout,
     targets: Targets,
-    /// Made by `start`, for as many steps as the schedule has ready.
+    /// Made by `start`, for as many steps as the plan has ready.
     training: Option<Steps>,
     /// Where `training` begins.
     start: u64,
@@ -48,62 +48,66 @@ impl Loader {
     /// be found in files with no index. A fault in the settings or the files, on any rank, is an
     /// error on every rank.
     pub fn new(settings: &Settings, comm: &dyn Comm) -> Result<Self> {
-        let layout = |it: &_| comm::settle(comm, Layout::new(it, comm.rank(), comm.size()));
+        let layout =
+            |settings: &_| comm::settle(comm, Layout::new(settings, comm.rank(), comm.size()));
         Self::open(settings, layout, comm)
     }
 
     /// The same, for a rank whose `comm` may hold it alone, or number the ranks in another way.
-    #[doc(hidden)]
-    pub fn seated(settings: &Settings, seat: RankSpec, comm: &dyn Comm) -> Result<Self> {
-        Self::open(settings, |settings| Layout::seated(settings, seat, comm), comm)
+    pub(crate) fn with_rank(settings: &Settings, rank: RankSpec, comm: &dyn Comm) -> Result<Self> {
+        Self::open(settings, |settings| Layout::seated(settings, rank, comm), comm)
     }
 
     fn open(
         settings: &Settings,
-        layout: impl FnOnce(&Settings) -> Result<Layout>,
+        layout_for: impl FnOnce(&Settings) -> Result<Layout>,
         comm: &dyn Comm,
     ) -> Result<Self> {
-        let settings = &settings.resolved();
-        comm::settle(comm, settings.check())?;
+        let checked = settings.resolved().and_then(|settings| settings.check().map(|()| settings));
+        let settings = &comm::settle(comm, checked)?;
         comm::agree(comm, &shared_settings::of_settings(settings))?;
-        let layout = layout(settings)?;
+        let layout = layout_for(settings)?;
         // Even a rank that was given a number has to join in.
-        let share_of_cores = worker_pool::default_threads(comm)?;
-        let threads = settings.threads.unwrap_or(share_of_cores);
-        let schedule = RunPlan::new(settings, threads, |phase| settings.needs_index(phase), comm)?;
+        let default_threads = worker_pool::default_threads(comm)?;
+        let threads = settings.threads.unwrap_or(default_threads);
+        let run = RunPlan::new(settings, threads, |phase| settings.needs_index(phase), comm)?;
+        comm::settle(comm, Self::over(run, layout, threads, comm.size()))
+    }
 
-        let assemble = || {
-            spec::check_vocabulary_fits(&schedule)?;
-            // Stages that a checkpoint may lie beyond are checked once the start is known.
-            if settings.stage.is_empty() {
-                layout.check_fits(settings.global_batch_size, settings)?;
-            }
-            let largest =
-                schedule.training.stages.all().iter().map(|it| it.global_batch_size).max();
-            let per_step =
-                layout.micro_batches(largest.unwrap_or(0).max(settings.global_batch_size));
-            let targets = match schedule.has_uneven_targets() {
-                false => Targets::Planned,
-                true if comm.size() as u64 >= layout.replicas => Targets::Counted,
-                true => Targets::Unknown,
-            };
-            let (shards, counts_ahead) = (schedule.reader.shards(), targets == Targets::Counted);
-            let memory = Memory::new(settings, shards, threads, per_step, counts_ahead)?;
-            let pool = (threads > 0)
-                .then(|| WorkerPool::new(threads, memory.depth, Task::run))
-                .transpose()?;
-            Ok(Self {
-                layout,
-                targets,
-                training: None,
-                start: schedule.steps.start,
-                agreed_at: None,
-                pool: pool.map(Arc::new),
-                memory,
-                schedule,
-            })
+    /// `ranks_in_reach` are those of the `Comm`.
+    fn over(run: RunPlan, layout: Layout, threads: usize, ranks_in_reach: usize) -> Result<Self> {
+        let settings = &run.settings;
+        spec::check_vocabulary_fits(&run)?;
+        // Stages that a checkpoint may lie beyond are checked once the start is known.
+        if settings.stage.is_empty() {
+            layout.check_fits(settings.global_batch_size, settings)?;
+        }
+        let targets = if !run.has_uneven_targets() {
+            Targets::Planned
+        } else if ranks_in_reach as u64 >= layout.replicas {
+            Targets::Counted
+        } else {
+            Targets::Unknown
         };
-        comm::settle(comm, assemble())
+
+        let sizes = run.training.stages.all().iter().map(|stage| stage.global_batch_size);
+        let per_step = layout.micro_batches(sizes.fold(settings.global_batch_size, u64::max));
+        let counts_ahead = targets == Targets::Counted;
+        let memory = Memory::new(settings, run.reader.shards(), threads, per_step, counts_ahead)?;
+        let pool = match threads {
+            0 => None,
+            _ => Some(Arc::new(WorkerPool::new(threads, memory.depth, Task::run)?)),
+        };
+        Ok(Self {
+            layout,
+            targets,
+            training: None,
+            start: run.steps.start,
+            agreed_at: None,
+            pool,
+            memory,
+            run,
+        })
     }
 
     /// Every rank must call this. Gives the next step, or `None` at the end of the plan or at
@@ -113,42 +117,50 @@ impl Loader {
     /// under a peer's order it has tables built. Where targets depend on the data it starts an
     /// all-reduce, which is read a step later. Otherwise it does not communicate.
     pub fn next_step(&mut self, comm: &dyn Comm) -> Result<Option<Step<'_>>> {
-        let mut next = self.training.as_mut().map_or(Ok(None), Steps::finish_step)?;
+        let mut next = self.finish_step()?;
         if next.is_none() {
             self.start(comm)?;
-            next = self.training.as_mut().map_or(Ok(None), Steps::finish_step)?;
+            next = self.finish_step()?;
         }
-        let (number, epoch) = (next.unwrap_or(self.schedule.steps.end), self.steps_per_epoch());
+
+        let number = next.unwrap_or(self.run.steps.end);
         let agreed_at = self.agreed_at.expect("`start` has agreed");
-        let is_new_epoch = epoch.is_some_and(|steps| number / steps > agreed_at / steps);
-        if is_new_epoch || next.is_none() && agreed_at != number {
-            self.schedule.confirm_agreement(number, comm)?;
+        let is_new_epoch =
+            self.steps_per_epoch().is_some_and(|steps| number / steps > agreed_at / steps);
+        let has_just_ended = next.is_none() && agreed_at != number;
+        if is_new_epoch || has_just_ended {
+            self.run.confirm_agreement(number, comm)?;
             self.check_data(comm)?;
             self.agreed_at = Some(number);
         }
-        self.training
-            .as_mut()
-            .filter(|_| next.is_some())
-            .map(|steps| steps.begin_step(comm))
-            .transpose()
+        match &mut self.training {
+            Some(steps) if next.is_some() => steps.begin_step(comm).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// Gives the next of the steps that are ready, if any.
+    fn finish_step(&mut self) -> Result<Option<u64>> {
+        self.training.as_mut().map_or(Ok(None), Steps::finish_step)
     }
 
     /// Every rank must call this, or none: the first [`next_step`](Self::next_step) does if need
     /// be. Confirms that the ranks agree and that the steps to come fit them, and builds any
     /// tables.
-    #[doc(hidden)]
-    pub fn start(&mut self, comm: &dyn Comm) -> Result<()> {
-        let (position, end) = (self.position(), self.schedule.steps.end);
+    pub(crate) fn start(&mut self, comm: &dyn Comm) -> Result<()> {
+        let position = self.position();
+        let end = self.run.steps.end;
         if self.agreed_at.is_none() {
-            self.schedule.confirm_agreement(position, comm)?;
-            comm::settle(comm, self.schedule.check_launch(&self.layout))?;
+            self.run.confirm_agreement(position, comm)?;
+            comm::settle(comm, self.run.check_launch(&self.layout))?;
             self.agreed_at = Some(position);
         }
-        let first = self.schedule.skip_steps.gaps_in(position..end).next().map(|taken| taken.start);
-        (self.training, self.start) = (None, first.map_or(end, |_| position));
+        let first = self.run.skip_steps.gaps_in(position..end).next().map(|taken| taken.start);
+        self.training = None;
+        self.start = if first.is_some() { position } else { end };
         if let Some(first) = first {
-            self.schedule.prepare(first, comm)?;
-            let RunPlan { training, skip_steps, .. } = &self.schedule;
+            self.run.prepare(first, comm)?;
+            let RunPlan { training, skip_steps, .. } = &self.run;
             self.training =
                 Some(self.steps(training, first..end.min(training.ready_steps().end), skip_steps));
         }
@@ -158,44 +170,47 @@ impl Loader {
     /// Starts a pass over the validation data, if there is any. It leaves the training position
     /// alone. Add each row to a [`loss_sum`](Self::loss_sum).
     pub fn validation(&self) -> Option<Validation> {
-        let plan = self.schedule.validation.as_ref()?;
+        let plan = self.run.validation.as_ref()?;
         Some(Validation(self.steps(plan, 0..plan.steps, &StepSet::default())))
     }
 
     /// An empty sum for the losses of one [`validation`](Self::validation).
     pub fn loss_sum(&self) -> LossSum {
-        LossSum::new(self.schedule.validation.as_deref(), self.speaks_for_replica())
+        LossSum::new(self.run.validation.as_deref(), self.speaks_for_replica())
     }
 
     /// What resumes the run after the last step whose micro-batches were all taken. Prefetched
     /// ones do not count. It is the same on every rank.
     pub fn state(&self) -> State {
-        self.schedule.state(self.position())
+        self.run.state(self.position())
     }
 
     /// Carries on from `state`, in constant time, whatever ranks and micro-batch size saved it. It
     /// overrides `start_step` and a random seed, and adds its skips. A state whose past differs
     /// from this plan's is refused, and leaves the loader as it was.
     pub fn resume(&mut self, state: &State) -> Result<()> {
-        self.schedule = self.schedule.resumed(state)?;
-        (self.training, self.start, self.agreed_at) = (None, state.step(), None);
+        self.run = self.run.resumed(state)?;
+        self.training = None;
+        self.start = state.step();
+        self.agreed_at = None;
         Ok(())
     }
 
     /// Every rank must call this. Checks that no shard has shrunk, changed or been replaced since
     /// start-up. Call it before saving a state; [`Checkpoints`](crate::Checkpoints) does.
     pub fn check_data(&self, comm: &dyn Comm) -> Result<()> {
-        self.schedule.reader.check_unchanged(comm)
+        self.run.reader.check_unchanged(comm)
     }
 
     /// Makes any token outside `0..vocab_size` an error from the current step on, for callers who
     /// learn the size from the [`data`](Self::data) or from a checkpoint. Every rank must call this
     /// at the same step.
-    #[doc(hidden)]
-    pub fn set_vocab_size(&mut self, vocab_size: u64) -> Result<()> {
-        let settings = Settings { vocab_size: Some(vocab_size), ..self.schedule.settings.clone() };
+    pub(crate) fn set_vocab_size(&mut self, vocab_size: u64) -> Result<()> {
+        let settings = Settings { vocab_size: Some(vocab_size), ..self.run.settings.clone() };
         settings.check_ranges()?;
-        (self.schedule.settings, self.start, self.training) = (settings, self.position(), None);
+        self.run.settings = settings;
+        self.start = self.position();
+        self.training = None;
         Ok(())
     }
 
@@ -206,39 +221,38 @@ impl Loader {
 
     /// The number of steps in the whole plan, whatever is skipped and wherever this launch stops.
     pub fn total_steps(&self) -> u64 {
-        self.schedule.training.steps
+        self.run.training.steps
     }
 
     /// The number of steps in an epoch, or `None` under `train_iters`.
     pub fn steps_per_epoch(&self) -> Option<u64> {
-        self.schedule.training.steps_per_epoch()
+        self.run.training.steps_per_epoch()
     }
 
     /// The seed that all ranks use.
     pub fn seed(&self) -> u64 {
-        self.schedule.training.seed
+        self.run.training.seed
     }
 
     /// The names of the training sources, in natural order.
     pub fn sources(&self) -> impl Iterator<Item = &str> {
-        self.schedule.training.source_names()
+        self.run.training.source_names()
     }
 
     /// The names of the validation sources, in natural order.
     pub fn validation_sources(&self) -> impl Iterator<Item = &str> {
-        self.schedule.validation.iter().flat_map(|plan| plan.source_names())
+        self.run.validation.iter().flat_map(|plan| plan.source_names())
     }
 
     /// What the whole plan takes from each source. Every rank of `comm` must call this, since a
     /// Megatron blend needs its tables for it.
-    #[doc(hidden)]
-    pub fn outline(&mut self, comm: &dyn Comm) -> Result<Outline> {
-        self.schedule.outline(comm)
+    pub(crate) fn outline(&mut self, comm: &dyn Comm) -> Result<Outline> {
+        self.run.outline(comm)
     }
 
     /// What the data paths hold.
     pub fn data(&self) -> DataSummary {
-        DataSummary::of(&self.schedule.reader.catalogue)
+        DataSummary::of(&self.run.reader.catalogue)
     }
 
     /// The number of threads that fill this rank's batches.
@@ -254,38 +268,26 @@ impl Loader {
 
     /// A way for another thread to learn that a read has stalled.
     pub fn stall_watch(&self) -> StallWatch {
-        StallWatch::new(&self.schedule.reader)
+        StallWatch::new(&self.run.reader)
     }
 
     /// The step that was handed out last, for a caller that cannot hold on to a borrow.
-    #[doc(hidden)]
-    pub fn current_step(&mut self) -> Option<Step<'_>> {
+    pub(crate) fn current_step(&mut self) -> Option<Step<'_>> {
         self.training.as_mut()?.current_step()
     }
 
-    /// Its course, until it is next resumed.
-    #[doc(hidden)]
-    pub fn course(&self) -> PlanView {
-        PlanView { schedule: self.schedule.clone(), layout: self.layout }
+    /// Its plan, until it is next resumed.
+    pub(crate) fn plan_view(&self) -> PlanView {
+        PlanView { run: self.run.clone(), layout: self.layout }
     }
 
     fn steps(&self, plan: &Arc<Plan>, steps: Range<u64>, skipped: &StepSet) -> Steps {
         let batch_schedule = BatchSchedule::new(plan, steps, skipped, &self.layout);
-        let filler =
-            BatchReader::new(&self.schedule, plan, batch_schedule, self.layout, &self.memory);
-        Steps::new(Prefetcher::new(filler, self.pool.as_ref(), self.memory.depth), self.targets)
+        let batch_reader =
+            BatchReader::new(&self.run, plan, batch_schedule, self.layout, &self.memory);
+        Steps::new(
+            Prefetcher::new(batch_reader, self.pool.as_ref(), self.memory.depth),
+            self.targets,
+        )
     }
-}
-
-/// The whole of `step` as one batch, as a preview shows it.
-pub(crate) fn whole_step(schedule: &RunPlan, step: u64) -> Result<Batch> {
-    let (mut schedule, plan) = (schedule.clone(), &schedule.training);
-    schedule.settings.balance = None;
-    let layout = Layout::whole_step(&schedule.settings, plan.stages.at(step).global_batch_size);
-    let batch_schedule = BatchSchedule::new(plan, step..step + 1, &StepSet::default(), &layout);
-    let filler = BatchReader::new(&schedule, plan, batch_schedule, layout, &Memory::unrecycled());
-    filler.announce(0..1);
-    let draft = filler.read(0)?;
-    let targets = draft.targets();
-    Ok(filler.finish(draft, filler.schedule.locate(0), targets))
 }

@@ -43,6 +43,12 @@ pub enum RankSplit {
 }
 
 impl Order {
+    /// Whether it shuffles a run's passes over a source together. Every step then depends on the
+    /// length of the run, and a sample can come again before the others have all come once.
+    pub fn mixes_passes(self) -> bool {
+        self == Self::Megatron
+    }
+
     pub(crate) fn rules(self) -> OrderRules {
         let ours = OrderRules {
             is_seeded: true,

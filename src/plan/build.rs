@@ -25,7 +25,8 @@ impl Plan {
     ) -> Result<Self> {
         let stages = ResolvedStages::of_training(settings, sources)?;
         let timeline = Timeline::stream(&stages, settings.group_size, 0);
-        let sampler_of = |source| SourceSampler::training(settings, seed, source);
+        let rows = settings.row_kind();
+        let sampler_of = |source| SourceSampler::training(settings, rows, seed, source);
         let mut plan = Self {
             steps: settings.train_iters.unwrap_or(0),
             seed,
@@ -61,7 +62,8 @@ impl Plan {
 
     /// One pass over each source in turn.
     pub fn validation(settings: &Settings, seed: u64, sources: &[Arc<Source>]) -> Result<Self> {
-        let sampler_of = |source| SourceSampler::validation(settings, seed, source);
+        let rows = settings.row_kind();
+        let sampler_of = |source| SourceSampler::validation(settings, rows, seed, source);
         let samplers: Vec<_> = sources.iter().map(sampler_of).collect();
         let pass_lens = samplers.iter().map(|sampler| sampler.pass_len);
         let pass_len = pass_lens.clone().fold(0, u64::saturating_add);

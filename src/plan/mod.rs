@@ -22,6 +22,7 @@ mod steps;
 mod tests;
 mod timeline;
 mod warnings;
+mod weighted_blend;
 
 pub use self::outline::{Outline, SourceOutline, SourceUse, StageOutline};
 pub use self::source::{Identity, Source};

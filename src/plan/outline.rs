@@ -90,7 +90,8 @@ pub struct SourceUse {
 }
 
 impl Outline {
-    /// A listed blend must have its tables.
+    /// A listed blend must have its tables. The stages do not yet list their sources, since in a
+    /// large plan those are nearly all of its memory.
     pub(crate) fn new(
         plan: &Plan,
         validation: Option<&Plan>,
@@ -114,7 +115,24 @@ impl Outline {
             world_sizes,
             validation_samples: validation.into_iter().flat_map(Plan::samples_per_pass).collect(),
             sources,
-            stages: stages_of(plan),
+            stages: plan
+                .stages
+                .over(0..plan.steps)
+                .map(|(steps, stage)| StageOutline {
+                    from_step: steps.start,
+                    steps: steps.end - steps.start,
+                    global_batch_size: stage.global_batch_size,
+                    sources: BTreeMap::new(),
+                })
+                .collect(),
+        }
+    }
+
+    pub(crate) fn list_sources_of_stages(&mut self, plan: &Plan) {
+        for stage in &mut self.stages {
+            let names = plan.source_names().map(String::from);
+            let sources = names.zip(taken_in(plan, stage.from_step..stage.from_step + stage.steps));
+            stage.sources = sources.filter(|(_, taken)| taken.samples > 0).collect();
         }
     }
 }
@@ -138,21 +156,6 @@ fn sources_of(plan: &Plan) -> BTreeMap<String, SourceOutline> {
         sources.insert(sampler.source.name.clone(), outline);
     }
     sources
-}
-
-fn stages_of(plan: &Plan) -> Vec<StageOutline> {
-    let mut stages = Vec::new();
-    for (steps, stage) in plan.stages.over(0..plan.steps) {
-        let names = plan.source_names().map(String::from);
-        let sources = names.zip(taken_in(plan, steps.clone()));
-        stages.push(StageOutline {
-            from_step: steps.start,
-            steps: steps.end - steps.start,
-            global_batch_size: stage.global_batch_size,
-            sources: sources.filter(|(_, taken)| taken.samples > 0).collect(),
-        });
-    }
-    stages
 }
 
 /// By source.

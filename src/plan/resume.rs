@@ -54,6 +54,11 @@ impl State {
             );
             found.compare(&data, saved, ours.sources.get(name).unwrap_or(saved));
         }
+        for (name, saved) in &self.scanned_documents {
+            let documents =
+                format!("the hash of the documents of source {name} (--eod-token, --bos-token)");
+            found.compare(&documents, saved, ours.scanned_documents.get(name).unwrap_or(saved));
+        }
         let mut taken = self.skip_steps.gaps_in(0..self.step);
         if let Some(steps) = taken.find(|taken| ours.skip_steps.count_in(taken.clone()) > 0) {
             let step = ours.skip_steps.first_from(steps.start);
@@ -66,10 +71,30 @@ impl State {
         Err(Error::settings(format!(
             "cannot resume at step {0}, since the steps before it would have held other samples: \
              {1}; use the saved settings and data, with any change in a stage from step {0} on, or \
-             start afresh",
+             start afresh{2}",
             self.step,
-            first_few(found.0)
+            first_few(found.0),
+            self.advice_on_corrections(plan)
         )))
+    }
+
+    /// For a state from a release that misread some of the data.
+    fn advice_on_corrections(&self, plan: &Plan) -> String {
+        let sources = plan.samplers.iter().map(|sampler| &sampler.source);
+        let changed = sources.filter(|source| {
+            self.sources.get(&source.name).is_some_and(|saved| *saved != source.identity)
+        });
+        let corrections: BTreeSet<_> = changed.flat_map(|source| &source.corrections).collect();
+        if corrections.is_empty() {
+            return String::new();
+        }
+        format!(
+            ". If an earlier release saved it, that misread the data: {}. To go on with the data \
+             as it should be, keep your model, drop the loader's state and give --start-step {}; \
+             samples may then come again",
+            first_few(corrections),
+            self.step
+        )
     }
 
     fn compare_settings(&self, ours: &Self, plan: &Plan, found: &mut Differences) {

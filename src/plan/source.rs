@@ -16,6 +16,11 @@ pub struct Source {
     pub shards: Range<usize>,
     pub stream: TokenStream,
     pub identity: Identity,
+    /// A hash of where its documents begin, if separators say so and samples are made of them.
+    pub scanned_documents: Option<String>,
+    /// The ways in which an earlier release misread these same files, each as a clause. A state
+    /// that was saved then no longer fits, and its user is to be told why.
+    pub corrections: Vec<String>,
 }
 
 /// A source's size and sampled content. Paths and dates are no part of it, so data may be moved.
@@ -32,7 +37,15 @@ impl Source {
     pub fn without_files(name: &str, end: Cut, identity: Identity) -> Self {
         let mut stream = TokenStream::default();
         stream.push(0, Unit::Document, Cut::default()..end);
-        Self { name: name.to_owned(), weight: None, shards: 0..0, stream, identity }
+        Self {
+            name: name.to_owned(),
+            weight: None,
+            shards: 0..0,
+            stream,
+            identity,
+            scanned_documents: None,
+            corrections: Vec::new(),
+        }
     }
 
     pub fn tokens(&self) -> u64 {

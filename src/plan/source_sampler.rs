@@ -25,8 +25,13 @@ pub struct SourceSampler {
 
 impl SourceSampler {
     /// Under a peer's order it is as stored, until the peer's tables take over.
-    pub(super) fn training(settings: &Settings, seed: u64, source: &Arc<Source>) -> Self {
-        let packer = packer_of(settings, settings.packing, seed, source);
+    pub(super) fn training(
+        settings: &Settings,
+        rows: RowKind,
+        seed: u64,
+        source: &Arc<Source>,
+    ) -> Self {
+        let packer = packer_of(settings, rows, settings.packing, seed, source);
         let groups = packer.samples() / settings.group_size;
         let order = match settings.order {
             Order::Shuffle => {
@@ -47,8 +52,13 @@ impl SourceSampler {
 
     /// One pass in stored order that keeps the short last window; or, when capped, the front of a
     /// shuffle, so that a larger cap only adds samples.
-    pub(super) fn validation(settings: &Settings, seed: u64, source: &Arc<Source>) -> Self {
-        let packer = packer_of(settings, settings.packing.for_validation(), seed, source);
+    pub(super) fn validation(
+        settings: &Settings,
+        rows: RowKind,
+        seed: u64,
+        source: &Arc<Source>,
+    ) -> Self {
+        let packer = packer_of(settings, rows, settings.packing.for_validation(), seed, source);
         let samples = packer.samples() + u64::from(packer.tail() > 0);
         let groups = samples / settings.group_size;
         let cap = settings.eval_samples.map_or(u64::MAX, |samples| samples / settings.group_size);
@@ -96,8 +106,14 @@ impl SourceSampler {
     }
 }
 
-fn packer_of(settings: &Settings, packing: Packing, seed: u64, source: &Source) -> Packer {
-    match settings.row_kind() {
+fn packer_of(
+    settings: &Settings,
+    rows: RowKind,
+    packing: Packing,
+    seed: u64,
+    source: &Source,
+) -> Packer {
+    match rows {
         RowKind::Tokens => {
             let key = Key::new(seed, Purpose::DocumentOrder, &source.name);
             Packer::new(packing, &source.stream, settings.seq_length as u64, key)

@@ -8,6 +8,9 @@ use crate::base::{Error, Result};
 use crate::order::integer_weights;
 use crate::settings::{Settings, Stage};
 
+/// Over all stages. Each takes 24 bytes in a plan, and a state of the whole run must fit in memory.
+const MOST_WEIGHTS: usize = 1 << 25;
+
 #[derive(Clone, Debug)]
 pub struct ResolvedStage {
     pub from_step: u64,
@@ -27,6 +30,14 @@ impl ResolvedStages {
         changes.sort_by_key(|change| change.from_step);
         if changes.first().is_none_or(|first| first.from_step > 0) {
             changes.insert(0, &no_change);
+        }
+
+        if sources.len().saturating_mul(changes.len()) > MOST_WEIGHTS {
+            return Err(Error::settings(format!(
+                "there are {} sources and {} stages; their product must be at most {MOST_WEIGHTS}, so merge some of either",
+                sources.len(),
+                changes.len()
+            )));
         }
 
         let mut given: Vec<_> = sources.iter().map(|source| source.weight.unwrap_or(1.0)).collect();

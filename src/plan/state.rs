@@ -13,7 +13,9 @@ use crate::order::packing::Packing;
 use crate::order::{self, Order};
 use crate::settings::{Settings, StepSet};
 
-const VERSION: u32 = 1;
+/// The newest. A plan that uses nothing new since version 1 keeps writing that, and the release that
+/// knows only version 1 refuses the others.
+const VERSION: u32 = 2;
 
 /// Where a run stands. Store it with any `serde` format; as JSON it is some 400 bytes, and grows
 /// with the sources and stages.
@@ -40,6 +42,10 @@ pub struct State {
     /// Past and future.
     pub(crate) skip_steps: StepSet,
     pub(super) megatron: Option<MegatronRun>,
+    /// Of those sources that have any. States that were saved before this key existed lack it, and
+    /// a release that does not know it loses only this check.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) scanned_documents: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +61,7 @@ impl State {
     pub(crate) fn new(step: u64, settings: &Settings, plan: &Plan, skip_steps: &StepSet) -> Self {
         let mut stages = Vec::new();
         let mut sources = BTreeMap::new();
+        let mut scanned_documents = BTreeMap::new();
         let mut last_weights = None;
         for (_, stage) in plan.stages.over(0..step) {
             let mut weights = None;
@@ -63,6 +70,9 @@ impl State {
                 let by_name = weights.insert(BTreeMap::new());
                 for (sampler, &weight) in plan.samplers.iter().zip(&*stage.weights) {
                     if weight > 0 {
+                        if let Some(hash) = &sampler.source.scanned_documents {
+                            scanned_documents.insert(sampler.source.name.clone(), hash.clone());
+                        }
                         by_name.insert(sampler.source.name.clone(), weight);
                         sources
                             .insert(sampler.source.name.clone(), sampler.source.identity.clone());
@@ -76,7 +86,7 @@ impl State {
             });
         }
         Self {
-            version: VERSION,
+            version: if settings.uses_version_2_features() { 2 } else { 1 },
             order_version: order::VERSION,
             step,
             seed: plan.seed,
@@ -89,6 +99,7 @@ impl State {
             sources,
             skip_steps: skip_steps.clone(),
             megatron: plan.order.megatron_run(),
+            scanned_documents,
         }
     }
 

@@ -170,6 +170,42 @@ proptest! {
 }
 
 #[test]
+fn a_stage_whose_mixture_is_not_kept_draws_as_it_would_alone() {
+    let weights_of = |step: u64| {
+        (0..300).map(move |source| (source.to_string(), 1.0 + (source * step % 7) as f64))
+    };
+    let plan_of = |steps: std::ops::Range<u64>| {
+        let stage = |step| Stage {
+            from_step: step - steps.start,
+            weights: weights_of(step).collect(),
+            ..Stage::default()
+        };
+        let stage = steps.clone().map(stage).collect();
+        let settings = Settings {
+            stage,
+            train_iters: Some(steps.end - steps.start),
+            order: Order::Sequential,
+            ..settings(1, 500)
+        };
+        Plan::training(&settings, 1, &sources(&[1 << 20; 300]), None).unwrap()
+    };
+    let whole = plan_of(0..260);
+    for number in [259, 230, 258] {
+        let alone = plan_of(number..number + 1);
+        let before = whole.drawn_before(number);
+        for slot in 0..500 {
+            let found = whole.step(number).sample(slot);
+            let expected = alone.step(0).sample(slot);
+            assert_eq!(
+                (found.source, found.number),
+                (expected.source, expected.number + before[found.source] as u64)
+            );
+            assert_eq!(whole.step_of(found.source, found.number.into()), Some((number, slot)));
+        }
+    }
+}
+
+#[test]
 fn a_tiny_weight_survives_a_batch_ramp() {
     let ramp =
         |step| Stage { from_step: step, global_batch_size: Some(100 + step), ..Stage::default() };

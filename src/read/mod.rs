@@ -20,5 +20,5 @@ pub use self::copy::StoredRecord;
 pub use self::guard::ReadGuard;
 pub use self::preload::Preloader;
 pub use self::read_ahead::ReadAhead;
-pub use self::reader::Reader;
+pub use self::reader::{ANNOUNCING_THREADS, Reader, ReadingThread};
 pub use self::stalls::StallWatch;

@@ -3,10 +3,14 @@
 //! With a cold cache, announcing rows lets the disk fetch many at once, and only those. With a warm
 //! one, the system call costs about as much as copying the row. So hints stop when the process has
 //! not touched the disk for a while, and start again when it does. (`mincore` would be more direct,
-//! but it calls every page resident in a file that the user cannot write to.) A back end
-//! that is not local has no such cache, and is always told.
+//! but it calls every page resident in a file that the user cannot write to.)
+//!
+//! The kernel does not count what a network file system reads. So hints are also on whenever rows
+//! go by slowly: either the storage is the cause, or they are too rare for their cost to matter. A
+//! back end that is not local has no such cache, and is always told.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use crate::sys::disk_pages_read;
 
@@ -17,7 +21,12 @@ const PAGES_STILL_QUIET: i64 = 4;
 /// In looks. Bounds the time for which a disk that has gone quiet still costs hints.
 const MOST_PATIENCE: u64 = 256;
 
+/// A cached row takes less than this, and a nanosecond for each of its bytes.
+const SLOW_ROW: Duration = Duration::from_micros(40);
+
 pub struct ReadAhead {
+    slow_row: Duration,
+    last_look: Instant,
     rows_per_batch: u64,
     may_be_cached: bool,
     /// Micro-batches before this one have been dealt with.
@@ -31,8 +40,10 @@ pub struct ReadAhead {
 }
 
 impl ReadAhead {
-    pub(super) fn new(rows_per_batch: u64, may_be_cached: bool) -> Self {
+    pub(super) fn new(rows_per_batch: u64, bytes_per_batch: u64, may_be_cached: bool) -> Self {
         Self {
+            slow_row: SLOW_ROW + Duration::from_nanos(bytes_per_batch / rows_per_batch),
+            last_look: Instant::now(),
             rows_per_batch,
             may_be_cached,
             hinted_until: 0,
@@ -60,7 +71,10 @@ impl ReadAhead {
     pub fn after(&mut self, batches: &Range<u64>) {
         self.rows_since_look += (batches.end - batches.start) * self.rows_per_batch;
         if self.rows_since_look >= ROWS_BETWEEN_LOOKS {
-            self.look(disk_pages_read());
+            let now = Instant::now();
+            let per_row = (now - self.last_look).div_f64(self.rows_since_look as f64);
+            self.last_look = now;
+            self.look(disk_pages_read(), per_row > self.slow_row);
         }
     }
 
@@ -68,14 +82,17 @@ impl ReadAhead {
         self.quiet_looks < self.patience || !self.may_be_cached
     }
 
-    fn look(&mut self, disk_activity: i64) {
-        if disk_activity - self.disk_activity <= PAGES_STILL_QUIET {
-            self.quiet_looks += 1;
-        } else {
-            if !self.is_on() {
+    fn look(&mut self, disk_activity: i64, was_slow: bool) {
+        let used_disk = disk_activity - self.disk_activity > PAGES_STILL_QUIET;
+        if used_disk || was_slow {
+            // Rows are slow for many reasons, and hints are to blame only if they have just stopped.
+            let was_mistake = used_disk && !self.is_on() || self.quiet_looks == self.patience;
+            if was_mistake {
                 self.patience = (self.patience * 2).min(MOST_PATIENCE);
             }
             self.quiet_looks = 0;
+        } else {
+            self.quiet_looks += 1;
         }
         self.disk_activity = disk_activity;
         self.rows_since_look = 0;
@@ -88,7 +105,7 @@ mod tests {
 
     #[test]
     fn each_batch_is_hinted_once_and_well_ahead() {
-        let mut ahead = ReadAhead::new(8, true);
+        let mut ahead = ReadAhead::new(8, 1, true);
         assert_eq!(ahead.before(&(0..2)), 0..18);
         assert_eq!(ahead.before(&(2..4)), 18..20);
         assert_eq!(ahead.before(&(40..60)), 20..76);
@@ -97,17 +114,27 @@ mod tests {
 
     #[test]
     fn hints_stay_on_however_many_rows_are_begun() {
-        let mut ahead = ReadAhead::new(ROWS_BETWEEN_LOOKS, true);
+        let mut ahead = ReadAhead::new(ROWS_BETWEEN_LOOKS, 1, true);
         assert!((1..100).all(|end| ahead.before(&(end - 1..end)).end > end));
     }
 
     #[test]
     fn hints_follow_the_disk_and_grow_slower_to_stop() {
-        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8, true) };
+        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8, 1, true) };
         let states = [0, 0, 2, 50, 50, 50, 50, 50].map(|activity| {
-            ahead.look(activity);
+            ahead.look(activity, false);
             ahead.is_on()
         });
         assert_eq!(states, [true, false, false, true, true, true, true, false]);
+    }
+
+    #[test]
+    fn hints_stay_on_while_rows_are_slow_though_no_disk_is_seen() {
+        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8, 1, true) };
+        let states = [true, true, true, false, false, false, true, false, false].map(|was_slow| {
+            ahead.look(0, was_slow);
+            ahead.is_on()
+        });
+        assert_eq!(states, [true, true, true, true, false, false, true, true, false]);
     }
 }

@@ -16,13 +16,24 @@ use crate::order::Part;
 use crate::settings::Settings;
 use crate::storage::{self, Access, PinnedFile};
 
+/// At 30 ms a round trip, they announce a thousand rows a second.
+pub const ANNOUNCING_THREADS: usize = 32;
+
+/// The pool that a thread is in, which says where it notes what it is reading.
+#[derive(Clone, Copy)]
+pub enum ReadingThread {
+    /// The loader's workers, or else the caller.
+    Own,
+    Announcing,
+}
+
 pub struct Reader {
     pub catalogue: Catalogue,
     pub deadline: Deadline,
     opener: Arc<Opener>,
     /// Locked only to copy or to replace the pointer.
     files: Mutex<Arc<OpenFiles>>,
-    /// One for each thread that reads.
+    /// One for each announcing thread, and then one for each of the loader's own.
     activities: Box<[Activity]>,
     is_all_local: bool,
 }
@@ -41,7 +52,9 @@ impl Reader {
             deadline: settings.deadline()?,
             files: Mutex::new(Arc::new(OpenFiles::new(&opener, &catalogue.shards))),
             opener,
-            activities: (0..threads.max(1)).map(|_| Activity::default()).collect(),
+            activities: (0..ANNOUNCING_THREADS + threads.max(1))
+                .map(|_| Activity::default())
+                .collect(),
             is_all_local: catalogue.shards.iter().all(|shard| storage::is_local(&shard.file.path)),
             catalogue,
         });
@@ -66,9 +79,18 @@ impl Reader {
 
     /// Lends `work` the open files, for about one batch's worth of reading.
     pub fn read<T>(&self, work: impl FnOnce(&ReadGuard<'_>) -> T) -> T {
-        let thread = rayon::current_thread_index().unwrap_or(0) % self.activities.len();
+        self.read_on(ReadingThread::Own, work)
+    }
+
+    pub fn read_on<T>(&self, thread: ReadingThread, work: impl FnOnce(&ReadGuard<'_>) -> T) -> T {
+        let (announcing, own) = self.activities.split_at(ANNOUNCING_THREADS);
+        let activities = match thread {
+            ReadingThread::Own => own,
+            ReadingThread::Announcing => announcing,
+        };
+        let activity = &activities[rayon::current_thread_index().unwrap_or(0) % activities.len()];
         let files = Arc::clone(&lock(&self.files));
-        let guard = ReadGuard::new(self.shards(), &files, &self.activities[thread]);
+        let guard = ReadGuard::new(self.shards(), &files, activity);
         let result = work(&guard);
         if files.is_full_after(guard.finish()) {
             self.replace(&files);
@@ -85,9 +107,9 @@ impl Reader {
         }
     }
 
-    /// What decides which micro-batches of so many rows to announce.
-    pub fn read_ahead(&self, rows_per_batch: u64) -> ReadAhead {
-        ReadAhead::new(rows_per_batch, self.is_all_local)
+    /// What decides which micro-batches of this size to announce.
+    pub fn read_ahead(&self, rows_per_batch: u64, bytes_per_batch: u64) -> ReadAhead {
+        ReadAhead::new(rows_per_batch, bytes_per_batch, self.is_all_local)
     }
 
     /// The lengths of a part's sequences. It reads them through once, so it maps nothing.
@@ -134,7 +156,7 @@ impl Reader {
 
     /// The file of a read that is under way, if there is one.
     pub fn file_being_read(&self) -> Option<&PinnedFile> {
-        Some(self.activities.iter().find_map(Activity::file)?.pinned(self.shards()))
+        Some(self.activities.iter().rev().find_map(Activity::file)?.pinned(self.shards()))
     }
 
     /// The error for when the [`beats`](Self::beats) have stalled.

@@ -25,7 +25,7 @@
 //!         let batch = session.next_batch_of(&step)?.expect("the step has so many");
 //!         stats.count_wait(asked);
 //!         stats.count_batch(batch.info());
-//!         // Train here, and divide the summed loss by `step.global_targets()?`.
+//!         // Train here, and divide the summed loss by `step.global_targets()?.max(1)`.
 //!     }
 //!     let has_been_signalled = false;
 //!     if session.should_stop(has_been_signalled, &comm)? {
@@ -55,7 +55,6 @@
 //! | order a dataset that this crate does not read | [`BatchSampler`] |
 
 mod cursor;
-mod derived;
 mod stats;
 mod training;
 mod validation;

@@ -6,15 +6,11 @@ use serde::de::DeserializeOwned;
 
 use super::cursor::{Cursor, StepInfo, StepSource};
 use super::validation::ValidationPass;
-use crate::base::{Error, Result};
-use crate::comm::{Comm, Solo, StopVote};
-use crate::loader::run_plan::RunPlan;
-use crate::loader::{self, Batch, Checkpoints, Loader, PlanView, RankSpec, Step, needs_group};
+use crate::base::Result;
+use crate::comm::{Comm, StopVote};
+use crate::loader::{Batch, Checkpoints, Loader, PlanView, RankSpec, Step, needs_group};
 use crate::plan::{Outline, State};
 use crate::settings::Settings;
-
-/// As for a micro-batch: `cu_seqlens` must fit in 32 bits, and the rows in memory.
-const MOST_TOKENS_IN_A_BATCH: u64 = 1 << 28;
 
 /// What a binding chooses, rather than its user. Nothing here changes what a step holds.
 #[derive(Clone, Debug, Default)]
@@ -42,8 +38,6 @@ pub struct Session {
     vote: StopVote,
     /// In all replicas, whether or not the `Comm` holds them.
     ranks: u64,
-    /// The plan of `batch_at`, which is kept for the sake of any tables that it has built.
-    random_access: Option<RunPlan>,
 }
 
 impl StepSource for Loader {
@@ -61,14 +55,13 @@ impl Session {
     pub fn new(settings: &Settings, options: &Options, comm: &dyn Comm) -> Result<Self> {
         let settings = Settings { contiguous: options.contiguous, ..settings.clone() };
         let loader = match options.rank {
-            Some(rank) => Loader::seated(&settings, rank, comm)?,
+            Some(rank) => Loader::with_rank(&settings, rank, comm)?,
             None => Loader::new(&settings, comm)?,
         };
         Ok(Self {
-            ranks: loader.course().ranks(),
+            ranks: loader.plan_view().ranks(),
             cursor: Cursor::new(loader),
             vote: StopVote::new(),
-            random_access: None,
         })
     }
 
@@ -79,13 +72,14 @@ impl Session {
 
     /// The plan, as it stands until the next resume.
     pub fn plan_view(&self) -> PlanView {
-        self.loader().course()
+        self.loader().plan_view()
     }
 
-    /// Every rank of `comm` must call this. Gives what the whole plan takes from each source.
+    /// Every rank of `comm` must call this. Gives what the whole plan takes from each source. Its
+    /// stages do not list their own sources, which a [`Preview`](crate::Preview) does.
     ///
     /// Only a Megatron blend communicates, to build its tables. So after [`start`](Self::start),
-    /// one rank can ask alone, with [`Solo`].
+    /// one rank can ask alone, with [`Solo`](crate::comm::Solo).
     pub fn outline(&mut self, comm: &dyn Comm) -> Result<Outline> {
         self.cursor.source.outline(comm)
     }
@@ -93,7 +87,7 @@ impl Session {
     /// Carries on from `state`, as [`Loader::resume`] does.
     pub fn resume(&mut self, state: &State) -> Result<()> {
         self.cursor.source.resume(state)?;
-        self.note_restart();
+        self.cursor.leave_step();
         Ok(())
     }
 
@@ -107,7 +101,7 @@ impl Session {
         let saved = checkpoints.resume(&mut self.cursor.source, comm);
         // After an error this rank may have resumed, though another could not.
         if !matches!(saved, Ok(None)) {
-            self.note_restart();
+            self.cursor.leave_step();
         }
         saved
     }
@@ -117,7 +111,7 @@ impl Session {
     /// or from a checkpoint.
     pub fn set_vocab_size(&mut self, vocab_size: u64) -> Result<()> {
         self.cursor.source.set_vocab_size(vocab_size)?;
-        self.note_restart();
+        self.cursor.leave_step();
         Ok(())
     }
 
@@ -153,16 +147,6 @@ impl Session {
         self.cursor.next_batch(comm)
     }
 
-    /// The whole of any training step as one batch, in the order of its slots. It is the same on
-    /// every rank, needs no other rank, and leaves the position alone.
-    pub fn batch_at(&mut self, step: u64) -> Result<Batch> {
-        let loader = &self.cursor.source;
-        let run_plan = self.random_access.get_or_insert_with(|| loader.course().schedule);
-        check_can_be_one_batch(run_plan, step)?;
-        run_plan.prepare(step, &Solo)?;
-        loader::whole_step(run_plan, step)
-    }
-
     /// Starts a pass over the validation data, if there is any. It leaves the training position
     /// alone.
     pub fn validation(&self) -> Option<ValidationPass> {
@@ -185,11 +169,6 @@ impl Session {
     pub fn finish(self, comm: &dyn Comm) -> Result<()> {
         self.vote.finish(comm).map(drop)
     }
-
-    fn note_restart(&mut self) {
-        self.cursor.leave_step();
-        self.random_access = None;
-    }
 }
 
 impl fmt::Debug for Session {
@@ -197,24 +176,4 @@ impl fmt::Debug for Session {
         let position = self.loader().position();
         f.debug_struct("Session").field("position", &position).finish_non_exhaustive()
     }
-}
-
-fn check_can_be_one_batch(run_plan: &RunPlan, step: u64) -> Result<()> {
-    let plan = &run_plan.training;
-    if step >= plan.steps {
-        return Err(Error::settings(format!(
-            "--step {step} is past the end of the plan, which has {} steps, counted from 0; give \
-             the run's own --epochs or --train-iters",
-            plan.steps
-        )));
-    }
-    let rows = plan.stages.at(step).global_batch_size;
-    if rows * (plan.seq_length as u64).max(256) > MOST_TOKENS_IN_A_BATCH {
-        return Err(Error::settings(format!(
-            "step {step} has {rows} rows of {} tokens; at most 2^20 rows and 2^28 tokens can be \
-             shown",
-            plan.seq_length
-        )));
-    }
-    Ok(())
 }

@@ -71,6 +71,36 @@ impl Settings {
         Ok(())
     }
 
+    /// It comes before any file of arguments is read.
+    pub(crate) fn check_data_is_named_once(&self) -> Result<()> {
+        let flags = self.flags_naming_training_data();
+        refuse_if!(
+            flags.len() > 1 && flags != ["--data-path", "[source.NAME] tables"],
+            "{} each name the data; give only one",
+            flags.join(" and ")
+        );
+        let is_per_split = self.per_split_data_args_path.is_some();
+        refuse_if!(
+            self.split.is_some() && (is_per_split || !self.train_data_path.is_empty()),
+            "{} names data that is already split; drop --split, or use --data-path",
+            flags[0]
+        );
+        refuse_if!(
+            is_per_split && !self.valid_data_path.is_empty(),
+            "--per-split-data-args-path and --valid-data-path both name validation data; give only one"
+        );
+        let has_valid_data = is_per_split || !self.valid_data_path.is_empty();
+        refuse_if!(
+            !self.manifest.is_empty() && flags.is_empty() && !has_valid_data,
+            "--manifest describes tars, but none are named; give --data-path too"
+        );
+        refuse_if!(
+            !self.valid_manifest.is_empty() && !has_valid_data,
+            "--valid-manifest describes tars, but none are named; give --valid-data-path too"
+        );
+        Ok(())
+    }
+
     fn check_length(&self) -> Result<()> {
         let lengths = [
             self.epochs.map(|_| "--epochs"),
@@ -222,6 +252,16 @@ impl Settings {
             "--train-samples and --consumed-samples are for --order megatron; under --order \
              {order}, use --train-iters and --start-step"
         );
+        if let Some(surplus) = self.mid_level_dataset_surplus {
+            refuse_if!(
+                self.order != Order::Megatron,
+                "--mid-level-dataset-surplus is for --order megatron; drop it"
+            );
+            refuse_if!(
+                !(0.0..=1000.0).contains(&surplus),
+                "--mid-level-dataset-surplus is {surplus}; it must be from 0 to 1000"
+            );
+        }
         if matches!(self.order, Order::Torch | Order::Megatron) {
             refuse_if!(
                 self.balance.is_some(),

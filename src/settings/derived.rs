@@ -10,6 +10,7 @@ use crate::base::progress::Deadline;
 use crate::base::tokens::Separators;
 use crate::base::{Error, Result};
 use crate::order::packing::PackingRules;
+use crate::order::peers::DEFAULT_SURPLUS;
 
 /// What data is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,25 +44,32 @@ impl Settings {
         })
     }
 
-    /// Whether validation data was asked for.
+    /// Whether validation data was asked for, by a split or by `valid_data_path`.
     pub fn has_validation(&self) -> bool {
         !self.valid_data_path.is_empty() || self.split.is_some_and(|split| split.has_validation())
     }
 
-    /// Whether any data is named, for training or for validation.
+    /// Whether any data is named, for training or for validation. A manifest counts.
     pub fn has_data(&self) -> bool {
-        !(self.data_path.is_empty() && self.source.is_empty() && self.valid_data_path.is_empty())
+        !self.flags_naming_training_data().is_empty()
+            || !self.valid_data_path.is_empty()
+            || self.row_kind() == RowKind::Records
+    }
+
+    pub(super) fn flags_naming_training_data(&self) -> Vec<&'static str> {
+        let ways = [
+            ("--data-path", !self.data_path.is_empty()),
+            ("[source.NAME] tables", !self.source.is_empty()),
+            ("--train-data-path", !self.train_data_path.is_empty()),
+            ("--data-args-path", self.data_args_path.is_some()),
+            ("--per-split-data-args-path", self.per_split_data_args_path.is_some()),
+        ];
+        ways.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).collect()
     }
 
     /// Whether the run is one unbroken stream rather than epochs.
     pub(crate) fn is_stream(&self) -> bool {
         self.train_iters.or(self.train_samples).is_some()
-    }
-
-    /// Whether the rows are a tarred dataset's records rather than tokens.
-    #[doc(hidden)]
-    pub fn has_records(&self) -> bool {
-        self.row_kind() == RowKind::Records
     }
 
     /// What the rows hold: records if there is a manifest, and otherwise tokens.
@@ -76,13 +84,24 @@ impl Settings {
 
     /// These settings as a plan reads them: a record is a document, and a row of one target. A
     /// packing that records cannot have is left for the check to refuse.
-    pub(crate) fn resolved(&self) -> Self {
+    pub(crate) fn with_rows_resolved(self) -> Self {
         match (self.row_kind(), self.packing) {
             (RowKind::Records, Packing::Windows | Packing::Documents) => {
-                Self { packing: Packing::Documents, seq_length: 1, ..self.clone() }
+                Self { packing: Packing::Documents, seq_length: 1, ..self }
             }
-            _ => self.clone(),
+            _ => self,
         }
+    }
+
+    /// Whether a setting that changes the samples is one that version 1 of the state does not know.
+    pub(crate) fn uses_version_2_features(&self) -> bool {
+        let features = [self.megatron_surplus().is_some()];
+        features.contains(&true)
+    }
+
+    /// `mid_level_dataset_surplus`, unless it is Megatron's default.
+    pub(crate) fn megatron_surplus(&self) -> Option<f64> {
+        self.mid_level_dataset_surplus.filter(|&surplus| surplus != DEFAULT_SURPLUS)
     }
 
     /// The ranks of a replica that are in one pipeline stage. They are numbered consecutively.

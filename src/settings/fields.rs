@@ -50,6 +50,20 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(skip))]
     pub stage: Vec<Stage>,
 
+    /// Instead of --data-path, as in Megatron: data that is all for training, with no --split
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(num_args = 1..))]
+    #[serde(deserialize_with = "one_or_many")]
+    pub train_data_path: Vec<DataPath>,
+
+    /// Instead of --data-path, as in Megatron: a file that holds its weights and paths
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", help_heading = DATA))]
+    pub data_args_path: Option<PathBuf>,
+
+    /// The same for training and validation: a JSON file with the keys "train" and "valid"
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", help_heading = DATA))]
+    pub per_split_data_args_path: Option<PathBuf>,
+
     /// Validation data, named in the same ways
     #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
     #[cfg_attr(feature = "cli", arg(num_args = 1..))]
@@ -150,6 +164,11 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = PLAN))]
     pub consumed_samples: Option<u64>,
 
+    /// Under --order megatron: how much more than its share a blend asks of each source (unless
+    /// set, 0.005)
+    #[cfg_attr(feature = "cli", arg(long, value_name = "F", help_heading = PLAN))]
+    pub mid_level_dataset_surplus: Option<f64>,
+
     /// Steps to leave out, such as 5-7,20; later ones keep their numbers
     #[cfg_attr(feature = "cli", arg(long, value_name = "STEPS", help_heading = PLAN))]
     #[cfg_attr(feature = "cli", arg(default_value_t, hide_default_value = true))]
@@ -238,11 +257,10 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().output_dtype))]
     pub output_dtype: OutputDtype,
 
-    /// For the Python binding: make a batch's tokens, and its labels, one array each with no gaps.
+    /// For a session's option: make a batch's tokens, and its labels, one array each with no gaps.
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(skip)]
-    #[doc(hidden)]
-    pub contiguous: bool,
+    pub(crate) contiguous: bool,
 
     /// How token files are read
     #[default(Io::Mmap)]

@@ -16,9 +16,20 @@ fn alternatives_to(key: &str) -> &'static [&'static str] {
         "train_samples" => &["epochs", "train_iters"],
         "start_step" => &["consumed_samples"],
         "consumed_samples" => &["start_step"],
-        "data_path" => &["source"],
+        "data_path" => &["source", "train_data_path", "data_args_path", "per_split_data_args_path"],
+        "train_data_path" => &["source", "data_path", "data_args_path", "per_split_data_args_path"],
+        "data_args_path" => &["source", "data_path", "train_data_path", "per_split_data_args_path"],
+        "per_split_data_args_path" => {
+            &["source", "data_path", "train_data_path", "data_args_path", "valid_data_path"]
+        }
         // A source table names its own manifests.
-        "source" => &["data_path", "manifest"],
+        "source" => &[
+            "data_path",
+            "train_data_path",
+            "data_args_path",
+            "per_split_data_args_path",
+            "manifest",
+        ],
         _ => &[],
     }
 }
@@ -60,7 +71,7 @@ impl Settings {
     /// |---|---|
     /// | the run's length | `epochs`, `train_iters` or `train_samples` |
     /// | its start | `start_step` or `consumed_samples` |
-    /// | its data | `data_path` or `source`, which also resets `manifest` |
+    /// | its data | `data_path`, Megatron's three other names, or `source`, which also resets `manifest` |
     pub fn clear_alternatives_to(&mut self, key: &str) {
         for alternative in alternatives_to(key) {
             copy_setting(alternative, &Settings::default(), self);

@@ -9,7 +9,7 @@ use toml::de::{DeTable, Deserializer};
 
 use super::fields::Settings;
 use super::keys::KEYS;
-use crate::base::{Error, Result};
+use crate::base::{Error, ErrorKind, Result};
 
 /// How alike two keys must be for one to be suggested for the other, as for a mistyped flag.
 const LEAST_SIMILARITY: f64 = 0.7;
@@ -123,7 +123,8 @@ impl PlanFile {
     fn toml_error(&self, mut error: toml::de::Error) -> Error {
         // With the text, the error can quote its line.
         error.set_input(Some(&self.text));
-        Self::error(&self.path, error.to_string().trim_end())
+        Error::from_lines(ErrorKind::Settings, &error.to_string())
+            .context(format!("--config {}", self.path.display()))
     }
 }
 

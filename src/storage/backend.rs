@@ -27,6 +27,11 @@ pub trait Backend: Send + Sync {
     /// The file with this `name`. Anything else that has it is an error of the kind `InvalidInput`.
     fn open(&self, name: &Path, access: Access) -> io::Result<Arc<dyn Object>>;
 
+    /// What `folder` is under any of its names, where a folder can have several.
+    fn id_of(&self, _folder: &Path) -> Option<FileId> {
+        None
+    }
+
     /// Whether this is the kernel's own file system. There, asking after a name costs less than
     /// a listing, and what is already cached need not be announced.
     fn is_local(&self) -> bool {

@@ -87,6 +87,11 @@ pub fn create_anonymous(
     Ok(format!("/proc/self/fd/{}", file.into_raw_fd()).into())
 }
 
+/// Whether [`create_anonymous`] gave this name.
+pub fn is_anonymous(path: &Path) -> bool {
+    path.starts_with("/proc/self/fd")
+}
+
 /// A file that is written under a random name, and is removed unless it is published.
 pub struct PartialFile(NamedTempFile);
 
@@ -112,6 +117,11 @@ impl PartialFile {
     /// Puts it on disk and gives it the name `path`, unless another file has got there first.
     pub fn publish(self, path: &Path) -> io::Result<()> {
         self.0.as_file().sync_all()?;
+        self.publish_unsynced(path)
+    }
+
+    /// The same, for a file whose reader can tell if a crash has cut it short.
+    pub fn publish_unsynced(self, path: &Path) -> io::Result<()> {
         match self.0.persist_noclobber(path) {
             Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => {
                 Err(refusal.error)

@@ -29,9 +29,8 @@ impl Backend for Local {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
-        let listed = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
         let mut entries = Vec::new();
-        for entry in listed.read_dir()? {
+        for entry in or_current(folder).read_dir()? {
             let entry = entry?;
             let name = folder.join(entry.file_name());
             let kind = kind_of(&name, entry.file_type()?);
@@ -56,6 +55,10 @@ impl Backend for Local {
         let _ = posix_fadvise(&file, 0, 0, advice);
         let metadata = metadata_of(&file)?;
         Ok(Arc::new(LocalFile { file, metadata }))
+    }
+
+    fn id_of(&self, folder: &Path) -> Option<FileId> {
+        Some(id_in(&or_current(folder).metadata().ok()?))
     }
 
     fn is_local(&self) -> bool {
@@ -101,11 +104,19 @@ fn kind_of(name: &Path, own_type: FileType) -> Kind {
     }
 }
 
+fn or_current(folder: &Path) -> &Path {
+    if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
+}
+
+fn id_in(metadata: &fs::Metadata) -> FileId {
+    FileId { volume: metadata.dev(), number: metadata.ino() }
+}
+
 fn metadata_of(file: &File) -> io::Result<Metadata> {
     let found = file.metadata()?;
     Ok(Metadata {
         len: found.len(),
-        id: FileId { volume: found.dev(), number: found.ino() },
+        id: id_in(&found),
         modified: (found.mtime(), found.mtime_nsec()),
     })
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::backend::{Access, Entry, Kind};
+use super::backend::{Access, Entry, FileId, Kind};
 use super::blob::Blob;
 use super::mounts::{backend_of, is_local};
 use crate::base::threads::lock;
@@ -52,6 +52,11 @@ impl Lookup {
     /// which is not the same as there being none.
     pub fn is_taken(&self, name: &Path) -> bool {
         matches!(self.kind(name), Ok(Some(_)))
+    }
+
+    /// The same for every link to one `folder`, if its back end has links.
+    pub fn id_of(&self, folder: &Path) -> Option<FileId> {
+        backend_of(folder).id_of(folder)
     }
 
     /// For a companion that may not be there.

@@ -18,4 +18,4 @@ pub use self::in_flight::InFlight;
 pub use self::mapping::{Mapping, hints_for};
 pub use self::prefetch::{CACHE_LINE, prefetch};
 pub use self::sealed::SealedFile;
-pub use self::usage::{disk_pages_read, mapped_bytes};
+pub use self::usage::{disk_pages_read, mapped_bytes, memory_limit, waits_of_this_thread};

@@ -126,7 +126,8 @@ fn a_pass_of_shuffled_documents_has_each_once_and_new_neighbours() {
     (settings.data_path, settings.packing) = (folder.names(&["data"]), Packing::ShuffledDocuments);
     (settings.seq_length, settings.global_batch_size, settings.epochs) = (16, 1, Some(2));
     let mut loader = Loader::new(&settings, &Solo).unwrap();
-    let tail = loader.outline(&Solo).unwrap().leftover_tokens as usize;
+    let tail = pretrain_loader::Preview::new(&settings).unwrap().outline().unwrap().leftover_tokens
+        as usize;
     let batches = drain(&mut loader, &Solo);
 
     let neighbours = |pass: &[Batch]| {

@@ -120,10 +120,13 @@ fn any_step_is_one_batch_and_the_position_stays() {
     let mut settings = folder.settings();
     settings.micro_batch_size = 8;
     let whole_steps = rest_of(&mut session_of(&settings), &Solo);
-    let mut session = placed(&folder.settings(), 1, 2, &Solo);
-    assert_eq!(labels(&[session.batch_at(4).unwrap()]), labels(&whole_steps[4..5]));
+    let session = placed(&folder.settings(), 1, 2, &Solo);
+    assert_eq!(labels(&[session.plan_view().batch_at(4).unwrap()]), labels(&whole_steps[4..5]));
     assert_eq!(session.loader().position(), 0);
-    assert_mentions(session.batch_at(6).unwrap_err(), &["step 6 is past the end", "6 steps"]);
+    assert_mentions(
+        session.plan_view().batch_at(6).unwrap_err(),
+        &["step 6 is past the end", "6 steps"],
+    );
 }
 
 #[test]

@@ -9,5 +9,6 @@ mod widen;
 pub use self::dtype::Dtype;
 pub use self::limit::TokenLimit;
 pub use self::separators::Separators;
+pub(crate) use self::token::with_token_type;
 pub use self::token::{IGNORE_LABEL, Token};
 pub use self::widen::{extremes, first_outside, widen};

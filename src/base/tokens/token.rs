@@ -41,15 +41,13 @@ macro_rules! tokens {
 tokens!(u16: Uint16, i32: Int32, u32: Uint32, i64: Int64);
 
 /// Evaluates `$work` with `$T` as the [`Token`] type whose name is `$dtype`.
-#[doc(hidden)]
-#[macro_export]
 macro_rules! with_token_type {
     ($dtype:expr, $T:ident => $work:expr) => {
-        $crate::with_token_type!($dtype, $T => $work; Uint16 u16, Int32 i32, Uint32 u32, Int64 i64)
+        with_token_type!($dtype, $T => $work; Uint16 u16, Int32 i32, Uint32 u32, Int64 i64)
     };
     ($dtype:expr, $T:ident => $work:expr; $($name:ident $type:ty),*) => {
         match $dtype {
-            $($crate::Dtype::$name => {
+            $($crate::base::tokens::Dtype::$name => {
                 type $T = $type;
                 $work
             })*
@@ -57,6 +55,8 @@ macro_rules! with_token_type {
         }
     };
 }
+
+pub(crate) use with_token_type;
 
 impl Dtype {
     /// The narrowest [`Token`] type that holds all the values of each of `stored`. If there is

@@ -36,7 +36,7 @@ pub fn find(mut call: Invocation) -> Result<()> {
     let mut lines = vec![format!(
         "document {document} of source {source} is document {} of {}, tokens {:?}",
         found.document_in_file,
-        found.file.display(),
+        output::name_of(&found.file),
         found.tokens
     )];
     lines.push(match &found.rows[..] {

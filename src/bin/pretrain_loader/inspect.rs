@@ -32,7 +32,7 @@ struct Inspection<'a> {
 }
 
 pub fn inspect(call: &Invocation) -> Result<()> {
-    if call.settings.data_path.is_empty() && call.settings.source.is_empty() {
+    if !call.settings.has_data() {
         return Err(bad_settings("there is nothing to inspect; give --data-path"));
     }
     let summary = DataSummary::read(&call.settings)?;
@@ -117,7 +117,10 @@ impl std::fmt::Display for Contents<'_> {
         };
         let fields: BTreeSet<_> =
             self.files.iter().filter_map(|file| file.field.as_ref()).collect();
-        let fields: String = fields.into_iter().map(|field| format!(", field {field}")).collect();
+        let fields: String = fields
+            .into_iter()
+            .map(|field| format!(", field {}", pretrain_loader::printable(field)))
+            .collect();
         write!(f, "{shards} ({format}, {dtype}{fields}), {tokens}, {documents}")
     }
 }

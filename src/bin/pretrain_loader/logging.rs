@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use env_logger::{Env, Target};
 use log::Level;
+use pretrain_loader::printable;
 
 use crate::progress;
 
@@ -18,7 +19,8 @@ pub fn init() {
         .target(Target::Pipe(Box::new(AboveTheBar)))
         .format(|line, record| {
             let rank = RANK.load(Relaxed);
-            let message = record.args();
+            let message = record.args().to_string();
+            let message = printable(&message);
             match record.level() {
                 Level::Info if rank > 0 && log::max_level() <= Level::Info => Ok(()),
                 Level::Error => writeln!(line, "[rank {rank}] error: {message}"),

@@ -27,7 +27,6 @@ use pretrain_loader::comm::{self, Comm, Launcher, SharedSetting, Solo};
 use pretrain_loader::{Error, ErrorKind, Result, Settings};
 
 use self::cli::{Command, Invocation, Parsed};
-use self::errors::bad_settings;
 use self::outcome::Outcome;
 
 fn main() -> ExitCode {

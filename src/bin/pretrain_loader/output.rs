@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
+use pretrain_loader::printable;
 use pretrain_loader::{Result, RowKind};
 use serde::Serialize;
 
@@ -36,12 +37,18 @@ pub fn print_to_reader(text: impl Display) -> Result<bool> {
     }
 }
 
+/// A file's name, for a line of a result.
+pub fn name_of(path: &std::path::Path) -> String {
+    printable(&path.to_string_lossy()).into_owned()
+}
+
 /// Lines up `rows` under `headings`. A heading that begins with `>` aligns its column to the right.
 pub fn table<const N: usize>(
     headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
     let titles = headings.map(|heading| heading.trim_start_matches('>').to_owned());
+    let rows = rows.map(|row| row.map(|cell| printable(&cell).into_owned()));
     let rows: Vec<_> = std::iter::once(titles).chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)

@@ -77,7 +77,7 @@ fn describe(report: &Report) -> String {
     };
     format!(
         "{}: {} of {dtype} in {}{empty}, {ends}\n{work}",
-        report.path.display(),
+        output::name_of(&report.path),
         count(report.tokens, "token"),
         count(report.documents, "document"),
     )

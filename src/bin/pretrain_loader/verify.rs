@@ -40,7 +40,7 @@ pub fn verify(call: &Invocation, comm: &dyn Comm) -> Result<Outcome> {
     });
     lines.push(match (report.problem_count, &options.write_checksums) {
         (0, None) => "no problems".to_owned(),
-        (0, Some(path)) => format!("no problems; checksums written to {}", path.display()),
+        (0, Some(path)) => format!("no problems; checksums written to {}", output::name_of(path)),
         (found, None) => count(found, "problem"),
         (found, Some(_)) => format!("{}; no checksums written", count(found, "problem")),
     });

@@ -51,6 +51,19 @@ pub fn fetch_all(sources: &[SourceInputs], settings: &Settings, comm: &dyn Comm)
     })
 }
 
+/// Points the inputs that are fetched at this rank's cache folder, which need not be rank 0's.
+pub fn move_to_own_cache(sources: &mut [SourceInputs], settings: &Settings) {
+    // A rank that has none is told so when there is something to fetch.
+    let Ok(cache) = settings.cache_folder() else { return };
+    for source in sources {
+        let manifests = source.manifests.iter_mut().flat_map(|manifests| &mut manifests.files);
+        for input in source.shards.iter_mut().chain(manifests).filter(|input| input.pipe.is_some())
+        {
+            input.path = cache.join(input.path.file_name().unwrap_or_default());
+        }
+    }
+}
+
 impl Fetch {
     /// Checks that what the command wrote to `path` is whole.
     fn check(&self, path: &Path, heartbeat: &Heartbeat) -> Result<()> {

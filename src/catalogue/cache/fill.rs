@@ -17,7 +17,7 @@ use crate::storage::disk::{self, PartialFile};
 
 /// On each rank. Both fetching and indexing mostly wait.
 const THREADS: usize = 8;
-const PARTIAL_PREFIX: &str = ".partial-";
+pub(super) const PARTIAL_PREFIX: &str = ".partial-";
 /// By then the job that was writing it has been killed.
 const PARTIAL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 

@@ -10,11 +10,11 @@ use super::raw_batch::{RawBatch, RowFacts};
 use super::row::{Record, Row, RowInfo};
 use super::spec::BatchSpec;
 use crate::base::Result;
+use crate::base::tokens::with_token_type;
 use crate::base::tokens::{Dtype, Token};
 use crate::layout::BatchPosition;
 use crate::loader::rank_spec::uncounted_targets;
 use crate::settings::RowKind;
-use crate::with_token_type;
 
 /// Exactly `micro_batch_size` rows. Keep it as long as you like: its memory is reused only after
 /// it is dropped.
@@ -30,7 +30,7 @@ impl Batch {
         spec: BatchSpec,
         mut buffers: Pooled<BatchBuffers>,
         position: BatchPosition,
-        global_targets: u64,
+        global_targets: Option<u64>,
     ) -> Self {
         with_token_type!(spec.output, T => buffers.write::<T>(&raw, spec));
         let info = BatchInfo {
@@ -38,7 +38,7 @@ impl Batch {
             raw,
             buffers,
             position,
-            global_targets: Some(global_targets),
+            global_targets,
             validation_id: None,
             was_added: AtomicBool::new(false),
         };
@@ -78,7 +78,7 @@ impl Batch {
 
     /// Whether its rows are tokens or records.
     pub fn row_kind(&self) -> RowKind {
-        if self.info.spec.holds_record() { RowKind::Records } else { RowKind::Tokens }
+        self.info.spec.kind
     }
 
     /// The length of each row. It is 0 for records.
@@ -137,10 +137,6 @@ impl Batch {
         let arrays =
             with_token_type!(spec.output, T => info.buffers.export::<T>(&mut info.raw, spec));
         (info, arrays)
-    }
-
-    pub(crate) fn forget_global_targets(&mut self) {
-        self.info.global_targets = None;
     }
 
     pub(crate) fn set_validation_id(&mut self, id: u64) {

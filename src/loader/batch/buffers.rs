@@ -52,7 +52,7 @@ impl Placement {
     fn of<T: Token>(raw: &RawBatch, spec: BatchSpec) -> Self {
         if spec.is_contiguous || !raw.ignored.is_empty() {
             Self::Separate
-        } else if T::DTYPE == spec.drafted {
+        } else if T::DTYPE == spec.raw_dtype {
             Self::RawWindows
         } else {
             Self::WidenedWindows
@@ -64,7 +64,7 @@ impl BatchBuffers {
     pub fn write<T: Token>(&mut self, raw: &RawBatch, spec: BatchSpec) {
         let rows = raw.facts.len();
         let len = spec.seq_length;
-        let raw_dtype = spec.drafted;
+        let raw_dtype = spec.raw_dtype;
         let width = raw_dtype.width() as usize;
         match Placement::of::<T>(raw, spec) {
             Placement::RawWindows => {}

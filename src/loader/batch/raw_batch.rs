@@ -30,18 +30,20 @@ pub struct RawBatch {
     /// The labels that are no targets, counted through the flattened batch.
     pub ignored: Vec<Range<usize>>,
     pub cu_seqlens: Vec<i32>,
+    /// By row, under a manifest. Those beyond the rows are kept for their memory.
     pub records: Vec<StoredRecord>,
 }
 
 impl RawBatch {
     /// Empties it, to take `rows` rows of `T`.
-    pub fn begin<T>(&mut self, rows: usize, form: BatchSpec) {
-        self.windows.shape::<T>(rows, form.seq_length + 1, Spacing::Aligned);
-        self.records.resize_with(if form.holds_record() { rows } else { 0 }, Default::default);
+    pub fn begin<T>(&mut self, rows: usize, spec: BatchSpec) {
+        self.windows.shape::<T>(rows, spec.seq_length + 1, Spacing::Aligned);
         self.facts.clear();
         self.ignored.clear();
         self.cu_seqlens.clear();
-        self.cu_seqlens.extend(form.is_document_aware().then_some(0));
+        if spec.is_document_aware() {
+            self.cu_seqlens.push(0);
+        }
     }
 
     pub fn targets(&self) -> u64 {
@@ -55,6 +57,9 @@ impl RawBatch {
 
     /// Adds a row of padding, or one with a `sample`, for whose record it gives the room.
     pub fn add_record(&mut self, sample: Option<SampleId>) -> &mut StoredRecord {
+        if self.records.len() == self.facts.len() {
+            self.records.push(StoredRecord::default());
+        }
         self.facts.push(RowFacts {
             sample,
             targets: sample.is_some().into(),
@@ -68,13 +73,14 @@ impl RawBatch {
     /// target.
     pub fn add_row<T: Token>(
         &mut self,
-        form: BatchSpec,
+        spec: BatchSpec,
         facts: RowFacts,
         starts: &[usize],
         mask: &mut [u8],
     ) {
         self.next_window()[facts.len..].fill(T::cast(0));
-        let (seq_length, first) = (form.seq_length, self.facts.len() * form.seq_length);
+        let seq_length = spec.seq_length;
+        let first = self.facts.len() * seq_length;
 
         let mut targets = seq_length;
         // A token's label lies one place before it.
@@ -83,7 +89,7 @@ impl RawBatch {
             let labels = first + tokens.start - 1..first + tokens.end - 1;
             self.ignored.extend((!labels.is_empty()).then_some(labels));
         };
-        let masked_starts = if form.masks_first_labels { starts } else { &[] };
+        let masked_starts = if spec.masks_first_labels { starts } else { &[] };
         if mask.is_empty() {
             masked_starts.iter().for_each(|&start| ignore(start..start + 1));
         } else {
@@ -92,12 +98,12 @@ impl RawBatch {
         }
         ignore(facts.len.max(1)..seq_length + 1);
 
-        if form.resets_positions {
+        if spec.resets_positions {
             for &start in starts.iter().chain([&facts.len]) {
                 self.end_segment(first + start.min(seq_length));
             }
         }
-        if form.is_document_aware() {
+        if spec.is_document_aware() {
             self.end_segment(first + seq_length);
         }
         self.facts.push(RowFacts { targets, ..facts });

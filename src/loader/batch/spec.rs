@@ -4,15 +4,16 @@ use crate::base::tokens::{Dtype, TokenLimit};
 use crate::base::{Error, Result};
 use crate::loader::run_plan::RunPlan;
 use crate::plan::Remainder;
-use crate::settings::OutputDtype;
+use crate::settings::{OutputDtype, RowKind};
 
 #[derive(Clone, Copy)]
 pub struct BatchSpec {
-    /// 0 for records.
+    pub kind: RowKind,
+    /// The columns of the batch's arrays. Records have none.
     pub seq_length: usize,
-    /// The type of a draft's tokens.
-    pub drafted: Dtype,
-    /// The type of a batch's.
+    /// The type of a raw batch's tokens.
+    pub raw_dtype: Dtype,
+    /// The type of a finished one's.
     pub output: Dtype,
     pub resets_positions: bool,
     pub masks_first_labels: bool,
@@ -20,27 +21,28 @@ pub struct BatchSpec {
 }
 
 impl BatchSpec {
-    /// Drafts are as narrow as the data, unless they stay on one thread and the batch can be a view
-    /// of them. Then widening them at once saves a copy.
-    pub fn new(schedule: &RunPlan, crosses_threads: bool) -> Self {
-        let settings = &schedule.settings;
-        let (has_tokens, (stored, output)) = (!settings.has_records(), stored_and_output(schedule));
+    /// Raw batches are as narrow as the data, unless they stay on one thread and the batch can be a
+    /// view of them. Then widening them at once saves a copy.
+    pub fn new(run: &RunPlan, crosses_threads: bool) -> Self {
+        let settings = &run.settings;
+        let (stored, output) = stored_and_output(run);
         let stays_narrow = crosses_threads
             || settings.contiguous
-            || schedule.has_uneven_targets()
+            || run.has_uneven_targets()
             || output.width() <= stored.width();
+        let kind = settings.row_kind();
         Self {
-            seq_length: if has_tokens { settings.seq_length } else { 0 },
-            drafted: if stays_narrow { stored } else { output },
+            kind,
+            seq_length: match kind {
+                RowKind::Tokens => settings.seq_length,
+                RowKind::Records => 0,
+            },
+            raw_dtype: if stays_narrow { stored } else { output },
             output,
-            resets_positions: has_tokens && settings.reset_position_ids,
-            masks_first_labels: has_tokens && settings.eod_mask_loss,
+            resets_positions: settings.reset_position_ids,
+            masks_first_labels: settings.eod_mask_loss,
             is_contiguous: settings.contiguous,
         }
-    }
-
-    pub fn holds_record(self) -> bool {
-        self.seq_length == 0
     }
 
     pub fn is_document_aware(self) -> bool {
@@ -48,9 +50,9 @@ impl BatchSpec {
     }
 }
 
-fn stored_and_output(schedule: &RunPlan) -> (Dtype, Dtype) {
-    let stored = Dtype::holding(schedule.reader.shards().iter().map(|shard| shard.dtype));
-    match schedule.settings.output_dtype {
+fn stored_and_output(run: &RunPlan) -> (Dtype, Dtype) {
+    let stored = Dtype::holding(run.reader.shards().iter().map(|shard| shard.dtype));
+    match run.settings.output_dtype {
         OutputDtype::Int64 => (stored, Dtype::Int64),
         OutputDtype::Int32 => (stored, Dtype::Int32),
         OutputDtype::Stored => (stored, stored),
@@ -58,20 +60,20 @@ fn stored_and_output(schedule: &RunPlan) -> (Dtype, Dtype) {
 }
 
 /// Training has the same as validation, so that a clash comes to light early.
-pub fn output_ceiling(schedule: &RunPlan) -> Option<TokenLimit> {
-    let RunPlan { settings, reader, training, validation, .. } = schedule;
-    let pads =
-        settings.allow_padding || training.remainder() == Remainder::Pad || validation.is_some();
-    let stored = reader.shards().iter().map(|shard| shard.dtype);
-    let (_, output) = stored_and_output(schedule);
-    TokenLimit::of_output(output, stored, pads || schedule.has_uneven_targets())
+pub fn output_limit(run: &RunPlan) -> Option<TokenLimit> {
+    let pads = run.settings.allow_padding
+        || run.training.remainder() == Remainder::Pad
+        || run.validation.is_some();
+    let stored = run.reader.shards().iter().map(|shard| shard.dtype);
+    let (_, output) = stored_and_output(run);
+    TokenLimit::of_output(output, stored, pads || run.has_uneven_targets())
 }
 
 /// Refuses a vocabulary with tokens that the batches could not hold.
-pub fn check_vocabulary_fits(schedule: &RunPlan) -> Result<()> {
-    match (schedule.settings.vocab_size, output_ceiling(schedule)) {
-        (Some(size), Some(ceiling)) if size > ceiling.end => {
-            Err(Error::settings(format!("--vocab-size {size} has tokens {ceiling}")))
+pub fn check_vocabulary_fits(run: &RunPlan) -> Result<()> {
+    match (run.settings.vocab_size, output_limit(run)) {
+        (Some(size), Some(limit)) if size > limit.end => {
+            Err(Error::settings(format!("--vocab-size {size} has tokens {limit}")))
         }
         _ => Ok(()),
     }

@@ -1,7 +1,7 @@
 //! The whole path from a position to tokens:
 //!
 //! ```text
-//! step → this rank's slots → samples → pieces of shards → a draft → a batch
+//! step → this rank's slots → samples → spans of shards → a raw batch → a batch
 //! ```
 
 use std::ops::Range;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::memory::{self, Memory};
 use crate::base::Result;
+use crate::base::tokens::with_token_type;
 use crate::base::tokens::{Separators, Token, TokenLimit};
 use crate::layout::{Assigner, BatchPosition, BatchSchedule, Layout};
 use crate::loader::batch::Batch;
@@ -16,36 +17,37 @@ use crate::loader::batch::buffer_pool::{BufferPool, Pooled};
 use crate::loader::batch::buffers::BatchBuffers;
 use crate::loader::batch::raw_batch::{RawBatch, RowFacts};
 use crate::loader::batch::row::SampleId;
-use crate::loader::batch::spec::{BatchSpec, output_ceiling};
+use crate::loader::batch::spec::{BatchSpec, output_limit};
 use crate::loader::run_plan::RunPlan;
 use crate::order::TokenSpan;
 use crate::plan::{Plan, Sample};
-use crate::read::{Preloader, ReadGuard, Reader};
-use crate::with_token_type;
+use crate::read::{Preloader, ReadGuard, Reader, ReadingThread};
+use crate::settings::RowKind;
 
-/// Makes any of this rank's micro-batches, on any thread.
+/// Reads any of this rank's micro-batches, on any thread.
 pub struct BatchReader {
     pub plan: Arc<Plan>,
     pub schedule: BatchSchedule,
     pub layout: Layout,
     pub reader: Arc<Reader>,
+    /// Of a raw batch.
     pub bytes_per_batch: u64,
     assigner: Assigner,
-    form: BatchSpec,
+    spec: BatchSpec,
     separators: Option<Separators>,
-    ceiling: Option<TokenLimit>,
-    drafts: Arc<BufferPool<RawBatch>>,
-    sheets: Arc<BufferPool<BatchBuffers>>,
+    limit: Option<TokenLimit>,
+    raw_batches: Arc<BufferPool<RawBatch>>,
+    buffers: Arc<BufferPool<BatchBuffers>>,
     scratch: Arc<BufferPool<Scratch>>,
 }
 
 /// One thread's room to work in.
 #[derive(Default)]
 struct Scratch {
-    /// Each with where its pieces end.
-    rows: Vec<(RowFacts, usize)>,
-    pieces: Vec<TokenSpan>,
-    starts: Vec<usize>,
+    /// Each with its share of `spans`.
+    rows: Vec<(RowFacts, Range<usize>)>,
+    spans: Vec<TokenSpan>,
+    document_starts: Vec<usize>,
     mask: Vec<u8>,
 }
 
@@ -58,7 +60,7 @@ impl BatchReader {
         memory: &Memory,
     ) -> Self {
         let RunPlan { settings, reader, .. } = run;
-        let ceilings = [settings.vocab_size.map(TokenLimit::of_vocabulary), output_ceiling(run)];
+        let limits = [settings.vocab_size.map(TokenLimit::of_vocabulary), output_limit(run)];
         Self {
             plan: Arc::clone(plan),
             schedule,
@@ -66,91 +68,109 @@ impl BatchReader {
             reader: Arc::clone(reader),
             bytes_per_batch: memory::bytes_per_batch(settings, reader.shards()),
             assigner: Assigner::new(layout, settings.balance),
-            form: BatchSpec::new(run, memory.crosses_threads),
+            spec: BatchSpec::new(run, memory.crosses_threads),
             separators: settings.separators(),
-            ceiling: ceilings.into_iter().flatten().min_by_key(|it| it.end),
-            drafts: Arc::clone(&memory.drafts),
-            sheets: Arc::clone(&memory.sheets),
+            limit: limits.into_iter().flatten().min_by_key(|limit| limit.end),
+            raw_batches: Arc::clone(&memory.raw_batches),
+            buffers: Arc::clone(&memory.buffers),
             scratch: BufferPool::new(usize::MAX),
         }
     }
 
-    /// Reads the itinerary's micro-batch `number`.
+    /// Reads the schedule's micro-batch `number`.
     pub fn read(&self, number: u64) -> Result<Pooled<RawBatch>> {
-        let (stop, rows) = (self.schedule.locate(number), self.layout.micro_batch_size);
-        let (mut draft, mut scratch) = (self.drafts.lend(), self.scratch.lend());
-        self.reader.read(|reading| {
-            self.find_pieces(stop, reading, &mut scratch)?;
-            with_token_type!(self.form.drafted, T => {
-                draft.begin::<T>(rows as usize, self.form);
-                match self.form.holds_record() {
-                    true => self.copy_records(reading, &scratch, &mut draft),
-                    false => self.copy_rows::<T>(reading, &mut scratch, &mut draft),
+        let position = self.schedule.locate(number);
+        let rows = self.layout.micro_batch_size as usize;
+        let mut batch = self.raw_batches.lend();
+        let mut scratch = self.scratch.lend();
+        self.reader.read(|guard| {
+            self.find_spans(position.step, position.rows(&self.layout), guard, &mut scratch)?;
+            with_token_type!(self.spec.raw_dtype, T => {
+                batch.begin::<T>(rows, self.spec);
+                match self.spec.kind {
+                    RowKind::Tokens => self.copy_rows::<T>(guard, &mut scratch, &mut batch),
+                    RowKind::Records => self.copy_records(guard, &scratch, &mut batch),
                 }
             })
         })?;
-        Ok(draft)
+        Ok(batch)
     }
 
     /// Call this on the thread that will use the batch.
     pub fn finish(
         &self,
-        draft: Pooled<RawBatch>,
-        stop: BatchPosition,
-        global_targets: u64,
+        raw: Pooled<RawBatch>,
+        position: BatchPosition,
+        global_targets: Option<u64>,
     ) -> Batch {
-        Batch::finish(draft, self.form, self.sheets.lend(), stop, global_targets)
+        Batch::finish(raw, self.spec, self.buffers.lend(), position, global_targets)
     }
 
-    /// Has the kernel start reading the rows of these micro-batches from disk.
-    pub fn announce(&self, numbers: Range<u64>) {
-        for number in numbers.start..numbers.end.min(self.schedule.len()) {
-            let (stop, mut scratch) = (self.schedule.locate(number), self.scratch.lend());
-            // Any error comes again, in its proper place, when the batch is read.
-            let _ = self.reader.read(|reading| {
-                self.find_pieces(stop, reading, &mut scratch)?;
-                scratch.pieces.iter().try_for_each(|piece| reading.will_need(piece))
+    /// The rows of those of these micro-batches that there are, counted through the schedule.
+    pub fn rows_of(&self, batches: Range<u64>) -> Range<u128> {
+        let first_row = |batch: u64| {
+            u128::from(batch.min(self.schedule.len())) * u128::from(self.layout.micro_batch_size)
+        };
+        first_row(batches.start)..first_row(batches.end)
+    }
+
+    /// Has the back ends start reading these `rows`. Any error comes again, in its proper place,
+    /// when they are read.
+    pub fn announce(&self, mut rows: Range<u128>, thread: ReadingThread) {
+        let rows_per_batch = u128::from(self.layout.micro_batch_size);
+        while !rows.is_empty() {
+            let position = self.schedule.locate((rows.start / rows_per_batch) as u64);
+            let skipped = rows.start % rows_per_batch;
+            let count = (rows.end - rows.start).min(rows_per_batch - skipped);
+            rows.start += count;
+
+            let first = position.rows(&self.layout).start + skipped as u64;
+            let mut scratch = self.scratch.lend();
+            let _ = self.reader.read_on(thread, |guard| {
+                self.find_spans(position.step, first..first + count as u64, guard, &mut scratch)?;
+                scratch.spans.iter().try_for_each(|span| guard.will_need(span))
             });
         }
     }
 
-    /// Padding rows have no pieces, so they touch no file.
-    fn find_pieces(
+    /// Of some `rows` of this rank's share of `step`. Padding has no spans, so it touches no file.
+    fn find_spans(
         &self,
-        stop: BatchPosition,
-        reading: &ReadGuard<'_>,
+        step: u64,
+        rows: Range<u64>,
+        guard: &ReadGuard<'_>,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let Scratch { rows, pieces, .. } = scratch;
-        rows.clear();
-        pieces.clear();
-        let step = self.plan.step(stop.step);
-        let hand = self.assigner.assign(&self.plan, &step, reading)?;
-        for row in stop.rows(&self.layout) {
+        scratch.rows.clear();
+        scratch.spans.clear();
+        let step = self.plan.step(step);
+        let assignment = self.assigner.assign(&self.plan, &step, guard)?;
+        for row in rows {
             let mut facts = RowFacts::default();
-            if let Some(slot) = self.layout.slot(&hand, row) {
-                let (sample, first_piece) = (step.sample(slot), pieces.len());
-                facts.truncated = self.plan.spans(sample, reading, pieces)?;
-                facts.len = pieces[first_piece..].iter().map(TokenSpan::len).sum();
+            let first_span = scratch.spans.len();
+            if let Some(slot) = self.layout.slot(&assignment, row) {
+                let sample = step.sample(slot);
+                facts.truncated = self.plan.spans(sample, guard, &mut scratch.spans)?;
+                facts.len = scratch.spans[first_span..].iter().map(TokenSpan::len).sum();
                 let Sample { source, pass, number } = sample;
                 facts.sample = Some(SampleId { slot, source, pass, number });
             }
-            rows.push((facts, pieces.len()));
+            scratch.rows.push((facts, first_span..scratch.spans.len()));
         }
         Ok(())
     }
 
     fn copy_records(
         &self,
-        reading: &ReadGuard<'_>,
+        guard: &ReadGuard<'_>,
         scratch: &Scratch,
-        draft: &mut RawBatch,
+        batch: &mut RawBatch,
     ) -> Result<()> {
-        for &(RowFacts { sample, .. }, _) in &scratch.rows {
-            let room = draft.add_record(sample);
-            if let Some(SampleId { source, number, .. }) = sample {
+        for (facts, _) in &scratch.rows {
+            let record = batch.add_record(facts.sample);
+            if let Some(SampleId { source, number, .. }) = facts.sample {
                 let (part, nth) = self.plan.samplers[source].source.stream.item(number);
-                reading.copy_record(part.shard, nth, room)?;
+                guard.copy_record(part.shard, nth, record)?;
             }
         }
         Ok(())
@@ -158,33 +178,39 @@ impl BatchReader {
 
     fn copy_rows<T: Token>(
         &self,
-        reading: &ReadGuard<'_>,
+        guard: &ReadGuard<'_>,
         scratch: &mut Scratch,
-        draft: &mut RawBatch,
+        batch: &mut RawBatch,
     ) -> Result<()> {
-        let Scratch { rows, pieces, starts, mask } = scratch;
-        let mut preloader = Preloader::start(reading, pieces);
-        let mut first = 0;
-        for &(facts, end) in &*rows {
-            let pieces = &pieces[std::mem::replace(&mut first, end)..end];
-            let (window, mut at) = (&mut draft.next_window::<T>()[..facts.len], 0);
-            for piece in pieces {
-                let room = &mut window[at..at + piece.len()];
-                reading.copy(piece, room, self.ceiling, &mut preloader)?;
-                at += piece.len();
+        let Scratch { rows, spans, document_starts, mask } = scratch;
+        let mut preloader = Preloader::start(guard, spans);
+        for (facts, own_spans) in &*rows {
+            let spans = &spans[own_spans.clone()];
+            let window = &mut batch.next_window::<T>()[..facts.len];
+            let mut filled = 0;
+            for span in spans {
+                guard.copy(
+                    span,
+                    &mut window[filled..filled + span.len()],
+                    self.limit,
+                    &mut preloader,
+                )?;
+                filled += span.len();
             }
-            starts.clear();
-            match (facts.sample.filter(|_| self.form.is_document_aware()), self.separators) {
-                (None, _) => {}
-                (Some(_), Some(separators)) => {
-                    separators.find_starts(window, &mut |at| starts.push(at));
-                }
-                (Some(sample), None) => {
-                    self.plan.document_starts(sample.source, pieces, reading, starts)?;
+
+            document_starts.clear();
+            if let Some(sample) = facts.sample.filter(|_| self.spec.is_document_aware()) {
+                match self.separators {
+                    Some(separators) => {
+                        separators.find_starts(window, &mut |start| document_starts.push(start))
+                    }
+                    None => {
+                        self.plan.document_starts(sample.source, spans, guard, document_starts)?
+                    }
                 }
             }
-            reading.copy_mask(pieces, mask)?;
-            draft.add_row::<T>(self.form, facts, starts, mask);
+            guard.copy_mask(spans, mask)?;
+            batch.add_row::<T>(self.spec, *facts, document_starts, mask);
         }
         Ok(())
     }

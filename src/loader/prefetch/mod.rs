@@ -1,5 +1,6 @@
 //! Reading micro-batches before they are asked for.
 
+mod announcer;
 pub mod batch_reader;
 pub mod memory;
 pub mod prefetcher;

@@ -9,7 +9,7 @@ use crate::base::{Error, Result};
 use crate::layout::BatchPosition;
 use crate::loader::batch::buffer_pool::Pooled;
 use crate::loader::batch::raw_batch::RawBatch;
-use crate::read::ReadAhead;
+use crate::read::{ReadAhead, ReadingThread};
 
 /// After an error it gives only that error.
 pub struct Prefetcher {
@@ -33,7 +33,9 @@ impl Prefetcher {
         depth: usize,
     ) -> Self {
         let batch_reader = Arc::new(batch_reader);
-        let read_ahead = batch_reader.reader.read_ahead(batch_reader.layout.micro_batch_size);
+        let read_ahead = batch_reader
+            .reader
+            .read_ahead(batch_reader.layout.micro_batch_size, batch_reader.bytes_per_batch);
         let threads = match pool {
             Some(pool) => Threads::Workers(Workers::new(&batch_reader, read_ahead, pool, depth)),
             None => Threads::Caller(read_ahead),
@@ -41,12 +43,12 @@ impl Prefetcher {
         Self { batch_reader, delivered: 0, failure: None, threads }
     }
 
-    pub fn filler(&self) -> &BatchReader {
+    pub fn batch_reader(&self) -> &BatchReader {
         &self.batch_reader
     }
 
     /// Where the next micro-batch lies, if there is one.
-    pub fn next_stop(&self) -> Option<BatchPosition> {
+    pub fn next_position(&self) -> Option<BatchPosition> {
         let schedule = &self.batch_reader.schedule;
         (self.delivered < schedule.len()).then(|| schedule.locate(self.delivered))
     }
@@ -61,7 +63,8 @@ impl Prefetcher {
             Threads::Workers(workers) => workers.take(number),
             Threads::Caller(read_ahead) => {
                 let batches = number..number + 1;
-                self.batch_reader.announce(read_ahead.before(&batches));
+                let rows = self.batch_reader.rows_of(read_ahead.before(&batches));
+                self.batch_reader.announce(rows, ReadingThread::Own);
                 self.batch_reader.read(number).inspect(|_| read_ahead.after(&batches))
             }
         };

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
+use super::announcer::Announcer;
 use super::batch_reader::BatchReader;
 use super::worker_pool::WorkerPool;
 use crate::base::threads::{catch_panic, lock};
@@ -40,6 +41,7 @@ pub struct Workers {
 /// What all of one consumer's tasks use.
 struct Shared {
     batch_reader: Arc<BatchReader>,
+    announcer: Announcer,
     read_ahead: Mutex<ReadAhead>,
     deliveries: Sender<Delivery>,
     is_cancelled: AtomicBool,
@@ -65,6 +67,7 @@ impl Workers {
             pool: Arc::clone(pool),
             shared: Arc::new(Shared {
                 batch_reader: Arc::clone(batch_reader),
+                announcer: Announcer::new(batch_reader),
                 read_ahead: Mutex::new(read_ahead),
                 deliveries: sender,
                 is_cancelled: false.into(),
@@ -135,12 +138,13 @@ impl Drop for Workers {
 
 impl Task {
     pub fn run(self) {
-        let Shared { batch_reader, read_ahead, deliveries, is_cancelled } = &*self.shared;
+        let Shared { batch_reader, announcer, read_ahead, deliveries, is_cancelled } =
+            &*self.shared;
         // Not when it was handed out: the cache may have turned cold while it waited.
         let mut to_announce = lock(read_ahead).before(&self.batches);
         for number in self.batches.clone().take_while(|_| !is_cancelled.load(Relaxed)) {
             let batch = catch_panic(|| {
-                batch_reader.announce(mem::take(&mut to_announce));
+                announcer.announce(mem::take(&mut to_announce));
                 batch_reader.read(number)
             });
             // This fails only if the consumer is gone.

@@ -6,4 +6,7 @@ mod twister;
 
 pub use self::blend::{Blend, normalised};
 pub use self::gpt::Gpt;
-pub use self::twister::{numpy_shuffle, torch_randperm};
+pub use self::twister::torch_randperm;
+
+/// Unless told otherwise, Megatron asks each dataset of a blend for this much more than its share.
+pub const DEFAULT_SURPLUS: f64 = 0.005;

@@ -2,25 +2,45 @@
 
 use rand_mt::Mt;
 
+use crate::base::Result;
 use crate::sys;
 
 /// Swaps are drawn this many at a time, so that their cache misses overlap.
 const SWAPS_AHEAD: usize = 64;
 
-/// `torch.randperm` on the CPU. Only the low 32 bits of the seed count.
-pub fn torch_randperm(items: &mut [u32], seed: u64) {
+/// `torch.randperm` on the CPU. Only the low 32 bits of the seed count. `advance` is told of the
+/// items as they are dealt with, each twice, and its error ends the work.
+pub fn torch_randperm(
+    items: &mut [u32],
+    seed: u64,
+    mut advance: impl FnMut(usize) -> Result<()>,
+) -> Result<()> {
+    const AT_A_TIME: usize = 1 << 20;
+    let mut numbers = 0..;
+    for some in items.chunks_mut(AT_A_TIME) {
+        some.iter_mut().zip(&mut numbers).for_each(|(item, number)| *item = number);
+        advance(some.len())?;
+    }
+
     let mut twister = Mt::new(seed as u32);
     let len = items.len() as u32;
-    for (item, place) in items.iter_mut().zip(0..) {
-        *item = place;
+    for first in (0..len).step_by(AT_A_TIME) {
+        let places = first..len.min(first.saturating_add(AT_A_TIME as u32));
+        if len < u32::MAX / 20 {
+            swap_all(
+                items,
+                places.clone().map(|place| (place, place + twister.next_u32() % (len - place))),
+            );
+        } else {
+            let mut wide = || u64::from(twister.next_u32()) << 32 | u64::from(twister.next_u32());
+            swap_all(
+                items,
+                places.clone().map(|place| (place, (wide() % (u64::from(place) + 1)) as u32)),
+            );
+        }
+        advance(places.len())?;
     }
-    if len < u32::MAX / 20 {
-        let places = 0..len.saturating_sub(1);
-        swap_all(items, places.map(|place| (place, place + twister.next_u32() % (len - place))));
-    } else {
-        let mut wide = || u64::from(twister.next_u32()) << 32 | u64::from(twister.next_u32());
-        swap_all(items, (0..len).map(|place| (place, (wide() % (u64::from(place) + 1)) as u32)));
-    }
+    Ok(())
 }
 
 /// NumPy's `RandomState.shuffle`.
@@ -72,7 +92,7 @@ mod tests {
     #[test]
     fn ten_items_come_out_as_in_the_libraries() {
         let mut items = [0; 10];
-        torch_randperm(&mut items, 1 << 32);
+        torch_randperm(&mut items, 1 << 32, |_| Ok(())).unwrap();
         assert_eq!(items, [4, 1, 7, 5, 3, 9, 0, 8, 6, 2]);
         items.sort_unstable();
         numpy_shuffle(&mut items, &mut Mt::new(0));
@@ -101,7 +121,9 @@ mod tests {
     #[test]
     #[ignore = "needs the fixtures"]
     fn conformance_with_torch() {
-        assert_matches_the_fixtures("torch_randperm", torch_randperm);
+        assert_matches_the_fixtures("torch_randperm", |items, seed| {
+            torch_randperm(items, seed, |_| Ok(())).unwrap()
+        });
     }
 
     #[test]

@@ -11,9 +11,6 @@ use crate::plan::steps::Plan;
 use crate::plan::timeline::Timeline;
 use crate::settings::Settings;
 
-/// Megatron asks each dataset of a blend for this much more than its share.
-const SURPLUS: f64 = 0.005;
-
 impl Plan {
     /// Replaces the samplers and the blend with Megatron's, and gives the length of its dataset.
     /// Every source must have tokens.
@@ -74,6 +71,7 @@ impl Plan {
             samples: settings.train_samples.or(settings.train_iters.map(samples_in)),
             has_weights: is_named_mixture || has_a_weight,
             shift: saved_shift.or(start.map(|(_, into_step)| into_step)).unwrap_or(0),
+            surplus_bits: settings.megatron_surplus().map(f64::to_bits),
         }
     }
 
@@ -84,7 +82,8 @@ impl Plan {
         let mut len = 0u64;
         for (source, weight) in weights.iter().enumerate() {
             let quota = (samples as f64 * weight).ceil();
-            datasets.push(self.dataset(source, Some((quota * (1.0 + SURPLUS)).ceil() as u64)));
+            datasets
+                .push(self.dataset(source, Some((quota * (1.0 + run.surplus())).ceil() as u64)));
             len = len.saturating_add(quota as u64);
         }
         let blend = peers::Blend {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::order::peers::{Blend, Gpt};
+use crate::order::peers::{Blend, DEFAULT_SURPLUS, Gpt};
 
 #[derive(Clone, Debug)]
 pub enum PlanOrder {
@@ -36,6 +36,9 @@ pub struct MegatronRun {
     pub has_weights: bool,
     /// How far into a step `--consumed-samples` fell. Every step begins that much later.
     pub shift: u64,
+    /// The bits of `--mid-level-dataset-surplus`, unless it is the default. Version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub surplus_bits: Option<u64>,
 }
 
 impl PlanOrder {
@@ -56,8 +59,13 @@ impl PlanOrder {
 }
 
 impl MegatronRun {
+    /// How much more than its share a blend asks of each dataset.
+    pub fn surplus(self) -> f64 {
+        self.surplus_bits.map_or(DEFAULT_SURPLUS, f64::from_bits)
+    }
+
     /// What a resumed run must not change, each with its name in a message.
-    pub fn past(self) -> [(&'static str, String); 2] {
+    pub fn past(self) -> [(&'static str, String); 3] {
         let length = match self.samples {
             Some(samples) => format!("{samples} samples (--train-iters, --train-samples)"),
             None => "one epoch".to_owned(),
@@ -66,6 +74,7 @@ impl MegatronRun {
         [
             ("the length of the run, on which Megatron's order depends,", length),
             ("the blend", blend.to_owned()),
+            ("--mid-level-dataset-surplus", self.surplus().to_string()),
         ]
     }
 }

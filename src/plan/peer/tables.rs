@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::order::PlanOrder;
 use crate::base::progress::Heartbeat;
@@ -94,8 +95,9 @@ impl Tables {
         heartbeat: &Heartbeat,
     ) -> Result<()> {
         let Plan { samplers, seed, .. } = &*self.plan;
+        let mut progress = Progress::new(bytes.len(), heartbeat);
         for (source, sampler) in samplers.iter().enumerate() {
-            heartbeat.beat()?;
+            let bytes_left = bytes.len();
             let orders = take_mut(&mut bytes, self.pass_count() * sampler.groups);
             if let Some(dataset) = self.plan.dataset_of(source) {
                 let sequences = take_mut(&mut bytes, dataset.places());
@@ -104,11 +106,15 @@ impl Tables {
                 heartbeat.while_computing(|| {
                     dataset.build(*seed as u32, lengths, sequences, starts, orders)
                 });
+                progress.advance(bytes_left - bytes.len())?;
                 continue;
             }
             for (pass, order) in self.passes.clone().zip(orders.chunks_mut(sampler.groups as usize))
             {
-                heartbeat.while_computing(|| torch_randperm(order, seed.wrapping_add(pass as u64)));
+                // Each entry has 4 bytes, and is counted twice.
+                torch_randperm(order, seed.wrapping_add(pass as u64), |entries| {
+                    progress.advance(2 * entries)
+                })?;
             }
         }
 
@@ -118,7 +124,7 @@ impl Tables {
         heartbeat.while_computing(|| recipe.build(sources, nths)).map_err(|source| {
             Error::settings(format!(
                 "Megatron's blend asks source {} for more than its {} samples, which Megatron \
-                 refuses too; change the weights or the length of the run",
+                 refuses too; raise --mid-level-dataset-surplus, or change the weights or the length of the run",
                 samplers[source].source.name, recipe.sizes[source]
             ))
         })
@@ -154,5 +160,44 @@ impl Tables {
 
     fn pass_count(&self) -> u64 {
         (self.passes.end - self.passes.start) as u64
+    }
+}
+
+/// Tells the log, ever less often, how far tables have got that take a while.
+struct Progress<'a> {
+    heartbeat: &'a Heartbeat,
+    total_bytes: usize,
+    done_bytes: usize,
+    started: Instant,
+    next_line: Duration,
+}
+
+impl<'a> Progress<'a> {
+    fn new(total_bytes: usize, heartbeat: &'a Heartbeat) -> Self {
+        if total_bytes >= 256 << 20 {
+            log::info!("building {} MiB of tables for the peer's order", total_bytes >> 20);
+        }
+        Self {
+            heartbeat,
+            total_bytes,
+            done_bytes: 0,
+            started: Instant::now(),
+            next_line: Duration::from_secs(2),
+        }
+    }
+
+    /// An error means that the tables are no longer wanted.
+    fn advance(&mut self, bytes: usize) -> Result<()> {
+        self.done_bytes += bytes;
+        let elapsed = self.started.elapsed();
+        if elapsed > self.next_line {
+            log::info!(
+                "building tables: {}% after {} s",
+                100 * self.done_bytes / self.total_bytes,
+                elapsed.as_secs()
+            );
+            self.next_line = elapsed + elapsed.min(Duration::from_secs(30));
+        }
+        self.heartbeat.beat()
     }
 }

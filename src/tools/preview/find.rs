@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::Preview;
+use super::plan::Preview;
 use crate::base::message::first_few;
 use crate::base::{Error, Result};
 use crate::comm::Solo;
@@ -54,7 +55,7 @@ impl Preview {
         most_passes: u64,
     ) -> Result<FoundDocument> {
         let number = self.source_named(source)?;
-        let source = std::sync::Arc::clone(&self.schedule.training.samplers[number].source);
+        let source = Arc::clone(&self.run.training.samplers[number].source);
         let firsts = self.first_documents(&source);
         let nth_shard = firsts.partition_point(|&first| first <= document) - 1;
         if nth_shard + 1 == firsts.len() {
@@ -63,51 +64,59 @@ impl Preview {
                 source.name, firsts[nth_shard]
             )));
         }
-        let (shard, document) = (source.shards.start + nth_shard, document - firsts[nth_shard]);
-        let reader = std::sync::Arc::clone(&self.schedule.reader);
-        let tokens = reader.read(|reading| reading.tokens_of(shard, Unit::Document, document))?;
-        let part = source.stream.parts().iter().position(|part| part.shard == shard);
-        let overlaps = |part: &Range<u64>| {
-            part.start <= tokens.start && tokens.end <= part.end
-                || part.start < tokens.end && tokens.start < part.end
-        };
-        let part = part.filter(|&part| overlaps(&source.stream.parts()[part].tokens));
+        let shard = source.shards.start + nth_shard;
+        let document_in_file = document - firsts[nth_shard];
+        let tokens = self
+            .run
+            .reader
+            .read(|guard| guard.tokens_of(shard, Unit::Document, document_in_file))?;
 
-        let (mut rows, passes) =
-            (Vec::new(), if part.is_some() { self.passes_over(number)? } else { 0 });
-        for (pass, part) in
-            (0..most_passes).take_while(|&pass| u128::from(pass) < passes).zip(part.iter().cycle())
-        {
-            let plan = &self.schedule.training;
-            let pass_start = u128::from(pass) * u128::from(plan.samplers[number].pass_len);
-            self.schedule
-                .prepare(plan.step_of(number, pass_start).map_or(0, |(step, _)| step), &Solo)?;
-            let places = reader.read(|reading| {
-                self.schedule.training.places_of(number, pass, (*part, document), reading)
-            })?;
-            let skipped = |step| self.schedule.skip_steps.contains(step);
-            rows.extend(places.into_iter().map(|(step, row)| Appearance {
-                step,
-                row,
-                pass,
-                skipped: skipped(step),
-            }));
+        let mut parts = source.stream.parts().iter();
+        let part = parts.position(|part| part.shard == shard && has_any(&part.tokens, &tokens));
+        let mut rows = Vec::new();
+        let mut is_complete = true;
+        if let Some(part) = part {
+            let passes = self.passes_over(number)?;
+            is_complete = passes <= most_passes.into();
+            for pass in 0..passes.min(most_passes.into()) as u64 {
+                rows.extend(self.appearances_in(pass, number, (part, document_in_file))?);
+            }
+            rows.sort_unstable();
         }
-        rows.sort_unstable();
         Ok(FoundDocument {
-            file: reader.shards()[shard].name.clone(),
-            document_in_file: document,
+            file: self.run.reader.shards()[shard].name.clone(),
+            document_in_file,
             tokens,
             is_training_data: part.is_some(),
             rows,
-            is_complete: passes <= most_passes.into(),
+            is_complete,
         })
+    }
+
+    /// `document` is a part of the source, and a number within that part's shard.
+    fn appearances_in(
+        &mut self,
+        pass: u64,
+        source: usize,
+        document: (usize, u64),
+    ) -> Result<Vec<Appearance>> {
+        let plan = &self.run.training;
+        let pass_start = u128::from(pass) * u128::from(plan.samplers[source].pass_len);
+        let first_step = plan.step_of(source, pass_start).map_or(0, |(step, _)| step);
+        self.run.prepare(first_step, &Solo)?;
+
+        let run = &self.run;
+        let places =
+            run.reader.read(|guard| run.training.places_of(source, pass, document, guard))?;
+        let appearance =
+            |(step, row)| Appearance { step, row, pass, skipped: run.skip_steps.contains(step) };
+        Ok(places.into_iter().map(appearance).collect())
     }
 
     /// The passes that the plan begins.
     fn passes_over(&mut self, source: usize) -> Result<u128> {
-        self.schedule.prepare_blend(&Solo)?;
-        let plan = &self.schedule.training;
+        self.run.prepare_blend(&Solo)?;
+        let plan = &self.run.training;
         Ok(plan.drawn_before(plan.steps)[source]
             .div_ceil(plan.samplers[source].pass_len.max(1).into()))
     }
@@ -115,7 +124,7 @@ impl Preview {
     fn source_named(&self, name: Option<&str>) -> Result<usize> {
         let names = || self.sources();
         let only = (names().len() == 1).then_some(0);
-        name.map_or(only, |name| names().position(|it| it == name)).ok_or_else(|| {
+        name.map_or(only, |name| names().position(|known| known == name)).ok_or_else(|| {
             let given = name.map_or("not set".to_owned(), |name| format!("{name:?}"));
             Error::settings(format!(
                 "--source is {given}; give one of the training sources: {}",
@@ -123,4 +132,10 @@ impl Preview {
             ))
         })
     }
+}
+
+/// Whether a `part` of a shard has any of a `document`, which may be empty.
+fn has_any(part: &Range<u64>, document: &Range<u64>) -> bool {
+    let has_all = part.start <= document.start && document.end <= part.end;
+    has_all || part.start < document.end && document.start < part.end
 }

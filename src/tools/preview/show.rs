@@ -6,17 +6,14 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::Preview;
-use crate::base::{Error, Result};
-use crate::comm::Solo;
+use super::plan::Preview;
+use crate::base::Result;
 use crate::layout::Assigner;
 use crate::loader::run_plan::RunPlan;
-use crate::loader::{self, Batch};
-use crate::order::{ShardIndex, Unit};
+use crate::loader::{Batch, prepare_step, whole_step};
+use crate::order::{ShardIndex, TokenSpan, Unit};
+use crate::plan::Source;
 use crate::read::ReadGuard;
-
-/// As for a micro-batch: `cu_seqlens` must fit in 32 bits, and the rows in memory.
-const MOST_TOKENS: u64 = 1 << 28;
 
 /// One step.
 #[derive(Debug)]
@@ -50,78 +47,75 @@ pub struct Span {
 impl Preview {
     /// What `step` holds.
     pub fn show(&mut self, step: u64) -> Result<ShownStep> {
-        self.prepare(step)?;
-        let RunPlan { training: plan, reader, skip_steps, .. } = &self.schedule;
-        let rows = plan.stages.at(step).global_batch_size;
-        if rows * (plan.seq_length as u64).max(256) > MOST_TOKENS {
-            return Err(Error::settings(format!(
-                "step {step} has {rows} rows of {} tokens; at most 2^20 rows and 2^28 tokens \
-                 can be shown",
-                plan.seq_length
-            )));
-        }
-        let batch = loader::whole_step(&self.schedule, step)?;
-        let spans = reader.read(|reading| self.spans(step, rows, reading))?;
-        Ok(ShownStep { batch, spans, is_skipped: skip_steps.contains(step) })
+        let batch = whole_step(&mut self.run, step)?;
+        let spans = self.run.reader.read(|guard| self.spans_of_rows(step, guard))?;
+        Ok(ShownStep { batch, spans, is_skipped: self.run.skip_steps.contains(step) })
     }
 
     /// The rank that gets each row of `step` on `world_size` ranks: the first, if a replica has
     /// several. `None` is padding.
     pub fn ranks(&mut self, step: u64, world_size: usize) -> Result<Vec<Option<usize>>> {
-        self.prepare(step)?;
-        let (layout, RunPlan { training: plan, reader, settings, .. }) =
-            (self.layout(world_size)?, &self.schedule);
+        prepare_step(&mut self.run, step)?;
+        let layout = self.layout(world_size)?;
+        let RunPlan { training: plan, reader, settings, .. } = &self.run;
         let rows = plan.stages.at(step).global_batch_size;
         layout.check_fits(rows, settings)?;
-        let hands = reader.read(|reading| {
-            Assigner::new(layout, settings.balance).assign_all(plan, &plan.step(step), reading)
-        })?;
+
+        let assigner = Assigner::new(layout, settings.balance);
+        let assignments =
+            reader.read(|guard| assigner.assign_all(plan, &plan.step(step), guard))?;
         let mut ranks = vec![None; rows as usize];
-        for (replica, hand) in hands.iter().enumerate() {
-            for slot in (0..).map_while(|row| layout.slot(hand, row)) {
+        for (replica, assignment) in assignments.iter().enumerate() {
+            for slot in (0..).map_while(|row| layout.slot(assignment, row)) {
                 ranks[slot as usize] = Some(replica * settings.ranks_per_stage());
             }
         }
         Ok(ranks)
     }
 
-    fn prepare(&mut self, step: u64) -> Result<()> {
-        match self.schedule.training.steps {
-            steps if step < steps => self.schedule.prepare(step, &Solo),
-            steps => Err(Error::settings(format!(
-                "--step {step} is past the end of the plan, which has {steps} steps, counted from 0; \
-                 give the run's own --epochs or --train-iters"
-            ))),
-        }
-    }
-
-    fn spans(&self, step: u64, rows: u64, reading: &ReadGuard<'_>) -> Result<Vec<Vec<Span>>> {
-        let plan = &self.schedule.training;
-        let (step, mut all, mut firsts) =
-            (plan.step(step), vec![Vec::new(); rows as usize], HashMap::new());
-        for (slot, spans) in (0..step.len).zip(&mut all) {
-            let (sample, mut pieces) = (step.sample(slot), Vec::new());
+    fn spans_of_rows(&self, step: u64, guard: &ReadGuard<'_>) -> Result<Vec<Vec<Span>>> {
+        let plan = &self.run.training;
+        let mut rows = vec![Vec::new(); plan.stages.at(step).global_batch_size as usize];
+        let mut first_documents = HashMap::new();
+        let step = plan.step(step);
+        for (slot, row) in (0..step.len).zip(&mut rows) {
+            let sample = step.sample(slot);
             let source = &plan.samplers[sample.source].source;
-            let firsts =
-                firsts.entry(sample.source).or_insert_with(|| self.first_documents(source));
-            plan.spans(sample, reading, &mut pieces)?;
-            for piece in pieces {
-                let (shard, first) =
-                    (reading.shard(piece.shard), firsts.get(piece.shard - source.shards.start));
-                let mut note = |document_in_file: Option<u64>, tokens| {
-                    let document = first.zip(document_in_file).map(|(first, nth)| first + nth);
-                    let (source, file) = (source.name.clone(), shard.name.clone());
-                    spans.push(Span { source, file, document, document_in_file, tokens });
-                    Ok(())
-                };
-                match shard.count(Unit::Document) {
-                    Some(_) => reading.for_each_in(&piece, Unit::Document, |nth, tokens| {
-                        note(Some(nth), tokens)
-                    })?,
-                    None => note(None, piece.tokens)?,
-                }
+            let firsts = first_documents
+                .entry(sample.source)
+                .or_insert_with(|| self.first_documents(source));
+            let mut spans = Vec::new();
+            plan.spans(sample, guard, &mut spans)?;
+            for span in spans {
+                let first_document = firsts.get(span.shard - source.shards.start).copied();
+                add_by_document(&span, source, first_document, guard, row)?;
             }
         }
-        Ok(all)
+        Ok(rows)
     }
+}
+
+/// Adds `span` to `row`, cut at any documents. `first_document` is its shard's, within `source`.
+fn add_by_document(
+    span: &TokenSpan,
+    source: &Source,
+    first_document: Option<u64>,
+    guard: &ReadGuard<'_>,
+    row: &mut Vec<Span>,
+) -> Result<()> {
+    let shard = guard.shard(span.shard);
+    let mut add = |document_in_file: Option<u64>, tokens| {
+        row.push(Span {
+            source: source.name.clone(),
+            file: shard.name.clone(),
+            document: first_document.zip(document_in_file).map(|(first, nth)| first + nth),
+            document_in_file,
+            tokens,
+        });
+        Ok(())
+    };
+    if shard.count(Unit::Document).is_none() {
+        return add(None, span.tokens.clone());
+    }
+    guard.for_each_in(span, Unit::Document, |nth, tokens| add(Some(nth), tokens))
 }

@@ -81,7 +81,8 @@ pub fn verify(
     let open = move |heartbeat: &Heartbeat| open_checksums(&own_options, heartbeat);
     let expected = comm::long_work_if(comm.rank() == 0, comm, deadline, open)?.flatten();
 
-    let headers = read_headers(&settings.resolved(), |_| CutRules::WHOLE, comm)?;
+    let headers =
+        read_headers(&comm::settle(comm, settings.resolved())?, |_| CutRules::WHOLE, comm)?;
     let mut found = Findings::new(options.max_problems);
     let (targets, mut found) = on_rank_0(comm, deadline, move |heartbeat| {
         Ok((Targets::list(headers, &mut found, heartbeat)?, found))

@@ -2,6 +2,7 @@
  *
  *   REFUSE_MAP   mmap of such a file fails with EPERM, once MAPS_ALLOWED (default 0) have worked
  *   STALL_READ   pread of such a file never returns, once a file named "stall" exists
+ *   SLOW_READ    pread of such a file takes 0.05 s
  *   DISK_FULL    write to such a file stops half way with ENOSPC, once a file named "full" exists
  *   SLOW_WRITE   write to such a file takes 0.2 s
  */
@@ -38,6 +39,7 @@ void *mmap64(void *at, size_t len, int protection, int flags, int fd, off64_t of
 ssize_t pread64(int fd, void *bytes, size_t len, off64_t offset) {
     if (is_target("STALL_READ", fd) && access("stall", F_OK) == 0)
         for (;;) pause();
+    if (is_target("SLOW_READ", fd)) usleep(50000);
     return REAL(pread64)(fd, bytes, len, offset);
 }
 

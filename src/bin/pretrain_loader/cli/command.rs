@@ -64,9 +64,14 @@ impl Command {
             "config" | "json" | "timeout" | "cache_dir" => &Self::ALL,
             // Any command can be given text, and these say how it is tokenized.
             "field" | "tokenizer" | "append_eod" | "eod_token" | "bos_token" => &Self::ALL,
-            "data_path" | "valid_data_path" | "manifest" | "valid_manifest" | "dtype" => {
-                &[Run, Bench, Plan, Show, Find, Inspect, Verify]
-            }
+            "data_path"
+            | "train_data_path"
+            | "data_args_path"
+            | "per_split_data_args_path"
+            | "valid_data_path"
+            | "manifest"
+            | "valid_manifest"
+            | "dtype" => &[Run, Bench, Plan, Show, Find, Inspect, Verify],
             "input" | "output_prefix" => &[Prepare],
             "allow_mixed_tokenizers" => &[Run, Bench, Plan, Show, Find, Inspect],
             "split" => &[Run, Bench, Plan, Show, Find, Inspect],

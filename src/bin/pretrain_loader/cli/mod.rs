@@ -15,7 +15,6 @@ use pretrain_loader::{Error, PlanFile, Result, Settings};
 
 pub use self::command::Command;
 pub use self::options::Options;
-use crate::bad_settings;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -129,7 +128,7 @@ fn without_defaults(mut flags: ArgMatches, command: Command) -> ArgMatches {
 }
 
 fn bad_flags(error: clap::Error) -> Error {
-    bad_settings(text_of(&error))
+    Error::from_lines(pretrain_loader::ErrorKind::Settings, &text_of(&error))
 }
 
 fn text_of(message: &clap::Error) -> String {

@@ -9,7 +9,7 @@ use clap::Args;
 use pretrain_loader::{DataPath, Result, StepSet};
 use serde::{Deserialize, Deserializer};
 
-use crate::bad_settings;
+use crate::errors::bad_settings;
 
 const RUN: &str = "Running";
 const CONSUMER: &str = "The consumer";

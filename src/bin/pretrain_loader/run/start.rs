@@ -21,7 +21,8 @@ pub fn start<'a>(call: &mut Invocation, comm: &'a dyn Comm) -> Result<Job<'a>> {
     agree_on_meetings(options, comm)?;
     let step_time = comm::settle(comm, options.step_time())?;
     let mut session = open_session(settings, comm)?;
-    comm::settle(comm, check_intervals(options, settings.has_validation()))?;
+    let has_validation = session.loader().validation_sources().next().is_some();
+    comm::settle(comm, check_intervals(options, has_validation))?;
 
     let mut checkpoints = None;
     let mut saved: Option<Saved<Unigram>> = None;

@@ -1,0 +1,104 @@
+//! The data behind a FUSE mount on which every open and read takes 5 ms. It needs root and libfuse.
+
+use std::fs;
+use std::process::{Child, Command};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::support::*;
+
+const SHARDS: usize = 200;
+const RUN: &str = "--seq-length 2048 --global-batch-size 8 --threads 1";
+
+/// Serves the folder's `data` as its `slow`.
+struct SlowMount<'a> {
+    folder: &'a Folder,
+    server: Child,
+}
+
+impl<'a> SlowMount<'a> {
+    fn over(folder: &'a Folder) -> Self {
+        for shard in 0..SHARDS {
+            folder.documents(&format!("data/{shard}"), 0, &[1000; 40]);
+        }
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/support/slow_mount.c");
+        let compile = r#"cc "$0" $(pkg-config --cflags --libs fuse3) -o slow_mount && mkdir slow"#;
+        let compiled =
+            Command::new("sh").args(["-c", compile, source]).current_dir(folder.root()).status();
+        assert!(compiled.unwrap().success(), "it needs libfuse3-dev");
+
+        let mut server = Command::new(folder.path("slow_mount"));
+        let mut server =
+            server.args(["data", ".", "slow"]).current_dir(folder.root()).spawn().unwrap();
+        let is_up = || {
+            assert!(
+                server.try_wait().unwrap().is_none(),
+                "cannot mount; it needs root and /dev/fuse"
+            );
+            folder.path("slow/0.bin").exists()
+        };
+        wait_until(is_up, String::new);
+        Self { folder, server }
+    }
+
+    /// The most requests that have waited at once since the last call.
+    fn take_overlap(&self) -> u32 {
+        let overlap = fs::read_to_string(self.folder.path("overlap")).unwrap();
+        fs::remove_file(self.folder.path("overlap")).unwrap();
+        overlap.trim().parse().unwrap()
+    }
+}
+
+impl Drop for SlowMount<'_> {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(self.folder.path("stall"));
+        let _ = kill(Pid::from_raw(self.server.id() as i32), Signal::SIGTERM);
+        let _ = self.server.wait();
+    }
+}
+
+#[test]
+#[ignore = "needs root and libfuse"]
+fn one_thread_keeps_many_requests_under_way_and_gets_the_same_steps() {
+    for flags in ["--io mmap", "--io read", "--packing shuffled-documents"] {
+        let folder = Folder::new();
+        let mount = SlowMount::over(&folder);
+        let run = format!("{RUN} {flags} --data-path slow --train-iters 1000000 --step-time-ms 5");
+
+        // Headers are read many at a time anyway, so counting begins after them.
+        let endless = folder.alone(&run).start();
+        endless.wait_for_log("layout:");
+        let _ = fs::remove_file(folder.path("overlap"));
+        endless.wait_for_log("tokens/s");
+        let overlap = mount.take_overlap();
+        assert!(overlap >= 8, "{flags}: only {overlap} at once");
+        drop(endless);
+
+        let trace_of = |data: &str| {
+            let flags = format!("{RUN} {flags} --train-iters 20 --data-path {data} --trace trace");
+            folder.alone(&flags).json();
+            folder.read("trace/rank-0.jsonl")
+        };
+        assert!(trace_of("slow") == trace_of("data"), "{flags}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and libfuse"]
+fn a_mount_that_stops_answering_ends_the_job_and_names_a_file() {
+    for flags in ["--io mmap", "--io read", "--threads 0"] {
+        let folder = Folder::new();
+        let _mount = SlowMount::over(&folder);
+        let run = format!(
+            "{RUN} {flags} --data-path slow --train-iters 1000000 --step-time-ms 50 --timeout 3"
+        );
+        let running = folder.alone(&run).start();
+        running.wait_for_log("layout:");
+        folder.write("stall", "");
+        running.wait_for_log("stalled");
+        // The kernel lets no process end while one of its requests is unanswered.
+        fs::remove_file(folder.path("stall")).unwrap();
+        running.finish().fails(1, &["slow/", ".bin: stalled"]);
+    }
+}
