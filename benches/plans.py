@@ -8,7 +8,6 @@ It needs NumPy and megatron-core. SCRATCH_DIR must be on a disk, with room for 1
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -18,26 +17,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from corpus import write_corpus
 from measuring import MIB, evict, output_of, read_through, summary
 
 SHUFFLED = ["--packing", "shuffled-documents", "--micro-batch-size", 8]
-
-
-def write_corpus(prefix: Path, documents: int, seed: int, *, sparse: bool) -> int:
-    """A Megatron pair whose documents have 600 tokens on average. Returns its tokens."""
-    lengths = np.random.default_rng(seed).geometric(1 / 600, documents).astype("<i4")
-    ends = np.cumsum(lengths, dtype="<i8")
-    with prefix.with_suffix(".idx").open("wb") as index:
-        index.write(b"MMIDIDX\0\0\1\0\0\0\0\0\0\0\x08")
-        for array in ([documents, documents + 1], lengths, 2 * (ends - lengths)):
-            np.asarray(array).tofile(index)
-        np.arange(documents + 1, dtype="<i8").tofile(index)
-    with prefix.with_suffix(".bin").open("wb") as tokens:
-        tokens.truncate(2 * ends[-1])
-        tokens.write(b"" if sparse else os.urandom(2 * ends[-1]))
-    return int(ends[-1])
 
 
 def peak_of(*command: object) -> tuple[str, float]:

@@ -49,8 +49,8 @@
 //!
 //! # Features
 //!
-//! Both are on by default. `mpi` adds `comm::Mpi`; nothing else needs MPI. `prepare` brings in the
-//! tokenizer and the Parquet reader.
+//! All are on by default. `mpi` adds `comm::Mpi`; nothing else needs MPI. `prepare` brings in the
+//! tokenizer and the Parquet reader. `cli` is what only the binary needs.
 //!
 //! # What stays the same
 //!

@@ -1,7 +1,7 @@
 //! A running loader allocates nothing. This is a program of its own, with one test, because the
 //! count is the whole process's.
 
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports, unused_macros)]
 #[path = "it/support/folder.rs"]
 mod folder;
 
