@@ -26,14 +26,15 @@ fn take_steps(loader: &mut Loader) {
 fn a_running_loader_allocates_nothing() {
     let cases: [fn(&mut Settings); 7] = [
         |_| {},
-        |it| it.threads = Some(0),
-        |it| it.io = Io::Read,
-        |it| it.output_dtype = OutputDtype::Stored,
-        |it| it.order = Order::Megatron,
-        |it| it.packing = Packing::Documents,
-        |it| {
-            it.packing = Packing::ShuffledDocuments;
-            (it.reset_position_ids, it.eod_mask_loss) = (true, true);
+        |settings| settings.threads = Some(0),
+        |settings| settings.io = Io::Read,
+        |settings| settings.output_dtype = OutputDtype::Stored,
+        |settings| settings.order = Order::Megatron,
+        |settings| settings.packing = Packing::Documents,
+        |settings| {
+            settings.packing = Packing::ShuffledDocuments;
+            settings.reset_position_ids = true;
+            settings.eod_mask_loss = true;
         },
     ];
     let folder = folder::Folder::with_corpus(50_000);

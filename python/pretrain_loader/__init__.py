@@ -6,7 +6,7 @@ of steps, and a run resumes at once on any number of them.
     loader = pretrain_loader.Loader(data_path="corpus", global_batch_size=512, micro_batch_size=4)
     for step in loader.steps():
         for batch in step:
-            ...  # batch.tokens, batch.labels; divide the summed loss by step.global_targets
+            ...  # batch.tokens, batch.labels; divide the loss by max(step.global_targets, 1)
         state = loader.state_dict()
 
 `pretrain_loader.torch.Loader` is the same with tensors, and `BatchSampler` gives the same order to

@@ -31,7 +31,7 @@ class Batch(_batch.Batch[torch.Tensor]):
     def huggingface(self) -> dict[str, Any]:
         """The keywords of a Hugging Face causal model, whose own loss is then over our targets.
 
-            model(**batch.huggingface(), num_items_in_batch=step.global_targets).loss
+            model(**batch.huggingface(), num_items_in_batch=max(step.global_targets, 1)).loss
 
         Such a model shifts its `labels` and so loses each row's last target, unless it is also
         given `shift_labels`. Under `reset_position_ids`, documents do not attend to each other.

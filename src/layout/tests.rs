@@ -40,7 +40,8 @@ proptest! {
     ) {
         let micro_batch_size = per_batch * group_size as usize;
         let settings = Settings { micro_batch_size, group_size, order, ..Settings::default() };
-        let (len, mut dealt) = ((groups - short_by % groups) * group_size, Vec::new());
+        let len = (groups - short_by % groups) * group_size;
+        let mut dealt = Vec::new();
         for rank in 0..ranks {
             let layout = Layout::new(&settings, rank, ranks).unwrap();
             let rows = layout.micro_batches(groups * group_size) * layout.micro_batch_size;

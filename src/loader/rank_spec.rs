@@ -59,7 +59,7 @@ impl Layout {
 
     /// Every rank must call this. `comm` holds either this rank alone, or equally many ranks of
     /// every replica.
-    pub fn seated(settings: &Settings, rank: RankSpec, comm: &dyn Comm) -> Result<Self> {
+    pub fn of_rank(settings: &Settings, rank: RankSpec, comm: &dyn Comm) -> Result<Self> {
         let mut layout = comm::settle(comm, rank.layout(settings))?;
         comm::agree(comm, &[comm::SharedSetting::new("world_size", layout.replicas)])?;
         let replica_of_rank = comm::gather(comm, &layout.replica)?;
@@ -123,7 +123,7 @@ mod tests {
     /// Each rank's replica, and whether it speaks for it.
     fn places(settings: &Settings, ranks: &[RankSpec]) -> Vec<Result<(u64, bool)>> {
         InProcess::run(ranks.len(), |comm| {
-            let layout = Layout::seated(settings, ranks[comm.rank()], comm)?;
+            let layout = Layout::of_rank(settings, ranks[comm.rank()], comm)?;
             Ok((layout.replica, layout.speaks_for_replica))
         })
     }

@@ -55,7 +55,7 @@ impl Loader {
 
     /// The same, for a rank whose `comm` may hold it alone, or number the ranks in another way.
     pub(crate) fn with_rank(settings: &Settings, rank: RankSpec, comm: &dyn Comm) -> Result<Self> {
-        Self::open(settings, |settings| Layout::seated(settings, rank, comm), comm)
+        Self::open(settings, |settings| Layout::of_rank(settings, rank, comm), comm)
     }
 
     fn open(

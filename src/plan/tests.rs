@@ -78,7 +78,8 @@ fn sixteen_thousand_ranks_share_ten_trillion_tokens_exactly() {
 
     let mut seen = HashSet::new();
     for number in [0, 1, plan.steps / 2, plan.steps - 1] {
-        let (step, mut dealt) = (plan.step(number), Vec::new());
+        let step = plan.step(number);
+        let mut dealt = Vec::new();
         for rank in 0..RANKS {
             let layout = Layout::new(&settings, rank, RANKS).unwrap();
             assert_eq!(layout.micro_batches(65_536), 2);
@@ -103,7 +104,7 @@ proptest! {
         let plan = training(&settings, seed, len * 3 + 2).unwrap();
         let steps = all_steps(&plan);
         for epoch in steps.chunks(plan.steps_per_epoch().unwrap() as usize) {
-            let distinct: HashSet<_> = epoch.concat().into_iter().filter(|&it| it < len).collect();
+            let distinct: HashSet<_> = epoch.concat().into_iter().filter(|&sample| sample < len).collect();
             prop_assert_eq!(distinct.len(), epoch.concat().len());
         }
         prop_assert_eq!(steps.concat().len() as u64 + plan.leftover_samples(plan.steps), len * epochs);
@@ -126,14 +127,15 @@ proptest! {
     ) {
         let tokens = [tokens, vec![last]].concat();
         let plan = Plan::validation(&Settings { eval_samples, ..settings(7, size) }, seed, &sources(&tokens));
-        let (plan, mut total) = (plan.unwrap(), 0);
+        let plan = plan.unwrap();
+        let mut total = 0;
         for step in (0..plan.steps).map(|number| plan.step(number)) {
             let targets_of = |Sample { source, number, .. }| (tokens[source] - 1 - 7 * number).min(7);
             let targets: u64 = (0..step.len).map(|slot| targets_of(step.sample(slot))).sum();
             prop_assert_eq!(step.window_targets(), targets);
             total += targets;
         }
-        prop_assert!(eval_samples.is_some() || total == tokens.iter().map(|it| it.saturating_sub(1)).sum::<u64>());
+        prop_assert!(eval_samples.is_some() || total == tokens.iter().map(|len| len.saturating_sub(1)).sum::<u64>());
     }
 
     #[test]
@@ -148,11 +150,13 @@ proptest! {
         let settings = Settings { stage, train_iters: Some(15), order: Order::Sequential, ..settings(1, 1) };
         let plan = Plan::training(&settings, 1, &sources(&[1000; 3]), None).unwrap();
 
-        let (mut drawn, mut since, mut shares) = ([0; 3], [0.0; 3], [0.0; 3]);
+        let mut drawn = [0; 3];
+        let mut since = [0.0; 3];
+        let mut shares = [0.0; 3];
         for step in (0..15).map(|number| plan.step(number)) {
             let (weights, size) = changes[step.number as usize / 3];
-            let given = weights.map(|it| it.map(f64::from)).or((step.number == 0).then_some([1.0; 3]));
-            let now = given.map_or(shares, |it| it.map(|weight| weight / it.iter().sum::<f64>()));
+            let given = weights.map(|weights| weights.map(f64::from)).or((step.number == 0).then_some([1.0; 3]));
+            let now = given.map_or(shares, |given| given.map(|weight| weight / given.iter().sum::<f64>()));
             if now != shares {
                 (shares, since) = (now, [0.0; 3]);
             }

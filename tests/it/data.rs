@@ -113,7 +113,7 @@ fn tokens_across_2_and_4_gib_read_exactly() {
         (settings.start_step, settings.stop_step) = (edge / 8 - 1, Some(edge / 8 + 1));
         let batches = drain(&mut Loader::new(&settings, &Solo).unwrap(), &Solo);
         let labels: Vec<_> =
-            batches.iter().flat_map(|it| it.rows().next().unwrap().labels).collect();
+            batches.iter().flat_map(|batch| batch.rows().next().unwrap().labels).collect();
         assert!(labels.into_iter().eq(&marked[1..]), "{edge}, {io:?}");
     }
 }

@@ -85,7 +85,7 @@ fn each_step_knows_its_masked_targets_over_all_replicas() {
     (settings.data_path, settings.dtype) = (folder.names(&["raw.bin"]), Some(Dtype::Uint16));
     (settings.eod_token, settings.eod_mask_loss) = (Some(0), true);
     let announced = |ranks: Vec<Vec<Batch>>| -> Vec<_> {
-        ranks[0].iter().filter(|it| it.ends_step()).map(Batch::global_targets).collect()
+        ranks[0].iter().filter(|batch| batch.ends_step()).map(Batch::global_targets).collect()
     };
     let expected = announced(drain_ranks(1, &settings));
     settings.tensor_model_parallel_size = 2;
@@ -112,7 +112,8 @@ fn a_fault_found_a_step_ahead_ends_every_rank_at_its_own_step() {
 #[test]
 fn a_pass_of_shuffled_documents_has_each_once_and_new_neighbours() {
     let folder = Folder::new();
-    let lengths: Vec<_> = skewed_tokens(900, 3).into_iter().map(|it| it as usize % 12).collect();
+    let lengths: Vec<_> =
+        skewed_tokens(900, 3).into_iter().map(|token| token as usize % 12).collect();
     let mut firsts = HashSet::new();
     for (shard, lengths) in (0..).zip(lengths.chunks(300)) {
         folder.documents(&format!("data/{shard}"), shard * 10_000, lengths);

@@ -60,9 +60,10 @@ fn mapped_memory_stays_within_the_budget() {
         let held = || ["RssFile:", "RssShmem:", "VmPTE:"].map(|name| number("status", name));
         let faults = || -> u64 {
             let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-            stat.split_whitespace().skip(9).take(3).map(|it| it.parse::<u64>().unwrap()).sum()
+            stat.split_whitespace().skip(9).take(3).map(|field| field.parse::<u64>().unwrap()).sum()
         };
-        let (before, mut peak) = (held().iter().sum::<u64>(), 0);
+        let before: u64 = held().iter().sum();
+        let mut peak = 0;
         // Each fault maps a page or more, so these come to 150 MiB at the least.
         let is_enough = || {
             peak = peak.max(held().iter().sum::<u64>().saturating_sub(before));

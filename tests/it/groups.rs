@@ -56,7 +56,7 @@ fn pairs_are_shuffled_and_split_whole() {
             .iter()
             .flatten()
             .map(numbers)
-            .filter(|it| !it.is_empty())
+            .filter(|part| !part.is_empty())
             .collect();
         assert!(!held.is_sorted());
         held.sort();
@@ -73,7 +73,7 @@ fn attention_costs_come_out_even() {
     (settings.order, settings.reset_position_ids) = (Order::Sequential, true);
     let costs = |settings: &Settings| -> Vec<i32> {
         let cost = |batch: &Batch| {
-            batch.cu_seqlens().unwrap().windows(2).map(|it| (it[1] - it[0]).pow(2)).sum()
+            batch.cu_seqlens().unwrap().windows(2).map(|ends| (ends[1] - ends[0]).pow(2)).sum()
         };
         drain_ranks(2, settings).iter().flatten().map(cost).collect()
     };

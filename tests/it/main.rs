@@ -11,6 +11,7 @@ mod conformance;
 mod data;
 mod data_args;
 mod documents;
+mod escaping;
 mod examples;
 mod files_under_stress;
 mod formats;

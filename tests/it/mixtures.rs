@@ -34,7 +34,7 @@ fn draws(steps: BTreeMap<u64, Vec<TracedRow>>) -> [Vec<i64>; 2] {
         .into_values()
         .flatten()
         .map(|row| row.0[0])
-        .partition::<Vec<_>, _>(|&it| it < 100_000);
+        .partition::<Vec<_>, _>(|&token| token < 100_000);
     [a, b].map(|firsts| firsts.into_iter().map(|token| token % 100_000 / 4).collect())
 }
 
@@ -50,7 +50,8 @@ fn a_stage_added_at_a_resume_leaves_each_source_where_it_was() {
     folder.alone("--config plan.toml --trace planned").json();
 
     let steps = |name| folder.trace(name).steps("train");
-    let ([a, b], [first_a, first_b]) = (draws(steps("unchanged")), draws(steps("first")));
+    let [a, b] = draws(steps("unchanged"));
+    let [first_a, first_b] = draws(steps("first"));
     assert_eq!([first_a, first_b], [&a[..300], &b[..300]]);
     assert_eq!(draws(steps("second")), [&a[300..500], &b[300..400]]);
     assert_eq!(steps("planned"), steps("first").into_iter().chain(steps("second")).collect());
@@ -74,7 +75,7 @@ fn flags_and_files_name_the_same_mixture_in_any_order() {
         folder.alone(&format!("{flags} --config {file}.toml --trace {file}")).json();
         assert_eq!(folder.trace(file).0, folder.trace("flags").0);
     }
-    assert_eq!(draws(folder.trace("flags").steps("train")).map(|it| it.len()), [84, 36]);
+    assert_eq!(draws(folder.trace("flags").steps("train")).map(|drawn| drawn.len()), [84, 36]);
 }
 
 #[test]
@@ -160,7 +161,9 @@ fn validation_reports_each_source_and_the_total() {
     let counts = |loss: &serde_json::Value| json!([loss["targets"], loss["samples"]]);
     let parts = [validation, &validation["sources"]["a"], &validation["sources"]["b"]];
     assert_eq!(parts.map(counts), [json!([349, 88]), json!([210, 53]), json!([139, 35])]);
-    assert!(parts.iter().all(|it| (it["loss"].as_f64().unwrap() - 200_000f64.ln()).abs() < 1e-12));
+    assert!(
+        parts.iter().all(|part| (part["loss"].as_f64().unwrap() - 200_000f64.ln()).abs() < 1e-12)
+    );
 
     let capped = &folder.on_ranks(2, &format!("{flags} --eval-samples 40")).json()["validation"];
     assert_eq!([&capped["sources"]["a"]["samples"], &capped["sources"]["b"]["samples"]], [40, 35]);
@@ -226,4 +229,20 @@ fn the_log_tells_of_repeats_and_of_skips_that_were_not_given() {
     let first = run("--skip-steps 10-200 --stop-step 3").finish().stderr;
     assert_mentions(first, &["1 source, most of all b, with 1.286 passes", "past the end"]);
     assert_mentions(run("--skip-steps 10-20").finish().stderr, &["saved skips", "10-200"]);
+}
+
+#[test]
+fn a_rank_holds_the_mixtures_of_only_the_stages_in_use() {
+    let folder = Folder::new();
+    folder.documents("web", 0, &[100; 10]);
+    let mut plan = String::from("seq_length = 4\ntrain_iters = 2_000_000\n");
+    for nth in 0..1000 {
+        plan += &format!("[source.s{nth}]\npath = 'web'\n");
+        let from_step = 1000 * (nth + 1);
+        plan += &format!("[[stage]]\nfrom_step = {from_step}\nweights = {{ s{nth} = 2 }}\n");
+    }
+    folder.write("plan.toml", plan);
+    let report = folder.alone("bench --config plan.toml --seconds 0.01").json();
+    let mebibytes = report["private_bytes"].as_u64().unwrap() >> 20;
+    assert!(mebibytes < 120, "{mebibytes} MiB");
 }

@@ -44,7 +44,7 @@ fn every_type_holds_the_same_rows() {
             (settings.data_path, settings.packing) = (folder.names(files), packing);
             (settings.seq_length, settings.micro_batch_size) = (100, 2);
             (settings.eod_mask_loss, settings.no_drop_last) = (masks, masks);
-            [output_dtype, OutputDtype::Int64].map(|it| batches(&settings, it).unwrap())
+            [output_dtype, OutputDtype::Int64].map(|dtype| batches(&settings, dtype).unwrap())
         };
         let [narrow, wide] = on(&["uint16"], OutputDtype::Stored);
         assert_same::<u16>(&narrow, &wide);
@@ -60,7 +60,8 @@ fn every_type_holds_the_same_rows() {
 #[test]
 fn long_rows_are_whole_on_whichever_thread_they_are_widened() {
     let folder = Folder::new();
-    let (tokens, seq_length) = (skewed_tokens(10_000, 1), 2_100);
+    let tokens = skewed_tokens(10_000, 1);
+    let seq_length = 2_100;
     folder.megatron("a", Dtype::Uint16, &[&tokens[..3_333]]);
     folder.megatron("b", Dtype::Int16, &[&tokens[3_333..]]);
     let mut settings = folder.settings();
@@ -72,7 +73,7 @@ fn long_rows_are_whole_on_whichever_thread_they_are_widened() {
             let batches = batches(&settings, output).unwrap();
             let rows = || batches.iter().flat_map(Batch::rows);
             for row in rows() {
-                let first = row.sample.map_or(0, |it| it.number as usize * seq_length);
+                let first = row.sample.map_or(0, |sample| sample.number as usize * seq_length);
                 let (labels, padding) = row.labels.split_at(row.targets);
                 assert_eq!(row.tokens[..row.targets], tokens[first..][..row.targets]);
                 assert_eq!(labels, &tokens[first + 1..][..row.targets]);

@@ -30,7 +30,7 @@ fn each_file_is_fetched_once_for_each_cache_folder() {
     assert_eq!(folder.trace("piped").steps("train"), folder.trace("plain").steps("train"));
 
     if cfg!(feature = "mpi") {
-        let [a, b] = ["a", "b"].map(|it| format!("--config sub/plan.toml --cache-dir {it}"));
+        let [a, b] = ["a", "b"].map(|cache| format!("--config sub/plan.toml --cache-dir {cache}"));
         folder.mpirun(2, &a).and(1, &b).json();
         assert_eq!(count_lines(&folder, "sub/log"), 15);
     }

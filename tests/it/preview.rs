@@ -73,7 +73,7 @@ fn show_is_the_trace_with_spans_and_ranks_and_find_leads_back() {
     let shown: Vec<Value> =
         finished.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(
-        json!(shown.iter().map(|it| &it["skipped"]).collect::<Vec<_>>()),
+        json!(shown.iter().map(|step| &step["skipped"]).collect::<Vec<_>>()),
         json!([true, false, false])
     );
     assert_eq!(shown[1]["ranks"], json!([0, 0, 0, 1, 1, 1]));
@@ -84,19 +84,24 @@ fn show_is_the_trace_with_spans_and_ranks_and_find_leads_back() {
         let span = &spans[0];
         let files = [("web/0.bin", 0, 0, 10), ("web/1.bin", 300, 30, 7), ("code.bin", 1000, 0, 3)];
         let (_, first_token, first_document, len) =
-            files.into_iter().find(|it| span["file"] == it.0).unwrap();
+            files.into_iter().find(|file| span["file"] == file.0).unwrap();
         let start = span["start"].as_i64().unwrap();
         assert_eq!(
             (line.tokens[row][0], &span["document"]),
             (first_token + start, &json!(first_document + start / len))
         );
 
-        let (source, document) = (span["source"].as_str().unwrap(), &span["document"]);
+        let source = span["source"].as_str().unwrap();
+        let document = &span["document"];
         let found = folder
             .alone(&format!("find --config plan.toml --source {source} --document {document}"))
             .json();
         assert!(
-            found["rows"].as_array().unwrap().iter().any(|it| it["step"] == 12 && it["row"] == row)
+            found["rows"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|place| place["step"] == 12 && place["row"] == row)
         );
     }
     assert_mentions(

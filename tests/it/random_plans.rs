@@ -85,11 +85,14 @@ impl Case {
         let mut tokens = 1..;
         let mut write_shard = |name: String, pairs: &Vec<[Vec<usize>; 2]>| {
             let mut sequence = |&len: &usize| tokens.by_ref().take(len).collect::<Vec<i64>>();
-            let documents: Vec<Vec<_>> =
-                pairs.iter().flatten().map(|it| it.iter().map(&mut sequence).collect()).collect();
+            let documents: Vec<Vec<_>> = pairs
+                .iter()
+                .flatten()
+                .map(|document| document.iter().map(&mut sequence).collect())
+                .collect();
             let sequences: Vec<_> = documents.iter().flatten().map(Vec::as_slice).collect();
             let edges: Vec<_> = (0..=documents.len())
-                .map(|it| documents[..it].iter().map(Vec::len).sum::<usize>() as i64)
+                .map(|count| documents[..count].iter().map(Vec::len).sum::<usize>() as i64)
                 .collect();
             folder.sentences(&name, Dtype::Uint16, &sequences, &edges);
             documents.iter().map(|document| document.concat()).collect::<Vec<_>>()
@@ -107,10 +110,8 @@ impl Case {
     /// Leaves out what the peers' orders and epochs refuse.
     fn settings(&self, folder: &Folder, ranks: Ranks) -> Settings {
         let [has_epochs, pads, has_pairs, splits, resets, masks, skips, has_stage] = self.switches;
-        let (is_megatron, is_ours) = (
-            self.order == Order::Megatron,
-            matches!(self.order, Order::Shuffle | Order::Sequential),
-        );
+        let is_megatron = self.order == Order::Megatron;
+        let is_ours = matches!(self.order, Order::Shuffle | Order::Sequential);
         let has_epochs = has_epochs && !is_megatron;
         let sources = if has_epochs || self.order == Order::Torch { 1 } else { self.corpus.len() };
         let mut settings = Settings::default();
@@ -184,22 +185,26 @@ proptest! {
     #[test]
     fn show_equals_the_run_and_find_inverts_it(case in case(), ranks in ranks()) {
         let folder = Folder::new();
-        let (documents, settings) = (case.write(&folder), case.settings(&folder, ranks));
+        let documents = case.write(&folder);
+        let settings = case.settings(&folder, ranks);
         prop_assume!(Loader::new(&settings, &Solo).is_ok());
         let mut preview = Preview::new(&settings).unwrap();
         let outline = preview.outline().unwrap();
 
-        let (mut shown, mut holders) = (Delivered::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let mut shown = Delivered::new();
+        let mut holders = BTreeMap::<_, BTreeSet<_>>::new();
         let mut counts = BTreeMap::<_, u64>::new();
         for step in 0..outline.total_steps {
-            let (held, ranks) = (preview.show(step).unwrap(), preview.ranks(step, ranks.count).unwrap());
+            let held = preview.show(step).unwrap();
+            let ranks = preview.ranks(step, ranks.count).unwrap();
             for ((row, spans), rank) in held.batch.rows().filter_map(contents).zip(&held.spans).zip(ranks) {
                 let SampleId { source, slot, .. } = row.0;
                 *counts.entry(source.to_string()).or_default() += 1;
                 let mut inputs = row.1.iter();
                 for span in spans {
-                    let (document, len) = (span.document.unwrap(), span.tokens.clone().count());
-                    prop_assert!(inputs.by_ref().take(len).all(|it| documents[source][document as usize].contains(it)));
+                    let document = span.document.unwrap();
+                    let len = span.tokens.clone().count();
+                    prop_assert!(inputs.by_ref().take(len).all(|token| documents[source][document as usize].contains(token)));
                     holders.entry((source, document)).or_default().insert((step, slot));
                 }
                 if !held.is_skipped {
@@ -212,9 +217,9 @@ proptest! {
 
         for (source, documents) in documents.iter().enumerate().take(outline.sources.len()) {
             let known = if case.order == Order::Megatron { 2 * case.corpus[source][0].len() } else { documents.len() };
-            for document in (0..known as u64).filter(|&it| !documents[it as usize].is_empty()) {
+            for document in (0..known as u64).filter(|&number| !documents[number as usize].is_empty()) {
                 let found = preview.find(Some(&source.to_string()), document, 1000).unwrap();
-                let rows: Vec<_> = found.rows.iter().map(|it| (it.step, it.row)).collect();
+                let rows: Vec<_> = found.rows.iter().map(|place| (place.step, place.row)).collect();
                 prop_assert_eq!(rows, Vec::from_iter(holders.remove(&(source, document)).unwrap_or_default()));
             }
         }

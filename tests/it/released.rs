@@ -86,26 +86,29 @@ fn data() -> Folder {
 /// that its micro-batches hold.
 fn describe(rank: usize, batches: &[Batch]) -> Vec<String> {
     let name = |row: Row<'_>| match row.sample {
-        Some(it) => format!("{}/{}/{}", it.source, it.pass, it.number),
+        Some(sample) => format!("{}/{}/{}", sample.source, sample.pass, sample.number),
         None => "-".to_owned(),
     };
     let line = |step: &[Batch]| {
         let rows = step.iter().flat_map(Batch::rows).take(ROWS_NAMED);
         let names = rows.map(name).collect::<Vec<_>>().join(" ");
         let digest = &sha256_u32(step.iter().flat_map(contents))[..12];
-        let (number, targets) = (step[0].step(), step[0].global_targets());
+        let number = step[0].step();
+        let targets = step[0].global_targets();
         format!("rank {rank}, step {number}, {targets} targets: {names}, {digest}")
     };
     batches.chunk_by(|a, b| a.step() == b.step()).map(line).collect()
 }
 
 fn contents(batch: &Batch) -> Vec<i64> {
-    let mut all = Vec::from_iter(batch.cu_seqlens().into_iter().flatten().map(|&it| i64::from(it)));
+    let mut all =
+        Vec::from_iter(batch.cu_seqlens().into_iter().flatten().map(|&end| i64::from(end)));
     for row in batch.rows() {
-        all.extend([row.sample.map_or(-1, |it| it.slot as i64), row.truncated as i64]);
+        all.extend([row.sample.map_or(-1, |sample| sample.slot as i64), row.truncated as i64]);
         match row.record {
-            Some(it) => {
-                let bytes = [it.member.as_bytes(), it.bytes, it.entry.as_bytes()].concat();
+            Some(record) => {
+                let bytes =
+                    [record.member.as_bytes(), record.bytes, record.entry.as_bytes()].concat();
                 all.extend(bytes.into_iter().map(i64::from));
             }
             None => all.extend([row.tokens, row.labels, row.position_ids.unwrap_or(&[])].concat()),
@@ -169,7 +172,9 @@ impl Run {
 
 #[test]
 fn stored_runs_give_their_batches_from_the_start_and_from_their_states() {
-    let (folder, mut checked, mut completed) = (data(), 0, Vec::new());
+    let folder = data();
+    let mut checked = 0;
+    let mut completed = Vec::new();
     for entry in Path::new(STORED).join("runs-v1").read_dir().unwrap().map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
         // So that a panic within a rank is printed after its run's name.

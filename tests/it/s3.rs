@@ -69,7 +69,7 @@ fn objects_are_fetched_once_and_a_broken_transfer_leaves_nothing() {
 
     let server = Server::start(&folder, &address, "first.log");
     let running = job("").after("export RCLONE_BWLIMIT=500k").start();
-    let has_begun = |it: std::fs::DirEntry| it.metadata().is_ok_and(|it| it.len() > 0);
+    let has_begun = |file: std::fs::DirEntry| file.metadata().is_ok_and(|file| file.len() > 0);
     let cache = || folder.path("cache").read_dir().into_iter().flatten().flatten();
     wait_until(|| cache().any(has_begun), || text(&folder, "first.log"));
     drop(server);

@@ -62,7 +62,8 @@ fn extremes_with<const WIDTH: usize, T: Copy + Ord + Into<i128>, F: Fn([u8; WIDT
 ) -> (i128, i128) {
     let tokens = stored.as_chunks().0;
     let Some(&first) = tokens.first() else { return (0, 0) };
-    let (mut least, mut greatest) = (decode(first), decode(first));
+    let mut least = decode(first);
+    let mut greatest = decode(first);
     for &token in tokens {
         (least, greatest) = (least.min(decode(token)), greatest.max(decode(token)));
     }

@@ -89,3 +89,19 @@ pub fn bytes_per_batch(settings: &Settings, shards: &[Shard]) -> u64 {
     // A row has notes as well, and begins on a cache line.
     per_row.saturating_add(128).saturating_mul(settings.micro_batch_size as u64)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn to_count_targets_ahead_the_queue_holds_a_whole_step_however_large() {
+        let settings = Settings { seq_length: 1 << 16, ..Settings::default() };
+        let per_step = 500;
+        let depth = |counts_ahead| {
+            Memory::new(&settings, &[], 1, per_step, counts_ahead).unwrap().depth as u64
+        };
+        assert!(depth(false) < per_step);
+        assert!(depth(true) > per_step);
+    }
+}

@@ -91,7 +91,7 @@ impl BatchSampler {
         shared.push(SharedSetting::new("the dataset's length", len));
         shared.push(SharedSetting::new("validation", is_validation));
         comm::agree(comm, &shared)?;
-        let layout = Layout::seated(&settings, rank, comm)?;
+        let layout = Layout::of_rank(&settings, rank, comm)?;
         let seed = comm::from_rank_0(comm, || Ok(settings.seed.draw()))?;
 
         let source = Arc::new(source_of(len));

@@ -45,7 +45,8 @@ pub fn training_batches(loader: &mut Loader, comm: &dyn Comm) -> Result<Vec<Batc
 }
 
 pub fn validation_batches(loader: &Loader, comm: &dyn Comm) -> Result<Vec<Batch>> {
-    let (mut validation, mut batches) = (loader.validation().unwrap(), Vec::new());
+    let mut validation = loader.validation().unwrap();
+    let mut batches = Vec::new();
     while let Some(step) = validation.next_step(comm)? {
         batches.extend(step.collect::<Result<Vec<_>>>()?);
     }

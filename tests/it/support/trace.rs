@@ -52,7 +52,7 @@ impl Trace {
     #[track_caller]
     pub fn records(&self, phase: &str) -> BTreeMap<u64, Vec<serde_json::Value>> {
         let shape = |lines: &[Line]| -> Vec<_> {
-            lines.iter().map(|it| (it.step, it.records.len())).collect()
+            lines.iter().map(|line| (line.step, line.records.len())).collect()
         };
         assert!(self.0.iter().all(|lines| shape(lines) == shape(&self.0[0])));
         let mut steps = BTreeMap::<_, Vec<_>>::new();
@@ -67,7 +67,7 @@ impl Trace {
     #[track_caller]
     pub fn steps(&self, phase: &str) -> BTreeMap<u64, Vec<TracedRow>> {
         let shape = |lines: &[Line]| -> Vec<_> {
-            lines.iter().map(|it| (it.phase.clone(), it.step, it.tokens.len())).collect()
+            lines.iter().map(|line| (line.phase.clone(), line.step, line.tokens.len())).collect()
         };
         assert!(self.0.iter().all(|lines| shape(lines) == shape(&self.0[0])));
 
