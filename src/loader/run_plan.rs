@@ -97,7 +97,7 @@ impl RunPlan {
             RowKind::Records => false,
             RowKind::Tokens => {
                 self.settings.eod_mask_loss
-                    || self.settings.packing.rules().pads_rows
+                    || self.settings.packing.pads_rows()
                     || self.reader.shards().iter().any(|shard| shard.mask.is_some())
             }
         }

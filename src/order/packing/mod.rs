@@ -39,6 +39,11 @@ pub enum Packing {
 }
 
 impl Packing {
+    /// Whether a row may hold fewer than L tokens, and so be padded.
+    pub fn pads_rows(self) -> bool {
+        self.rules().pads_rows
+    }
+
     pub(crate) fn rules(self) -> PackingRules {
         match self {
             Self::Windows => windows::RULES,

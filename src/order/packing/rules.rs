@@ -1,6 +1,7 @@
 //! What a packing asks of the layers above.
 
-/// All that code outside this folder knows of a packing.
+/// What code outside this folder needs to know of a packing. Settings that suit only one packing
+/// name it, and so refuse any new one.
 #[derive(Clone, Copy, Debug)]
 pub struct PackingRules {
     /// The setting that chose it, for messages.

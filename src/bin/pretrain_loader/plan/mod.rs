@@ -3,7 +3,7 @@
 mod chart;
 
 use indicatif::HumanCount;
-use pretrain_loader::{Outline, Packing, Preview, Result, RowKind, Settings, SourceUse};
+use pretrain_loader::{Outline, Preview, Result, RowKind, Settings, SourceUse};
 use serde::Serialize;
 
 use crate::cli::Invocation;
@@ -40,7 +40,7 @@ pub fn plan(mut call: Invocation) -> Result<()> {
     if settings.row_kind() == RowKind::Records {
         let note = "a source has bytes, not tokens, and each record taken counts as one";
         lines.push(note.to_owned());
-    } else if settings.packing == Packing::Documents {
+    } else if settings.packing.pads_rows() {
         let note = "tokens are whole rows, padding included; `run` counts what is truncated";
         lines.push(note.to_owned());
     }
