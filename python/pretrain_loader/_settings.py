@@ -69,6 +69,9 @@ class Settings(OrderSettings, total=False):
     dtype: Dtype | None
     manifest: Paths | None
     valid_manifest: Paths | None
+    skip_missing_manifest_entries: bool | None
+    min_duration: float | None
+    max_duration: float | None
     field: str | None
     cache_dir: Path | None
     tokenizer: Path | None

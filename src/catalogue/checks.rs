@@ -1,6 +1,6 @@
 //! Shards that are each sound, but do not fit the settings or each other.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::shard::Shard;
 use super::sources::Catalogue;
@@ -45,16 +45,69 @@ pub fn check_fields_alike(catalogue: &Catalogue) -> Result<()> {
 
 pub fn warn_of_likely_slips(catalogue: &Catalogue) {
     warn_of("shards with no tokens", catalogue.shards.iter().filter(|shard| shard.tokens == 0));
-    let skipped: u64 = catalogue.shards.iter().map(|shard| shard.skipped).sum();
-    if skipped > 0 {
-        log::info!("leaving out {skipped} manifest line(s) that say _skipme");
-    }
+    report_records_left_out(&catalogue.shards);
+    warn_of_likely_dtypes(&catalogue.shards);
+    warn_of_masks(catalogue);
 
     let sources = catalogue.all_named_sources().map(|source| catalogue.shards_of(source));
     let with_indexes = sources.filter(|shards| shards.iter().any(|shard| shard.index.is_some()));
     let bare = with_indexes.flatten().filter(|shard| shard.format == Format::Raw);
     warn_of("read as raw tokens, unlike others of their source (is an .idx missing?)", bare);
     warn_of_files_read_twice(catalogue);
+}
+
+fn report_records_left_out(shards: &[Shard]) {
+    let sum = |count: fn(&Shard) -> u64| shards.iter().map(count).sum::<u64>();
+    let outside_durations = sum(|shard| shard.remarks.outside_durations);
+    let unlisted_members = sum(|shard| shard.remarks.unlisted_members);
+    let marked = sum(|shard| shard.skipped).saturating_sub(outside_durations + unlisted_members);
+    for (count, what) in [
+        (marked, "manifest line(s) that say _skipme"),
+        (outside_durations, "manifest line(s) outside --min-duration and --max-duration"),
+        (unlisted_members, "tar member(s) that no manifest line names"),
+    ] {
+        if count > 0 {
+            log::info!("leaving out {count} {what}");
+        }
+    }
+}
+
+fn warn_of_likely_dtypes(shards: &[Shard]) {
+    let mut by_warning = BTreeMap::<_, Vec<_>>::new();
+    for shard in shards {
+        if let Some(likely) = shard.remarks.likely_dtype {
+            let given = shard.dtype;
+            let what = format!("read as {given}, but the tokens look like {likely}; check --dtype");
+            by_warning.entry(what).or_default().push(shard);
+        }
+    }
+    for (what, shards) in by_warning {
+        warn_of(&what, shards);
+    }
+}
+
+fn warn_of_masks(catalogue: &Catalogue) {
+    let unapplied = catalogue.shards.iter().flat_map(|shard| {
+        let masks = shard.remarks.unapplied_masks.iter();
+        masks.map(|mask| format!("{mask} (for {})", shard.name.display()))
+    });
+    message::warn_of("named like a mask, but not applied", unapplied);
+
+    let lost: u64 = catalogue.shards.iter().map(|shard| shard.remarks.lost_labels).sum();
+    let what =
+        format!("the last label of {lost} sample(s) is not among their tokens, and is not read");
+    warn_of(&what, catalogue.shards.iter().filter(|shard| shard.remarks.lost_labels > 0));
+
+    // A mask in a file of its own can be lost in copying.
+    let has_mask_file = |shard: &Shard| shard.mask.is_some() && may_have_mask_file(shard);
+    let sources = catalogue.all_named_sources().map(|source| catalogue.shards_of(source));
+    let with_masks = sources.filter(|shards| shards.iter().any(has_mask_file)).flatten();
+    let lacking = with_masks.filter(|shard| shard.mask.is_none() && may_have_mask_file(shard));
+    warn_of("read with no mask, unlike others of their source (is one missing?)", lacking);
+}
+
+fn may_have_mask_file(shard: &Shard) -> bool {
+    matches!(shard.format, Format::Olmo | Format::Npy | Format::Datatrove | Format::Raw)
 }
 
 fn warn_of_files_read_twice(catalogue: &Catalogue) {

@@ -186,10 +186,10 @@ impl Describer {
         let input = place.input(&self.sources);
         let rules = self.rules[source.phase as usize];
         let file = Blob::open(&input.path, Access::Header)?;
-        let sidecar = match &source.manifests {
-            Some(manifests) => Some(manifests.of_tar(place.shard).path.clone()),
+        let indexing = match &source.manifests {
+            Some(_) => None,
             None => match format::recognise(&file, &source.hints)? {
-                Recognised::NeedsIndex { sidecar, .. } => sidecar,
+                Recognised::NeedsIndex(indexing) => Some(indexing),
                 Recognised::Header(header) => {
                     let shard = Shard::new(&input.name, &file, *header, rules)?;
                     return Ok(Description {
@@ -200,10 +200,17 @@ impl Describer {
                 }
             },
         };
-        let path =
-            self.cache.clone()?.join(indexing::file_name(source, place.shard, &file, sidecar)?);
+        let name = indexing::file_name(source, place.shard, &file, indexing.as_deref())?;
+        let path = self.cache.clone()?.join(name);
         let index = Lookup::default().open_if_there(&path, Access::Header)?;
-        let shard = index.map(|index| Shard::with_cached_index(&input.name, &file, index, rules));
+        let shard = index.map(|index| {
+            let mut shard = Shard::with_cached_index(&input.name, &file, index, rules)?;
+            if let Some(indexing) = indexing {
+                shard.remarks.unapplied_masks.extend(indexing.unapplied_masks);
+                indexing.mask.map(|mask| shard.set_mask(mask)).transpose()?;
+            }
+            Ok(shard)
+        });
         Ok(Description { path: input.path.clone(), cached_index: Some(path), shard })
     }
 }

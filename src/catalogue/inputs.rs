@@ -33,6 +33,7 @@ pub struct SourceInputs {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifests {
     pub files: Vec<Input>,
+    pub filter: nemo::Filter,
     /// By tar.
     pub pairs: Vec<nemo::Pair>,
     /// Of the tars' shard ids.
@@ -108,6 +109,7 @@ pub fn of(settings: &Settings, heartbeat: &Heartbeat) -> Result<Vec<SourceInputs
     let sources: Vec<_> = training.chain(validation).collect();
 
     let lookup = Arc::new(Lookup::default());
+    let shared_hints = Hints::new(Arc::clone(&lookup));
     let finder = Finder { lookup: &lookup, heartbeat };
     let row_kind = settings.row_kind();
     let found = heartbeat.map(
@@ -119,7 +121,7 @@ pub fn of(settings: &Settings, heartbeat: &Heartbeat) -> Result<Vec<SourceInputs
             let (shards, manifests) = names.files_of(name, source)?;
             let dtype = source.dtype.or(settings.dtype);
             let field = source.field.clone().or(settings.field.clone());
-            let hints = Hints::new(dtype, field, Arc::clone(&lookup));
+            let hints = shared_hints.for_source(dtype, field);
             let not_tokens = names.passed_over.like_tokens.clone();
             let inputs = SourceInputs {
                 name: name.clone(),
@@ -205,7 +207,12 @@ impl Names<'_> {
         )?;
         let ids_hash = pairs.iter().fold(1, |hash, pair| mix(hash ^ pair.id).wrapping_add(1));
         let tars = pairs.iter().map(|pair| tars[pair.tar].clone()).collect();
-        Ok((tars, Manifests { files, pairs, ids_hash, written }))
+        let filter = nemo::Filter {
+            skip_missing_manifest_entries: self.settings.skip_missing_manifest_entries,
+            min_duration: self.settings.min_duration,
+            max_duration: self.settings.max_duration,
+        };
+        Ok((tars, Manifests { files, filter, pairs, ids_hash, written }))
     }
 
     /// `find` gives the files of names that are not commands.
@@ -229,9 +236,12 @@ impl Names<'_> {
         warn_of("named more than once, but read only once", names_of(&repeated));
 
         let piped = inputs.iter().filter(|input| input.pipe.is_some()).map(|input| &input.name);
-        let of_datatrove =
-            piped.filter(|name| name.split_whitespace().any(|word| word.ends_with(".ds")));
-        warn_of("read without any index or loss mask, which pipe: does not bring", of_datatrove);
+        let has_companions = |word: &str| {
+            let is_for_fine_tuning = word.contains("token_ids") || word.contains("input_ids");
+            word.ends_with(".ds") || word.ends_with(".npy") && is_for_fine_tuning
+        };
+        let incomplete = piped.filter(|name| name.split_whitespace().any(has_companions));
+        warn_of("read without any index or loss mask, which pipe: does not bring", incomplete);
         Ok(inputs)
     }
 

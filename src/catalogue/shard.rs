@@ -9,7 +9,7 @@ use crate::base::table::SharedSlice;
 use crate::base::tokens::{Dtype, TokenLimit};
 use crate::base::{Error, Result};
 use crate::format::cached_index::{self, Placement};
-use crate::format::{Format, Header, Index};
+use crate::format::{Format, Header, Index, Mask, MaskEntry, Remarks};
 use crate::order::packing::Items;
 use crate::order::{Cut, Unit, mix};
 use crate::settings::{Phase, Settings, Split};
@@ -25,6 +25,7 @@ pub struct Shard {
     pub tokens: u64,
     pub index: Option<(PinnedFile, Index)>,
     pub mask: Option<PinnedFile>,
+    pub mask_entry: MaskEntry,
     /// What its tokens and its index are known by. Saved states depend on them.
     pub tokens_hash: u64,
     pub index_hash: u64,
@@ -32,11 +33,12 @@ pub struct Shard {
     pub has_cached_index: bool,
     /// The member or column that holds its tokens.
     pub field: Option<String>,
-    /// Records that its manifest says to leave out.
+    /// Records that are left out, for any reason.
     pub skipped: u64,
     /// Why it delivers something else than it did in 0.1.0, if it does. It is one clause, such as
     /// "its mask labels is now applied".
     pub correction: Option<String>,
+    pub remarks: Remarks,
     /// In place of an index: each document's first token and then the end, from a scan.
     #[serde(skip)]
     pub scanned: Option<SharedSlice<u64>>,
@@ -69,9 +71,8 @@ impl CutRules {
 
 impl Shard {
     /// Costs a few small reads, whatever the size of the file.
-    pub fn new(name: &str, file: &Blob, header: Header, rules: CutRules) -> Result<Self> {
+    pub fn new(name: &str, file: &Blob, mut header: Header, rules: CutRules) -> Result<Self> {
         let file = PinnedFile::new(file, header.offset)?;
-        let mask = header.mask.map(|mask| PinnedFile::new(&mask, 0)).transpose()?;
         let edges = rules.split.map_or([header.tokens; 2], |split| split.edges(header.tokens));
         let mut shard = Self {
             name: name.into(),
@@ -79,14 +80,16 @@ impl Shard {
             dtype: header.dtype,
             tokens: header.tokens,
             index: None,
-            tokens_hash: file.sample_hash ^ mask.as_ref().map_or(0, |mask| mix(mask.sample_hash)),
+            tokens_hash: file.sample_hash,
             index_hash: 0,
             has_cached_index: false,
             field: None,
             skipped: 0,
-            correction: None,
+            correction: header.remarks.correction.take(),
+            remarks: header.remarks,
             file,
-            mask,
+            mask: None,
+            mask_entry: MaskEntry::Byte,
             scanned: None,
             unit: Unit::Sequence,
             cuts: edges.map(|token| Cut { token, item: 0 }),
@@ -94,7 +97,25 @@ impl Shard {
         if let Some((file, index)) = header.index {
             shard.set_index(&file, index, rules)?;
         }
+        if let Some(mask) = header.mask {
+            shard.set_mask(mask)?;
+        }
         Ok(shard)
+    }
+
+    /// One that is a file of its own.
+    pub fn set_mask(&mut self, mask: Mask) -> Result<()> {
+        if mask.tokens() != self.tokens {
+            return Err(mask
+                .file
+                .wrong_size(self.name.display(), (mask.offset + self.tokens).into()));
+        }
+        let pinned = PinnedFile::new(&mask.file, mask.offset)?;
+        self.tokens_hash ^= mix(pinned.sample_hash);
+        self.mask = Some(pinned);
+        self.mask_entry = mask.entry;
+        self.correction = self.correction.take().or(mask.correction);
+        Ok(())
     }
 
     /// One whose index is the file `cached`, in the cache.
@@ -106,21 +127,23 @@ impl Shard {
     ) -> Result<Self> {
         let (header, footer) = cached_index::read(cached.clone())?;
         let placement = footer.contents.placement;
-        let holder_of_tokens = if placement == Placement::Parsed { &cached } else { file };
-        let shard = Self::new(name, holder_of_tokens, header, rules)?;
-        let tokens_hash = match placement {
-            Placement::BackToBack => shard.tokens_hash,
-            Placement::Apart | Placement::Records => mix(shard.tokens_hash) ^ footer.digest,
+        let holds_tokens = placement == Placement::Parsed || footer.unpacked_hash.is_some();
+        let mut shard = Self::new(name, if holds_tokens { &cached } else { file }, header, rules)?;
+        // So a shard is the same data, whether it is read packed or someone has unpacked it.
+        let sample_hash = footer.unpacked_hash.unwrap_or(shard.tokens_hash);
+        shard.tokens_hash = match placement {
+            Placement::BackToBack => sample_hash,
+            Placement::Apart | Placement::Records => mix(sample_hash) ^ footer.digest,
             Placement::Parsed => footer.digest,
         };
-        Ok(Self {
-            tokens_hash,
-            index_hash: footer.digest,
-            has_cached_index: true,
-            field: footer.contents.field,
-            skipped: footer.contents.skipped,
-            ..shard
-        })
+        shard.index_hash = footer.digest;
+        shard.has_cached_index = true;
+        shard.field = footer.contents.field;
+        shard.skipped = footer.contents.skipped;
+        // The digest has already taken it in.
+        shard.mask =
+            footer.mask_offset.map(|offset| PinnedFile::new(&cached, offset)).transpose()?;
+        Ok(shard)
     }
 
     fn set_index(&mut self, file: &Blob, index: Index, rules: CutRules) -> Result<()> {
@@ -177,6 +200,13 @@ impl Shard {
     pub fn bytes_of(&self, tokens: &Range<u64>) -> Range<u64> {
         let byte = |token| self.file.offset + token * self.dtype.width();
         byte(tokens.start)..byte(tokens.end)
+    }
+
+    /// Where the mask of `tokens` lies in its file, if it has one.
+    pub fn mask_bytes_of(&self, tokens: &Range<u64>) -> Option<Range<u64>> {
+        let offset = self.mask.as_ref()?.offset;
+        let byte = |token| offset + token * self.mask_entry.width();
+        Some(byte(tokens.start)..byte(tokens.end))
     }
 
     /// The error for the token at `position`, which lies at `byte` and was widened to `value`.

@@ -5,15 +5,16 @@
 
 use std::path::{Path, PathBuf};
 
-use super::header::Header;
+use super::header::{Header, Mask, MaskEntry};
 use super::index::{Array, COPY_AGAIN, Ends, Index};
 use super::kind::Format;
+use super::likely_dtype::{SAMPLE_LEN, likely_dtype};
 use super::raw;
 use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
 use crate::base::text::bad_line;
 use crate::base::tokens::Dtype;
-use crate::storage::{Access, Blob, Lines, Lookup, ReadAt, with_suffix, without_suffix};
+use crate::storage::{Access, Blob, Lookup, ReadAt, with_suffix, without_suffix};
 
 pub const RECOGNISER: Recogniser =
     Recogniser { token_file_for, notes: &[".ds.metadata"], ..Recogniser::new(&["ds"], recognise) };
@@ -33,7 +34,7 @@ fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
         |suffix| hints.lookup.open_if_there(&with_suffix(file.path(), suffix), Access::Header);
     let index = beside(".index")?.map(read_index).transpose()?;
     let recorded = match beside(".metadata")? {
-        Some(metadata) => dtype_in(metadata.path(), file)?,
+        Some(metadata) => dtype_in(&metadata, file)?,
         None => None,
     };
     let dtype = match (&index, recorded) {
@@ -44,6 +45,9 @@ fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
     };
 
     let mut header = Header::bare(Format::Datatrove, dtype, file.len() / dtype.width());
+    if index.is_none() && recorded.is_none() {
+        header.remarks.likely_dtype = likely_dtype(&file.head(SAMPLE_LEN)?, file.len(), dtype);
+    }
     if let Some((index, ends)) = index {
         if ends.tokens != header.tokens {
             let described = u128::from(ends.tokens) * u128::from(dtype.width());
@@ -51,11 +55,13 @@ fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
         }
         header = header.with_index(index, Index::Ends(ends));
     }
-    header.mask = beside(".loss")?;
-    match header.mask.as_ref().filter(|mask| mask.len() != header.tokens) {
-        Some(mask) => Err(mask.wrong_size(file.path().display(), header.tokens.into())),
-        None => Ok(Some(header.into())),
-    }
+    header.mask = beside(".loss")?.map(|file| Mask {
+        file,
+        offset: 0,
+        entry: MaskEntry::Byte,
+        correction: None,
+    });
+    Ok(Some(header.into()))
 }
 
 fn read_index(file: Blob) -> Result<(Blob, Ends)> {
@@ -69,17 +75,24 @@ fn read_index(file: Blob) -> Result<(Blob, Ends)> {
 }
 
 /// The type that the metadata gives, if any. The count there must fit the `tokens`.
-fn dtype_in(metadata: &Path, tokens: &Blob) -> Result<Option<Dtype>> {
-    let mut lines = Lines::open(metadata)?;
-    let Some((line, text)) = lines.next()? else { return Ok(None) };
-    let Some((_, width)) = text.rsplit_once('|') else { return Ok(None) };
+fn dtype_in(metadata: &Blob, tokens: &Blob) -> Result<Option<Dtype>> {
+    const LONGEST: u64 = 64 << 10;
+    let path = metadata.path();
+    let text = String::from_utf8(metadata.head(LONGEST)?);
+    let Some(text) = text.ok().filter(|_| metadata.len() <= LONGEST) else {
+        return Err(metadata.error(format!("expected three short lines of text; {COPY_AGAIN}")));
+    };
+    let mut lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let Some((number, line)) = lines.next() else { return Ok(None) };
+    let Some((_, width)) = line.rsplit_once('|') else { return Ok(None) };
     let dtype = width.trim().parse().ok().and_then(|width| Dtype::of_width(width, false));
     let problem = || format!("found the token width {width:.20}; expected 2 or 4; correct it");
-    let dtype = dtype.ok_or_else(|| bad_line(metadata, line, problem()))?;
-    let count = lines.next()?.and_then(|(_, line)| line.trim().parse::<u64>().ok());
+    let dtype = dtype.ok_or_else(|| bad_line(path, number, problem()))?;
+
+    let count = lines.next().and_then(|(_, line)| line.trim().parse::<u64>().ok());
     match count.map(|count| u128::from(count) * u128::from(dtype.width())) {
         Some(bytes) if bytes != tokens.len().into() => {
-            Err(tokens.wrong_size(metadata.display(), bytes))
+            Err(tokens.wrong_size(path.display(), bytes))
         }
         _ => Ok(Some(dtype)),
     }

@@ -34,6 +34,8 @@ pub enum Format {
     Raw,
     /// A NeMo tar with its manifest. Its tokens are bytes, and its documents are records.
     Nemo,
+    /// A packed chunk of lit-gpt or TinyLlama, with its header.
+    Litgpt,
 }
 
 impl fmt::Display for Format {

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use super::header::Header;
 use super::index::{Array, COPY_AGAIN, Index, Sequences};
 use super::kind::Format;
+use super::neox_labels;
 use super::recogniser::{Hints, Recognised, Recogniser};
 use crate::base::Result;
 use crate::base::tokens::Dtype;
@@ -63,7 +64,8 @@ fn recognise(bin: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
     }
     index.document_start(&file, 0)?;
     index.document_start(&file, index.documents())?;
-    let header = Header::bare(format, dtype, bin.len() / dtype.width());
+    let mut header = Header::bare(format, dtype, bin.len() / dtype.width());
+    neox_labels::add_to(&mut header, bin, &hints.lookup)?;
     Ok(Some(header.with_index(file, Index::Sequences(index)).into()))
 }
 
@@ -106,9 +108,7 @@ fn read_header(file: &Blob) -> Result<IndexHeader> {
     if version != 1 {
         return Err(file.error(format!("is version {version}; expected 1; {COPY_AGAIN}")));
     }
-    let dtype = dtype_of(head[17]).map_err(|found| {
-        file.error(format!("has dtype code {}, {found}; tokens must be integers", head[17]))
-    })?;
+    let dtype = dtype_of(file, head[17])?;
 
     let len = u128::from(file.len());
     let sequences_wide = u128::from(sequences);
@@ -122,7 +122,11 @@ fn read_header(file: &Blob) -> Result<IndexHeader> {
     }
 }
 
-fn dtype_of(code: u8) -> Result<Dtype, &'static str> {
+/// The type that has this `code` in `file`. lit-gpt has taken the codes over.
+pub fn dtype_of(file: &Blob, code: u8) -> Result<Dtype> {
+    let refuse = |found: &str| {
+        file.error(format!("has dtype code {code}, {found}; tokens must be integers"))
+    };
     Ok(match code {
         1 => Dtype::Uint8,
         2 => Dtype::Int8,
@@ -132,7 +136,7 @@ fn dtype_of(code: u8) -> Result<Dtype, &'static str> {
         8 => Dtype::Uint16,
         9 => Dtype::Uint32,
         10 => Dtype::Uint64,
-        6 | 7 => return Err("a float type"),
-        _ => return Err("which is unknown"),
+        6 | 7 => return Err(refuse("a float type")),
+        _ => return Err(refuse("which is unknown")),
     })
 }

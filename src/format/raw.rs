@@ -2,13 +2,24 @@
 
 use std::path::Path;
 
+use super::foreign;
 use super::header::Header;
 use super::kind::Format;
+use super::likely_dtype::{SAMPLE_LEN, likely_dtype};
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
 use crate::storage::{Blob, ReadAt, has_extension};
 
 pub const EXTENSIONS: &[&str] = &["raw", "tokens", "u16", "u32"];
+
+/// For a file that no format has claimed.
+pub fn recognise(file: &Blob, dtype: Option<Dtype>) -> Result<Header> {
+    let head = file.head(SAMPLE_LEN)?;
+    foreign::refuse(file, &head)?;
+    let mut header = header(file, dtype)?;
+    header.remarks.likely_dtype = likely_dtype(&head, file.len(), header.dtype);
+    Ok(header)
+}
 
 pub fn header(file: &Blob, dtype: Option<Dtype>) -> Result<Header> {
     let Some(dtype) = dtype else {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::by_folder::ByFolder;
 use super::cached_index::{Contents, IndexWriter};
-use super::header::Header;
-use super::shard_list::ShardLists;
+use super::header::{Header, Mask};
+use super::mask_files::MaskFiles;
+use super::shard_list::ShardList;
 use crate::base::Result;
 use crate::base::tokens::Dtype;
 use crate::storage::{Blob, Lookup};
@@ -42,27 +44,71 @@ pub struct Hints {
     #[serde(skip)]
     pub(super) lookup: Arc<Lookup>,
     #[serde(skip)]
-    pub(super) shard_lists: ShardLists,
+    shard_lists: ByFolder<Result<Option<Arc<ShardList>>>>,
+    #[serde(skip)]
+    mask_files: ByFolder<Arc<MaskFiles>>,
 }
 
 impl Hints {
-    /// From `--dtype` and `--field`, and the `lookup` by which the files were found.
-    pub fn new(dtype: Option<Dtype>, field: Option<String>, lookup: Arc<Lookup>) -> Self {
-        Self { dtype, field, lookup, shard_lists: ShardLists::default() }
+    /// With the `lookup` by which the files were found.
+    pub fn new(lookup: Arc<Lookup>) -> Self {
+        Self { lookup, ..Self::default() }
+    }
+
+    /// Those for a source with this `--dtype` and `--field`. What is known of folders is shared.
+    pub fn for_source(&self, dtype: Option<Dtype>, field: Option<String>) -> Self {
+        Self { dtype, field, ..self.clone() }
+    }
+
+    pub(super) fn shard_list_beside(&self, file: &Path) -> Result<Option<Arc<ShardList>>> {
+        self.shard_lists.beside(file, |folder| ShardList::of(folder, &self.lookup))
+    }
+
+    pub(super) fn mask_files_beside(&self, file: &Path) -> Arc<MaskFiles> {
+        self.mask_files.beside(file, |folder| Arc::new(MaskFiles::of(folder, &self.lookup)))
     }
 }
 
 pub enum Recognised {
     Header(Box<Header>),
-    /// It has no index to use in place, and has to be gone through along with any `sidecar`.
-    NeedsIndex {
-        write_index: fn(&Blob, &Hints, &mut IndexWriter<'_>) -> Result<Contents>,
-        sidecar: Option<PathBuf>,
-    },
+    NeedsIndex(Box<Indexing>),
+}
+
+type WriteIndex = fn(&Blob, &Hints, &mut IndexWriter<'_>) -> Result<Contents>;
+
+/// How to go through a file that has no index to use in place.
+pub struct Indexing {
+    pub write_index: WriteIndex,
+    /// Another file that the index is made from.
+    pub sidecar: Option<PathBuf>,
+    /// Whether its samples seem to carry masks. An index that 0.1.0 made has passed them over.
+    pub has_mask_fields: bool,
+    /// A mask in a file of its own, which is no part of the index.
+    pub mask: Option<Mask>,
+    /// As in [`Remarks`](super::remarks::Remarks).
+    pub unapplied_masks: Vec<String>,
+}
+
+impl Indexing {
+    pub(super) fn by(write_index: WriteIndex) -> Self {
+        Self {
+            write_index,
+            sidecar: None,
+            has_mask_fields: false,
+            mask: None,
+            unapplied_masks: Vec::new(),
+        }
+    }
 }
 
 impl From<Header> for Recognised {
     fn from(header: Header) -> Self {
         Self::Header(Box::new(header))
+    }
+}
+
+impl From<Indexing> for Recognised {
+    fn from(indexing: Indexing) -> Self {
+        Self::NeedsIndex(Box::new(indexing))
     }
 }

@@ -1,7 +1,8 @@
 //! The members of a tar, found by walking its headers.
 
-use std::io::Seek;
-use std::ops::Range;
+use std::cell::Cell;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::{ControlFlow, Range};
 
 use tar::{Archive, EntryType, Header};
 
@@ -10,6 +11,8 @@ use crate::base::{Error, Result};
 use crate::storage::{Blob, ReadAt, has_extension};
 
 const BLOCK: u64 = 512;
+/// All the headers of one member, with its long name and its pax records.
+const LONGEST_HEADERS: u64 = 1 << 20;
 
 pub struct Member {
     /// It is only ever compared and shown, and never used as a path.
@@ -36,9 +39,43 @@ fn has_checksum(head: &[u8]) -> bool {
     stored == header.cksum().ok()
 }
 
+/// The library holds a long name or pax records in memory, whatever size they claim. It seeks over
+/// a member's own bytes, so all that it reads is headers.
+struct Limited<'a, R> {
+    tar: R,
+    bytes_left: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Limited<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.bytes_left.get() == 0 {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        let len = self.tar.by_ref().take(self.bytes_left.get()).read(buffer)?;
+        self.bytes_left.update(|left| left - len as u64);
+        Ok(len)
+    }
+}
+
+impl<R: Seek> Seek for Limited<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.tar.seek(to)
+    }
+}
+
 /// Passes `each` the regular files in turn. A tar that ends early is an error, wherever it was cut.
 pub fn walk(file: &Blob, mut each: impl FnMut(Member) -> Result<()>) -> Result<()> {
-    let mut archive = Archive::new(file.stream(0..file.len()));
+    walk_until(file, |member| each(member).map(ControlFlow::Continue))
+}
+
+/// The same, until `each` has had enough.
+pub fn walk_until(
+    file: &Blob,
+    mut each: impl FnMut(Member) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    let bytes_left = Cell::new(LONGEST_HEADERS);
+    let mut archive =
+        Archive::new(Limited { tar: file.stream(0..file.len()), bytes_left: &bytes_left });
     // Where the members so far end.
     let mut end = 0;
     let mut unreadable = None;
@@ -52,6 +89,7 @@ pub fn walk(file: &Blob, mut each: impl FnMut(Member) -> Result<()>) -> Result<(
                 break;
             }
         };
+        bytes_left.set(LONGEST_HEADERS);
         let name = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
         let start = entry.raw_file_position();
         let bytes = start..start.saturating_add(entry.size());
@@ -62,7 +100,9 @@ pub fn walk(file: &Blob, mut each: impl FnMut(Member) -> Result<()>) -> Result<(
         match entry.header().entry_type() {
             // GNU tar gives a sparse file this folder in the pax format.
             EntryType::Regular | EntryType::Continuous if !name.contains("GNUSparseFile.") => {
-                each(Member { name, bytes })?
+                if each(Member { name, bytes })?.is_break() {
+                    return Ok(());
+                }
             }
             EntryType::Directory | EntryType::XGlobalHeader => {}
             _ => {
@@ -75,6 +115,13 @@ pub fn walk(file: &Blob, mut each: impl FnMut(Member) -> Result<()>) -> Result<(
     }
 
     if let Some(cause) = unreadable {
+        if bytes_left.get() == 0 {
+            return Err(file.error(format!(
+                "the headers after byte {end}, with their long name or pax records, are over the \
+                 limit of {} MiB; write the tar again",
+                LONGEST_HEADERS >> 20
+            )));
+        }
         if archive.into_inner().stream_position().is_ok_and(|position| position >= file.len()) {
             return Err(truncated(file, &format!("in the header after byte {end}")));
         }

@@ -48,6 +48,12 @@ pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
             "whether there is a --manifest",
             settings.row_kind() == RowKind::Records,
         ),
+        SharedSetting::new(
+            "--skip-missing-manifest-entries",
+            settings.skip_missing_manifest_entries,
+        ),
+        SharedSetting::optional("--min-duration", settings.min_duration),
+        SharedSetting::optional("--max-duration", settings.max_duration),
         SharedSetting::new("whether there is a --tokenizer", settings.tokenizer.is_some()),
         SharedSetting::optional("--split", settings.split),
         SharedSetting::list("the sources and their weights (--data-path)", weights),

@@ -7,7 +7,7 @@ use super::guard::ReadGuard;
 use super::preload::Preloader;
 use super::shard_file::ShardFile;
 use crate::base::Result;
-use crate::base::tokens::{Token, TokenLimit, first_outside, widen};
+use crate::base::tokens::{Token, TokenLimit, first_outside, widen_checked};
 use crate::order::{ShardIndex, TokenSpan, Unit};
 use crate::storage::ReadAt;
 
@@ -29,7 +29,7 @@ impl StoredRecord {
 }
 
 impl ReadGuard<'_> {
-    /// Copies `span` into `output`, which is as long.
+    /// Copies `span` into `output`, which is as long. A negative token is an error with any `limit`.
     pub fn copy<T: Token>(
         &self,
         span: &TokenSpan,
@@ -44,12 +44,14 @@ impl ReadGuard<'_> {
             let output = &mut output[skipped..][..(tokens.end - tokens.start) as usize];
             let mut outside = None;
             self.with_bytes(ShardFile::tokens(span.shard), bytes.clone(), |stored| {
+                let mut has_negative = false;
                 let turns = stored.chunks(tokens_per_turn * shard.dtype.width() as usize);
                 for (stored, output) in turns.zip(output.chunks_mut(tokens_per_turn)) {
                     preloader.advance(stored.len());
-                    widen(shard.dtype, stored, output);
+                    has_negative |= widen_checked(shard.dtype, stored, output);
                 }
-                outside = limit.and_then(|limit| first_outside(shard.dtype, stored, limit.end));
+                let end = limit.map(|limit| limit.end).or(has_negative.then_some(1 << 63));
+                outside = end.and_then(|end| first_outside(shard.dtype, stored, end));
             })?;
             let Some(nth) = outside else { return Ok(()) };
             let position = tokens.start + nth as u64;
@@ -66,9 +68,10 @@ impl ReadGuard<'_> {
             return Ok(());
         }
         for span in spans {
-            if has_mask(span) {
-                let copy = |stored: &[u8]| mask.extend_from_slice(stored);
-                self.with_bytes(ShardFile::mask(span.shard), span.tokens.clone(), copy)?;
+            let shard = self.shard(span.shard);
+            if let Some(bytes) = shard.mask_bytes_of(&span.tokens) {
+                let copy = |stored: &[u8]| shard.mask_entry.decode(stored, mask);
+                self.with_bytes(ShardFile::mask(span.shard), bytes, copy)?;
             } else {
                 mask.resize(mask.len() + span.len(), 1);
             }
@@ -108,8 +111,8 @@ impl ReadGuard<'_> {
                 Ok(())
             })
         };
-        if self.shard(span.shard).mask.is_some() {
-            announce(ShardFile::mask(span.shard), span.tokens.clone())?;
+        if let Some(bytes) = self.shard(span.shard).mask_bytes_of(&span.tokens) {
+            announce(ShardFile::mask(span.shard), bytes)?;
         }
         self.for_each_run(span, |_, bytes| announce(ShardFile::tokens(span.shard), bytes))
     }

@@ -68,6 +68,33 @@ impl Settings {
                  --vocab-size"
             );
         }
+        self.check_record_filters()
+    }
+
+    fn check_record_filters(&self) -> Result<()> {
+        let durations =
+            [("--min-duration", self.min_duration), ("--max-duration", self.max_duration)];
+        for (flag, seconds) in durations {
+            let Some(seconds) = seconds else { continue };
+            refuse_if!(
+                !seconds.is_finite(),
+                "{flag} is {seconds}; give a number of seconds, or leave it out"
+            );
+            refuse_if!(
+                self.row_kind() == RowKind::Tokens,
+                "{flag} is for records; give --manifest, or drop it"
+            );
+        }
+        if let (Some(least), Some(most)) = (self.min_duration, self.max_duration) {
+            refuse_if!(
+                least > most,
+                "--min-duration {least} is over --max-duration {most}; swap them"
+            );
+        }
+        refuse_if!(
+            self.skip_missing_manifest_entries && self.row_kind() == RowKind::Tokens,
+            "--skip-missing-manifest-entries is for records; give --manifest, or drop it"
+        );
         Ok(())
     }
 

@@ -95,7 +95,12 @@ impl Settings {
 
     /// Whether a setting that changes the samples is one that version 1 of the state does not know.
     pub(crate) fn uses_version_2_features(&self) -> bool {
-        let features = [self.megatron_surplus().is_some()];
+        let features = [
+            self.megatron_surplus().is_some(),
+            self.skip_missing_manifest_entries,
+            self.min_duration.is_some(),
+            self.max_duration.is_some(),
+        ];
         features.contains(&true)
     }
 

@@ -90,6 +90,18 @@ pub struct Settings {
     #[serde(deserialize_with = "one_or_many")]
     pub valid_manifest: Vec<DataPath>,
 
+    /// Leave out, and count, the members of a tar that no line of its manifest names
+    #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
+    pub skip_missing_manifest_entries: bool,
+
+    /// Leave out, and count, the records whose "duration" is under this many seconds
+    #[cfg_attr(feature = "cli", arg(long, value_name = "S", help_heading = DATA))]
+    pub min_duration: Option<f64>,
+
+    /// Leave out, and count, the records whose "duration" is over this many seconds
+    #[cfg_attr(feature = "cli", arg(long, value_name = "S", help_heading = DATA))]
+    pub max_duration: Option<f64>,
+
     /// The tar member or MDS column that holds the tokens, or the key that holds the text
     #[cfg_attr(feature = "cli", arg(long, value_name = "NAME", help_heading = DATA))]
     pub field: Option<String>,

@@ -5,6 +5,7 @@ use pretrain_loader::verify::{Options, verify};
 use pretrain_loader::{DataSummary, Dtype, ErrorKind, Io, Loader, Order, Packing, Settings};
 use proptest::prelude::*;
 use proptest::sample::Index;
+use serde_json::json;
 
 use crate::support::*;
 
@@ -15,6 +16,10 @@ on_both_backends!(
     a_loss_mask_masks_its_own_tokens_label_and_is_counted_over_ranks,
     the_field_chooses_among_members_and_is_part_of_the_data,
     what_cannot_be_read_in_place_is_refused_by_name,
+    a_lit_gpt_header_gives_the_type_and_is_not_data,
+    every_integer_type_of_litdata_is_read,
+    a_packed_shard_and_its_unpacked_copy_are_one,
+    a_negative_token_is_an_error_with_no_vocabulary,
     damage_is_refused_or_stays_within_one_token,
 );
 
@@ -25,7 +30,7 @@ fn json_of(tokens: &[i64]) -> Vec<u8> {
 }
 
 /// Those that know their documents. Each writes into the folder `d`.
-const WRITERS: [(&str, Writer); 10] = [
+const WRITERS: [(&str, Writer); 17] = [
     ("fairseq", |folder, all| folder.fairseq("d/a", all)),
     ("olmo", |folder, all| folder.olmo("d/a", all)),
     ("datatrove", |folder, all| folder.datatrove("d/a", all)),
@@ -38,7 +43,48 @@ const WRITERS: [(&str, Writer); 10] = [
     ("webdataset", |folder, all| {
         folder.webdataset("d/a.bin", "json.gz", all, |tokens| gzip(json_of(tokens)))
     }),
+    ("mds", |folder, all| packed_mds(folder, "zstd", all, zstd)),
+    ("mds", |folder, all| packed_mds(folder, "gz", all, gzip)),
+    ("mds", |folder, all| packed_mds(folder, "snappy", all, snappy)),
+    ("litdata", |folder, all| litdata_of_arrays(folder, None, all)),
+    ("litdata", |folder, all| litdata_of_arrays(folder, Some("chunk"), all)),
+    ("litdata", |folder, all| litdata_of_arrays(folder, Some("batch"), all)),
+    ("litdata", |folder, all| litdata_of_arrays(folder, Some("sample"), all)),
 ];
+
+fn snappy(bytes: Vec<u8>) -> Vec<u8> {
+    snap::raw::Encoder::new().compress_vec(&bytes).unwrap()
+}
+
+/// Only the compressed shard, as MosaicML's writer leaves it.
+fn packed_mds(folder: &Folder, suffix: &str, all: Documents<'_>, pack: fn(Vec<u8>) -> Vec<u8>) {
+    folder.mds("plain/a.mds", "ndarray:int32", true, all);
+    folder.write(&format!("d/a.mds.{suffix}"), pack(folder.read("plain/a.mds")));
+    let shard = json!({
+        "raw_data": {"basename": "a.mds"},
+        "zip_data": {"basename": format!("a.mds.{suffix}")},
+    });
+    folder.write("d/index.json", json!({"shards": [shard]}).to_string());
+}
+
+/// Without `TokensLoader`, and compressed at the given `level`.
+fn litdata_of_arrays(folder: &Folder, level: Option<&str>, all: Documents<'_>) {
+    let item = |tokens: &Vec<i64>| sample_of(&[stored(Dtype::Int32, tokens.clone())]);
+    let items: Vec<_> = all.iter().map(item).collect();
+    let chunk = match level {
+        None => with_offsets(b"", &items),
+        Some("chunk") => zstd(with_offsets(b"", &items)),
+        Some("batch") => litdata_batches(&items),
+        Some(_) => with_offsets(b"", &items.iter().map(zstd).collect::<Vec<_>>()),
+    };
+    let config = json!({
+        "data_format": ["no_header_numpy:2"],
+        "item_loader": "PyTreeLoader",
+        "compression": level.map(|_| "zstd"),
+        "compression_level": level,
+    });
+    folder.litdata_chunk("d", config, chunk);
+}
 
 fn documents(lengths: &[usize]) -> Vec<Vec<i64>> {
     let mut tokens = 70_000..;
@@ -57,7 +103,8 @@ fn every_format_gives_megatrons_rows_under_every_packing(backend: Backend) {
     for (format, write) in WRITERS {
         let folder = Folder::on(backend);
         write(&folder, &all);
-        let shard_len = if format == "litdata" { all.len() / 2 } else { all.len() };
+        let shard_len =
+            if folder.path("d/chunk-0-9.bin").exists() { all.len() / 2 } else { all.len() };
         for (nth, part) in all.chunks(shard_len).enumerate() {
             folder.megatron(
                 &format!("m/{nth}"),
@@ -127,6 +174,112 @@ fn headers_are_passed_over_and_a_row_of_an_array_is_a_document(backend: Backend)
     settings.seq_length = 3;
     settings.global_batch_size = 3;
     assert_eq!(rows(&settings)[1][..2], [&tokens[16..19], &tokens[17..20]]);
+}
+
+fn a_lit_gpt_header_gives_the_type_and_is_not_data(backend: Backend) {
+    let folder = Folder::on(backend);
+    let tokens: Vec<_> = (70_000..70_024).collect();
+    folder.litgpt("a.bin", &tokens);
+    let mut settings = folder.validating(&["a.bin"]);
+    for dtype in [None, Some(Dtype::Uint16)] {
+        settings.dtype = dtype;
+        assert_eq!(validation_tokens(&settings).unwrap(), tokens);
+    }
+    for (offset, byte, found) in [(7, 2, "version 2"), (15, 6, "float"), (16, 25, "describes 124")]
+    {
+        folder.litgpt("a.bin", &tokens);
+        folder.patch("a.bin", offset, &[byte]);
+        assert_mentions(validation_tokens(&settings).unwrap_err(), &["a.bin", found]);
+    }
+}
+
+fn every_integer_type_of_litdata_is_read(backend: Backend) {
+    use Dtype::*;
+    let of_numpy = (0..).zip([Int8, Int16, Int32, Int64, Uint8, Uint16, Uint32, Uint64]);
+    let of_torch = [(11, Uint8), (12, Int8), (13, Int16), (16, Int32), (17, Int64), (20, Uint16)];
+    let of_numpy = of_numpy.map(|(code, dtype)| (format!("no_header_numpy:{code}"), dtype));
+    let of_torch = of_torch.map(|(code, dtype)| (format!("no_header_tensor:{code}"), dtype));
+    let folder = Folder::on(backend);
+    let tokens: Vec<_> = (1..=24).collect();
+    let check = |format: &str, loader: Option<&str>, item: Vec<u8>, dtype| {
+        let config = json!({"data_format": [format], "item_loader": loader});
+        folder.litdata_chunk("d", config, with_offsets(b"", &[item]));
+        let settings = folder.validating(&["d"]);
+        assert_eq!(DataSummary::read(&settings).unwrap().valid_shards[0].dtype, dtype, "{format}");
+        assert_eq!(validation_tokens(&settings).unwrap(), tokens, "{format}");
+    };
+    for (format, dtype) in of_numpy.chain(of_torch) {
+        check(&format, Some("TokensLoader"), stored(dtype, tokens.clone()), dtype);
+    }
+    let array = stored(Int32, tokens.clone());
+    // Early versions did not name the loader.
+    check("no_header_numpy:2", None, array.clone(), Int32);
+    check("no_header_numpy:2", None, sample_of(std::slice::from_ref(&array)), Int32);
+    let of_rank_2 = [
+        ("numpy", [2, 2, 1, 24].map(u32::to_le_bytes)),
+        ("tensor", [16, 2, 1, 24].map(u32::to_be_bytes)),
+    ];
+    for (format, header) in of_rank_2 {
+        let item = sample_of(&[[header.as_flattened(), &array].concat()]);
+        check(format, Some("PyTreeLoader"), item, Int32);
+    }
+}
+
+fn a_packed_shard_and_its_unpacked_copy_are_one(backend: Backend) {
+    let folder = Folder::on(backend);
+    let all = documents(&[50, 60]);
+    packed_mds(&folder, "zstd", &all, zstd);
+    let mut settings = folder.settings();
+    settings.data_path = folder.names(&["d"]);
+    let mut loader = Loader::new(&settings, &Solo).unwrap();
+    drain(&mut loader, &Solo);
+
+    folder.write("d/a.mds", folder.read("plain/a.mds"));
+    Loader::new(&settings, &Solo).unwrap().resume(&loader.state()).unwrap();
+    assert_eq!(validation_tokens(&folder.validating(&["d/a.*"])).unwrap(), all.concat());
+}
+
+fn a_negative_token_is_an_error_with_no_vocabulary(backend: Backend) {
+    for (dtype, token, shown) in [
+        (Dtype::Int8, -1, "token -1 at position 700 (byte 700)"),
+        (Dtype::Int16, -100, "token -100 at position 700 (byte 1400)"),
+        (Dtype::Int32, -100, "token -100 at position 700 (byte 2800)"),
+        (Dtype::Int64, i64::MIN, "token -9223372036854775808 at position 700 (byte 5600)"),
+        (Dtype::Uint64, i64::MIN, "token 9223372036854775808 at position 700 (byte 5600)"),
+    ] {
+        let folder = Folder::on(backend);
+        let mut tokens = vec![1; 2000];
+        tokens[700] = token;
+        folder.megatron("a", dtype, &[&tokens]);
+        let mut settings = folder.validating(&["a"]);
+        settings.seq_length = 1999;
+        let error = validation_tokens(&settings).unwrap_err();
+        assert_mentions(error, &["a.bin", shown, "in no vocabulary"]);
+    }
+}
+
+#[test]
+fn a_wrong_dtype_gets_a_warning_that_names_the_likely_one() {
+    let folder = Folder::new();
+    let tokens: Vec<_> = (0..400).map(|nth| nth * 7919 % 50_257).collect();
+    folder.raw("wide.bin", Dtype::Uint32, tokens.clone());
+    folder.raw("narrow.ds", Dtype::Uint16, tokens.clone());
+    let samples: Vec<_> =
+        tokens.chunks(2).map(|pair| sample_of(&[stored(Dtype::Int64, pair.to_vec())])).collect();
+    folder.write("a.mds", mds_of(&[("tokens", "bytes")], &samples));
+    for (name, written, given) in [
+        ("wide.bin", "uint32", "uint16"),
+        ("narrow.ds", "uint16", "uint32"),
+        ("a.mds", "int64", "int32"),
+        // This time its index is in the cache.
+        ("a.mds", "int64", "int32"),
+    ] {
+        let log = |dtype| {
+            folder.alone(&format!("inspect --data-path {name} --dtype {dtype}")).finish().stderr
+        };
+        assert_mentions(log(given), &["warning", name, &format!("look like {written}")]);
+        assert!(!log(written).contains("warning"), "{name}");
+    }
 }
 
 fn a_loss_mask_masks_its_own_tokens_label_and_is_counted_over_ranks(backend: Backend) {
@@ -221,10 +374,10 @@ fn what_cannot_be_read_in_place_is_refused_by_name(backend: Backend) {
     }
     type Write<'a> = &'a dyn Fn(&Folder);
     let all = documents(&[5, 7]);
-    let mds_index = br#"{"shards": [{"raw_data": {"basename": "s.mds"}, "compression": "zstd"}]}"#;
-    let cases: [(Write<'_>, &[&str]); 28] = [
+    let mds_index = br#"{"shards": [{"raw_data": {"basename": "s.mds"}, "zip_data": {"basename": "s.mds.bz2"}}]}"#;
+    let cases: [(Write<'_>, &[&str]); 31] = [
         (
-            &|folder| folder.tar("d/a.tar", &[("0.mask.json", "[1]"), ("0.tokens.json", "[-1]")]),
+            &|folder| folder.tar("d/a.tar", &[("0.tags.json", "[1]"), ("0.words.json", "[-1]")]),
             &["--field is not set"],
         ),
         (
@@ -299,20 +452,43 @@ fn what_cannot_be_read_in_place_is_refused_by_name(backend: Backend) {
         ),
         (&|folder| folder.mds("d/a.mds", "ndarray:float32", false, &all), &["a.mds", "floats"]),
         (&|folder| folder.mds("d/a.mds", "bytes", false, &all), &["column tokens", "--dtype"]),
-        (&|folder| folder.write("d/index.json", mds_index), &["s.mds", "compressed with zstd"]),
         (
             &|folder| {
-                folder.litdata("d", &all);
-                edit(folder, "d/index.json", "\"item_", "\"compression\": \"zstd\", \"item_")
+                folder.write("d/index.json", mds_index);
+                folder.write("d/s.mds.bz2", "BZh9")
             },
-            &["zstd"],
+            &["s.mds.bz2", "compressed with bz2"],
+        ),
+        (
+            &|folder| {
+                folder.write(
+                    "d/a.mds",
+                    mds_of(&[("tokens", "ndarray:uint8")], &[sample_of(&[vec![4, 2, 7, 7, 7]])]),
+                )
+            },
+            &["a.mds", "sample 0", "damaged"],
+        ),
+        (
+            &|folder| folder.write("d/a.mds.zstd", zstd([0; 8].repeat(99))),
+            &["a.mds.zstd", "one whole shard"],
+        ),
+        (
+            &|folder| folder.write("d/a.mds.zstd", zstd(mds_of(&[("text", "str")], &[]))),
+            &["a.mds.zstd (unpacked)", "text (str)"],
         ),
         (
             &|folder| {
                 folder.litdata("d", &all);
-                edit(folder, "d/index.json", "TokensL", "PyTreeL")
+                edit(folder, "d/index.json", "\"item_", "\"compression\": \"lz4\", \"item_")
             },
-            &["PyTreeLoader"],
+            &["lz4"],
+        ),
+        (
+            &|folder| {
+                folder.litdata("d", &all);
+                edit(folder, "d/index.json", "TokensL", "ParquetL")
+            },
+            &["ParquetLoader"],
         ),
         (
             &|folder| {
@@ -390,8 +566,12 @@ fn damage_is_refused_or_stays_within_one_token(backend: Backend) {
             prop_assert!(error.to_string().contains("/d"), "no file is named: {}", error);
             prop_assert!(!is_clean, "verify finds nothing, but a run ends with: {}", error);
         }
+        // A byte of compressed data can stand for many, and these writers add no checksum.
+        let has_magic = |magic: &[u8]| bytes.windows(4).any(|word| word == magic);
+        let is_unchecked = name.ends_with("snappy") || has_magic(&[0x28, 0xb5, 0x2f, 0xfd]);
         match (tokens, flip) {
             (Ok(tokens), None) => prop_assert_eq!(tokens, written),
+            (Ok(tokens), Some(_)) if is_unchecked => prop_assert_eq!(tokens.len(), written.len()),
             (Ok(tokens), Some(_)) => {
                 let is_text = format == "webdataset" && !bytes.contains(&0x93);
                 let is_close = differ_in_one_place(&tokens, &written, is_text);

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use pretrain_loader::comm::Solo;
-use pretrain_loader::{Loader, Order, Result, Settings};
+use pretrain_loader::{DataSummary, Loader, Order, Result, Settings};
 
 use crate::support::*;
 
 on_both_backends!(
+    nemos_switches_leave_records_out_and_count_them,
+    a_line_may_hold_what_python_writes,
     members_are_used_again_and_lines_skipped_as_in_nemo,
     every_spelling_of_the_names_gives_the_same_records,
 );
@@ -95,6 +97,79 @@ fn members_are_used_again_and_lines_skipped_as_in_nemo(backend: Backend) {
     }
     let log = folder.alone("inspect --data-path audio_0.tar --manifest m.json").finish().stderr;
     assert_mentions(log, &["3 manifest line(s) that say _skipme"]);
+}
+
+fn nemos_switches_leave_records_out_and_count_them(backend: Backend) {
+    let folder = Folder::on(backend);
+    folder.tar("audio_0.tar", &["a", "b", "c", "d", "e", "f"].map(|name| (name, name)));
+    folder.tar("audio_1.tar", &[("g", "g")]);
+    let line = |(name, duration)| {
+        format!("{{\"audio_filepath\": \"{name}\", \"duration\": {duration}, \"shard_id\": 0}}\n")
+    };
+    let lines = [("a", "0.5"), ("b", "1"), ("c", "20.0"), ("d", "20.1"), ("e", "NaN")];
+    folder.write("m.json", lines.map(line).concat());
+    let mut settings = settings(&folder, "audio_{0..1}.tar", "m.json");
+    settings.skip_missing_manifest_entries = true;
+    for (least, most, expected) in [
+        (None, None, "abcde"),
+        (Some(1.0), None, "bcd"),
+        (None, Some(20.0), "abc"),
+        (Some(1.0), Some(20.0), "bc"),
+    ] {
+        settings.min_duration = least;
+        settings.max_duration = most;
+        let members: String =
+            records(&settings).unwrap().into_iter().map(|(name, ..)| name).collect();
+        assert_eq!(members, expected);
+        let shards = DataSummary::read(&settings).unwrap().shards;
+        let left_out: u64 = shards.iter().map(|shard| shard.skipped_records).sum();
+        assert_eq!(left_out as usize, 7 - expected.len());
+    }
+
+    let inspect = |flags| {
+        folder.alone(&format!("inspect --data-path audio_0.tar --manifest m.json {flags}")).finish()
+    };
+    let log = inspect("--skip-missing-manifest-entries --max-duration 20").stderr;
+    assert_mentions(log, &["2 manifest line(s) outside", "1 tar member(s) that no manifest line"]);
+    inspect("--max-duration 20")
+        .fails(1, &["lacks 1 member: f", "--skip-missing-manifest-entries"]);
+    inspect("--min-duration 2 --max-duration 1").fails(2, &["--min-duration 2 is over"]);
+    inspect("--min-duration nan").fails(2, &["--min-duration is NaN"]);
+    folder.write("m.json", r#"{"audio_filepath": "a"}"#);
+    inspect("--min-duration 1").fails(1, &["m.json: line 1", "\"duration\""]);
+    let of_tokens = folder.alone("inspect --data-path audio_0.tar --max-duration 1").finish();
+    of_tokens.fails(2, &["--max-duration is for records"]);
+}
+
+fn a_line_may_hold_what_python_writes(backend: Backend) {
+    let folder = Folder::on(backend);
+    folder.tar("audio_0.tar", &[("NaN\".wav", "A"), ("b.wav", "B")]);
+    let kept = r#"{"wer": NaN, "snr": [-Infinity,Infinity], "audio_filepath": "NaN\".wav"}"#;
+    let skipped = r#"{"audio_filepath": "b.wav", "_skipme": NaN}"#;
+    folder.write("m.json", [kept, skipped].join("\n"));
+    let found = records(&settings(&folder, "audio_0.tar", "m.json")).unwrap();
+    assert_eq!(found, [("NaN\".wav".into(), "A".into(), kept.into())]);
+}
+
+#[test]
+fn a_combined_manifest_that_is_set_aside_on_disk_gives_the_same_records() {
+    let folder = Folder::new();
+    folder.nemo(3);
+    // Long enough that each tar's lines are spooled in more than one piece.
+    let long_text = "x".repeat(2 << 20);
+    let text = String::from_utf8(folder.read("all.json")).unwrap().replace('é', &long_text);
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_by_key(|line| line.split_once(".wav").unwrap().0.chars().last());
+    folder.write("long.json", lines.join("\n"));
+
+    let mut found = records(&settings(&folder, "audio_{0..2}.tar", "long.json")).unwrap();
+    for (_, _, entry) in &mut found {
+        assert!(entry.len() > long_text.len());
+        let start = entry.find("xxx").unwrap();
+        entry.replace_range(start..start + long_text.len(), "é");
+    }
+    assert_eq!(found, records(&settings(&folder, "audio_{0..2}.tar", "all.json")).unwrap());
+    assert!(folder.list(".cache").iter().all(|name| name.ends_with(".index")));
 }
 
 fn every_spelling_of_the_names_gives_the_same_records(backend: Backend) {

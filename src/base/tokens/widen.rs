@@ -3,33 +3,54 @@
 //! are plain `for` loops because a closure made in such a function is not inlined into an
 //! iterator's methods.
 
+use std::ops::BitOr;
+
 use multiversion::multiversion;
 
 use super::{Dtype, Token};
 
 /// Converts the tokens in `stored`, which need not be aligned, into `wide`.
 pub fn widen<T: Token>(dtype: Dtype, stored: &[u8], wide: &mut [T]) {
+    convert::<false, T>(dtype, stored, wide);
+}
+
+/// The same, and gives whether one is negative, as a `uint64` from 2^63 up also becomes.
+pub fn widen_checked<T: Token>(dtype: Dtype, stored: &[u8], wide: &mut [T]) -> bool {
+    convert::<true, T>(dtype, stored, wide)
+}
+
+fn convert<const CHECKS: bool, T: Token>(dtype: Dtype, stored: &[u8], wide: &mut [T]) -> bool {
     debug_assert_eq!(stored.len() as u64, wide.len() as u64 * dtype.width());
     match dtype {
-        Dtype::Uint8 => widen_with(stored, wide, |b| u8::from_le_bytes(b).into()),
-        Dtype::Int8 => widen_with(stored, wide, |b| i8::from_le_bytes(b).into()),
-        Dtype::Uint16 => widen_with(stored, wide, |b| u16::from_le_bytes(b).into()),
-        Dtype::Int16 => widen_with(stored, wide, |b| i16::from_le_bytes(b).into()),
-        Dtype::Uint32 => widen_with(stored, wide, |b| u32::from_le_bytes(b).into()),
-        Dtype::Int32 => widen_with(stored, wide, |b| i32::from_le_bytes(b).into()),
-        Dtype::Uint64 | Dtype::Int64 => widen_with(stored, wide, i64::from_le_bytes),
+        Dtype::Uint8 => widen_with::<false, _, _, _, _>(stored, wide, u8::from_le_bytes),
+        Dtype::Int8 => widen_with::<CHECKS, _, _, _, _>(stored, wide, i8::from_le_bytes),
+        Dtype::Uint16 => widen_with::<false, _, _, _, _>(stored, wide, u16::from_le_bytes),
+        Dtype::Int16 => widen_with::<CHECKS, _, _, _, _>(stored, wide, i16::from_le_bytes),
+        Dtype::Uint32 => widen_with::<false, _, _, _, _>(stored, wide, u32::from_le_bytes),
+        Dtype::Int32 => widen_with::<CHECKS, _, _, _, _>(stored, wide, i32::from_le_bytes),
+        Dtype::Uint64 | Dtype::Int64 => {
+            widen_with::<CHECKS, _, _, _, _>(stored, wide, i64::from_le_bytes)
+        }
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn widen_with<const WIDTH: usize, T: Token, F: Fn([u8; WIDTH]) -> i64>(
+fn widen_with<const CHECKS: bool, const WIDTH: usize, S, T: Token, F: Fn([u8; WIDTH]) -> S>(
     stored: &[u8],
     wide: &mut [T],
     decode: F,
-) {
+) -> bool
+where
+    S: Copy + Default + BitOr<Output = S> + Into<i64>,
+{
+    // It has the sign bit if any token has. Without `CHECKS` it is compiled away.
+    let mut all_bits = S::default();
     for (stored, wide) in stored.as_chunks().0.iter().zip(wide) {
-        *wide = T::cast(decode(*stored));
+        let token = decode(*stored);
+        all_bits = all_bits | token;
+        *wide = T::cast(token.into());
     }
+    CHECKS && all_bits.into() < 0
 }
 
 /// The place of the first token in `stored` that is not in `0..end`.
@@ -63,9 +84,10 @@ fn extremes_with<const WIDTH: usize, T: Copy + Ord + Into<i128>, F: Fn([u8; WIDT
     let tokens = stored.as_chunks().0;
     let Some(&first) = tokens.first() else { return (0, 0) };
     let mut least = decode(first);
-    let mut greatest = decode(first);
+    let mut greatest = least;
     for &token in tokens {
-        (least, greatest) = (least.min(decode(token)), greatest.max(decode(token)));
+        least = least.min(decode(token));
+        greatest = greatest.max(decode(token));
     }
     (least.into(), greatest.into())
 }
@@ -91,7 +113,8 @@ mod tests {
                     i64::from_le_bytes(full)
                 });
                 let mut wide = vec![-7i64; len];
-                widen(dtype, stored, &mut wide);
+                let has_negative = widen_checked(dtype, stored, &mut wide);
+                assert_eq!(has_negative, wide.iter().any(|&token| token < 0));
                 assert_eq!(wide, by_hand.collect::<Vec<_>>(), "{dtype}, {len} tokens");
             }
         }

@@ -13,30 +13,42 @@ use crate::base::{Error, Result};
 use crate::catalogue::inputs::{Manifests, Place, SourceInputs};
 use crate::comm::Comm;
 use crate::format::cached_index::{self, Contents, IndexWriter};
-use crate::format::nemo::{self, Line};
-use crate::format::{self, Recognised};
+use crate::format::nemo::{self, Filter, Line, LinesByTar};
+use crate::format::{self, Indexing, Recognised, Turns};
 use crate::settings::Settings;
 use crate::storage::disk::PartialFile;
 use crate::storage::{self, Access, Blob, PinnedFile, ReadAt};
 
-/// The name of the cached index of a source's `nth` shard, which is `file`.
+/// The name of the cached index of a source's `nth` shard, which is `file`. A tar of records has
+/// no `indexing`.
 pub fn file_name(
     source: &SourceInputs,
     nth: usize,
     file: &Blob,
-    sidecar: Option<PathBuf>,
+    indexing: Option<&Indexing>,
 ) -> Result<String> {
     let state_of = |file: &Blob| -> Result<_> {
         let path = storage::absolute(file.path())?.display().to_string();
         Ok((path, file.len(), file.metadata().modified, PinnedFile::new(file, 0)?.sample_hash))
     };
-    let sidecar = sidecar.map(|path| state_of(&Blob::open(&path, Access::Header)?)).transpose()?;
+    let manifest = source.manifests.as_ref().map(|manifests| &manifests.of_tar(nth).path);
+    let sidecar = manifest.or(indexing.and_then(|indexing| indexing.sidecar.as_ref()));
+    let sidecar = sidecar.map(|path| state_of(&Blob::open(path, Access::Header)?)).transpose()?;
     // One manifest is checked against the whole set of tars, so another set must be checked anew.
     let ids = source.manifests.as_ref().map(|manifests| {
         (manifests.pairs[nth].id, manifests.is_combined().then_some(manifests.ids_hash))
     });
     let facts = (cached_index::VERSION, state_of(file)?, sidecar, &source.hints, ids);
-    Ok(hashed_name(&facts, "index"))
+
+    // An index that 0.1.0 would have made in the same way keeps the name that it had then.
+    let filter = source.manifests.as_ref().map(|manifests| manifests.filter).unwrap_or_default();
+    Ok(if filter != Filter::default() {
+        hashed_name(&(facts, filter), "index")
+    } else if indexing.is_some_and(|indexing| indexing.has_mask_fields) {
+        hashed_name(&(facts, "with masks"), "index")
+    } else {
+        hashed_name(&facts, "index")
+    })
 }
 
 /// Every rank must call this. Makes those of the shards' `indexes` that are not in the cache.
@@ -62,6 +74,7 @@ struct Indexer {
     sources: Arc<[SourceInputs]>,
     /// By source.
     combined_manifests: HashMap<usize, CombinedManifest>,
+    turns: Turns,
 }
 
 /// One that has the lines of all of a source's tars. A rank reads it once.
@@ -69,7 +82,7 @@ struct Indexer {
 struct CombinedManifest {
     /// The shard ids of the tars in this rank's share.
     wanted_ids: BTreeSet<u64>,
-    lines_by_id: OnceLock<Result<HashMap<u64, Vec<Line>>>>,
+    lines: OnceLock<Result<LinesByTar>>,
 }
 
 impl Indexer {
@@ -83,13 +96,13 @@ impl Indexer {
                 combined.wanted_ids.insert(manifests.pairs[place.shard].id);
             }
         }
-        Self { sources: Arc::clone(sources), combined_manifests }
+        Self { sources: Arc::clone(sources), combined_manifests, turns: Turns::default() }
     }
 
     fn write(&self, place: Place, output: &mut PartialFile, heartbeat: &Heartbeat) -> Result<()> {
         let path = output.path().to_owned();
         let mut output = BufWriter::with_capacity(1 << 16, output.file());
-        let mut writer = IndexWriter::new(&path, &mut output, heartbeat);
+        let mut writer = IndexWriter::new(&path, &mut output, &self.turns, heartbeat);
 
         let input = place.input(&self.sources);
         let file = Blob::open(&input.path, Access::Index)?;
@@ -114,7 +127,7 @@ impl Indexer {
             });
         }
         match format::recognise(file, &source.hints)? {
-            Recognised::NeedsIndex { write_index, .. } => write_index(file, &source.hints, writer),
+            Recognised::NeedsIndex(indexing) => (indexing.write_index)(file, &source.hints, writer),
             Recognised::Header(_) => {
                 Err(file.error("changed, or differs from rank 0's; run again"))
             }
@@ -129,49 +142,56 @@ impl Indexer {
         writer: &mut IndexWriter<'_>,
     ) -> Result<Contents> {
         let manifest = manifests.of_tar(place.shard);
-        let mut own_lines = Vec::new();
-        let lines = if let Some(combined) = self.combined_manifests.get(&place.source) {
-            let lines_by_id = combined.lines_by_id.get_or_init(|| combined.read(manifests, writer));
-            let lines_by_id = lines_by_id.as_ref().map_err(Clone::clone)?;
-            lines_by_id.get(&manifests.pairs[place.shard].id).unwrap_or(&own_lines)
-        } else {
-            nemo::read_lines(&manifest.path, |line| {
-                own_lines.push(line);
-                writer.beat()
-            })?;
-            &own_lines
+        let combined = self.combined_manifests.get(&place.source);
+        let combined = combined
+            .map(|combined| combined.lines.get_or_init(|| combined.read(manifests, writer)));
+        let mut lines = Vec::new();
+        let hold = |line: Line| {
+            if !writer.allowance.take(line.memory()) {
+                return Err(nemo::too_many_lines(&manifest.path, &line));
+            }
+            lines.push(line);
+            writer.beat()
         };
-        nemo::write_index(tar, lines, [&place.input(&self.sources).name, &manifest.name], writer)
+        match combined {
+            Some(Ok(all)) => all.read(&manifest.path, manifests.pairs[place.shard].id, hold)?,
+            Some(Err(error)) => return Err(error.clone()),
+            None => nemo::read_lines(&manifest.path, hold)?,
+        }
+        let names = [&*place.input(&self.sources).name, &manifest.name];
+        nemo::write_index(tar, &lines, names, &manifests.filter, writer)
     }
 }
 
 impl CombinedManifest {
-    fn read(
-        &self,
-        manifests: &Manifests,
-        writer: &IndexWriter<'_>,
-    ) -> Result<HashMap<u64, Vec<Line>>> {
+    fn read(&self, manifests: &Manifests, writer: &IndexWriter<'_>) -> Result<LinesByTar> {
+        /// Of shard ids that no tar has. They are only kept for the error.
+        const MOST_UNKNOWN_IDS: usize = 1 << 20;
         let path = &manifests.files[0].path;
         let only_id = (manifests.pairs.len() == 1).then(|| manifests.pairs[0].id);
-        let mut lines_by_id = HashMap::<_, Vec<_>>::new();
+        let tar_ids: BTreeSet<_> = manifests.pairs.iter().map(|pair| pair.id).collect();
         let mut listed_ids = BTreeSet::new();
+        if manifests.filter.skip_missing_manifest_entries {
+            // A filter may have left a tar with no lines at all.
+            listed_ids.clone_from(&tar_ids);
+        }
+        let mut lines = LinesByTar::new(writer.spool());
         nemo::read_lines(path, |line| {
             let problem = "there is no whole number under \"shard_id\", which one manifest for \
                            several tars needs; add it, or give a manifest for each tar";
             let id =
                 line.shard_id.or(only_id).ok_or_else(|| bad_line(path, line.number, problem))?;
-            listed_ids.insert(id);
+            if listed_ids.len() < MOST_UNKNOWN_IDS || tar_ids.contains(&id) {
+                listed_ids.insert(id);
+            }
             if self.wanted_ids.contains(&id) {
-                lines_by_id.entry(id).or_default().push(line);
+                lines.add(path, id, &line)?;
             }
             writer.beat()
         })?;
-        let tar_ids = manifests.pairs.iter().map(|pair| pair.id).collect();
-        nemo::check_same_ids(
-            &tar_ids,
-            &listed_ids,
-            manifests.written.each_ref().map(String::as_str),
-        )?;
-        Ok(lines_by_id)
+        lines.flush()?;
+        let names = manifests.written.each_ref().map(String::as_str);
+        nemo::check_same_ids(&tar_ids, &listed_ids, names)?;
+        Ok(lines)
     }
 }

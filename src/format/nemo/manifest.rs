@@ -1,20 +1,26 @@
 //! The lines of a manifest.
 
+use std::io::{BufRead, Read};
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::base::Result;
-use crate::base::text::{bad_line, json_hint};
-use crate::storage::Lines;
+use crate::base::text::{bad_line, bare, json_hint};
+use crate::format::allowance::OVERHEAD;
+use crate::storage::open_text;
+
+const LONGEST_LINE: u64 = 8 << 20;
 
 pub struct Line {
     pub number: u64,
     pub text: String,
     pub audio_filepath: String,
     pub shard_id: Option<u64>,
-    pub is_skipped: bool,
+    /// In seconds.
+    pub duration: Option<f64>,
+    pub says_to_skip: bool,
 }
 
 #[derive(Deserialize)]
@@ -22,35 +28,78 @@ struct Fields {
     audio_filepath: String,
     #[serde(default)]
     shard_id: Value,
+    #[serde(default)]
+    duration: Value,
     #[serde(default, rename = "_skipme")]
     skip: Value,
 }
 
+/// Passes `each` the lines that are not blank.
 pub fn read_lines(path: &Path, mut each: impl FnMut(Line) -> Result<()>) -> Result<()> {
-    let mut lines = Lines::open(path)?;
-    while let Some((number, text)) = lines.next()? {
-        let text = text.trim();
-        let expected = r#"expected one JSON object a line, such as {"audio_filepath": "a.wav"}"#;
-        let bad = |found: String| {
-            bad_line(path, number, format!("{found:.200}{}; {expected}", json_hint(text)))
+    let mut contents = open_text(path)?;
+    let mut stored = String::new();
+    for number in 1.. {
+        let unreadable = |problem: String| {
+            let expected = "expected lines of UTF-8 text, plain or in whole gzip or zstd";
+            bad_line(path, number, format!("{problem}; {expected}"))
         };
-        if !text.starts_with('{') {
-            return Err(bad(format!("found {text:.40}")));
+        stored.clear();
+        let read = contents.by_ref().take(LONGEST_LINE + 1).read_line(&mut stored);
+        let len = read.map_err(|cause| unreadable(cause.to_string()))?;
+        if len == 0 {
+            break;
         }
-        let Fields { audio_filepath, shard_id, skip } = serde_json::from_str(text)
-            .map_err(|cause| bad(cause.to_string().replace("line 1 ", "")))?;
-        let (text, shard_id) = (text.to_owned(), shard_id.as_u64());
-        each(Line { number, text, audio_filepath, shard_id, is_skipped: is_truthy(&skip) })?;
+        if len as u64 > LONGEST_LINE {
+            return Err(unreadable(format!("it is over the limit of {} MiB", LONGEST_LINE >> 20)));
+        }
+        let text = bare(&stored).trim();
+        if !text.is_empty() {
+            each(Line::parse(path, number, text)?)?;
+        }
     }
     Ok(())
 }
 
 impl Line {
+    /// It is line `number` of the manifest at `path`.
+    pub(super) fn parse(path: &Path, number: u64, text: &str) -> Result<Self> {
+        let bad = |found: String, json: &str| {
+            let expected =
+                r#"expected one JSON object a line, such as {"audio_filepath": "a.wav"}"#;
+            bad_line(path, number, format!("{found:.200}{}; {expected}", json_hint(json)))
+        };
+        if !text.starts_with('{') {
+            return Err(bad(format!("found {text:.40}"), text));
+        }
+        let fields: Fields = serde_json::from_str(text).or_else(|_| {
+            let json = with_constants_quoted(text);
+            serde_json::from_str(&json)
+                .map_err(|cause| bad(cause.to_string().replace("line 1 ", ""), &json))
+        })?;
+        let duration = match &fields.duration {
+            Value::String(seconds) => seconds.parse().ok(),
+            seconds => seconds.as_f64(),
+        };
+        Ok(Self {
+            number,
+            text: text.to_owned(),
+            audio_filepath: fields.audio_filepath,
+            shard_id: fields.shard_id.as_u64(),
+            duration,
+            says_to_skip: is_truthy(&fields.skip),
+        })
+    }
+
+    /// About how many bytes it takes to hold it.
+    pub fn memory(&self) -> u64 {
+        (self.text.len() + self.audio_filepath.len()) as u64 + OVERHEAD
+    }
+
     /// Its own name, and then that without `-subN`, by which later lines use a member again.
     pub fn member_names(&self) -> impl Iterator<Item = String> {
         let name = self.audio_filepath.trim_start_matches("./");
         let shared = name.rsplit_once("-sub").and_then(|(stem, rest)| {
-            let suffix = rest.trim_start_matches(|it: char| it.is_ascii_digit());
+            let suffix = rest.trim_start_matches(|mark: char| mark.is_ascii_digit());
             let is_counter =
                 suffix.len() < rest.len() && (suffix.is_empty() || suffix.starts_with('.'));
             is_counter.then(|| format!("{stem}{suffix}"))
@@ -59,14 +108,36 @@ impl Line {
     }
 }
 
+/// Makes JSON of what Python writes, by putting `NaN` and `Infinity` in quotes. As strings they are
+/// still true, and still parse as numbers.
+fn with_constants_quoted(text: &str) -> String {
+    let mut json = String::with_capacity(text.len());
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    let mut rest = text;
+    while let Some(mark) = rest.chars().next() {
+        let mut constants = ["NaN", "Infinity", "-Infinity"].into_iter();
+        if !is_in_string && let Some(constant) = constants.find(|word| rest.starts_with(word)) {
+            json.extend(["\"", constant, "\""]);
+            rest = &rest[constant.len()..];
+            continue;
+        }
+        is_in_string ^= mark == '"' && !is_escaped;
+        is_escaped = mark == '\\' && !is_escaped;
+        json.push(mark);
+        rest = &rest[mark.len_utf8()..];
+    }
+    json
+}
+
 /// As in Python.
 fn is_truthy(value: &Value) -> bool {
     match value {
         Value::Null => false,
-        Value::Bool(it) => *it,
-        Value::Number(it) => it.as_f64() != Some(0.0),
-        Value::String(it) => !it.is_empty(),
-        Value::Array(it) => !it.is_empty(),
-        Value::Object(it) => !it.is_empty(),
+        Value::Bool(flag) => *flag,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(entries) => !entries.is_empty(),
     }
 }

@@ -18,7 +18,7 @@ use crate::storage::{self, Access, Blob, Lookup, disk};
 
 pub const CHUNK: u64 = 4 << 20;
 const VERSION: u32 = 1;
-const MOST_BYTES: u64 = 1 << 30;
+const MOST_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Default)]
 pub struct Checksum(u128);

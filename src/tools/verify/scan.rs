@@ -12,6 +12,7 @@ use super::targets::Target;
 use crate::base::Result;
 use crate::base::tokens::{TokenLimit, extremes, widen};
 use crate::catalogue::Shard;
+use crate::format::MaskEntry;
 use crate::storage::{Access, Blob, ReadAt};
 
 /// Small enough to stay in the processor's cache between being read and being checked.
@@ -104,8 +105,9 @@ impl Scan {
         let shard = &target.shard;
         let file = target.file.open(Path::new(""), Access::Scan)?;
         let runs = if target.is(&shard.file) { runs_in(shard, &bytes)? } else { Vec::new() };
-        let mask = shard.mask.as_ref().filter(|mask| target.is(mask));
-        let mask_bytes = mask.map_or(0..0, |mask| mask.offset..mask.offset + shard.tokens);
+        let is_mask = shard.mask.as_ref().is_some_and(|mask| target.is(mask));
+        let mask_bytes =
+            shard.mask_bytes_of(&(0..shard.tokens)).filter(|_| is_mask).unwrap_or(0..0);
 
         let mut hasher = XxHash3_128::with_seed(bytes.start / CHUNK);
         let mut buffer = vec![0; (BLOCK + OVERHANG) as usize];
@@ -124,7 +126,7 @@ impl Scan {
                 self.check_tokens(shard, &run, part(&run.bytes), found);
             }
             let of_mask = mask_bytes.start.max(block.start)..mask_bytes.end.min(block.end);
-            if !of_mask.is_empty() {
+            if !of_mask.is_empty() && shard.mask_entry == MaskEntry::Byte {
                 check_mask(&file, of_mask.start, part(&of_mask), found);
             }
             if self.makes_checksums {

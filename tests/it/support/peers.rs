@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use pretrain_loader::Dtype;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Folder, stored};
 
@@ -25,6 +25,49 @@ pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+pub fn zstd(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    zstd::encode_all(bytes.as_ref(), 1).unwrap()
+}
+
+/// Of MDS or litdata, when every column's size varies: their sizes, and then the columns.
+pub fn sample_of(columns: &[Vec<u8>]) -> Vec<u8> {
+    let sizes = stored(Dtype::Uint32, columns.iter().map(|column| column.len() as i64));
+    [sizes, columns.concat()].concat()
+}
+
+/// An MDS shard whose `columns`, which are names and encodings, all vary in size.
+pub fn mds_of(columns: &[(&str, &str)], samples: &[Vec<u8>]) -> Vec<u8> {
+    let (names, encodings): (Vec<_>, Vec<_>) = columns.iter().copied().unzip();
+    let sizes = vec![Value::Null; columns.len()];
+    let schema =
+        json!({"column_names": names, "column_encodings": encodings, "column_sizes": sizes});
+    with_offsets(schema.to_string().as_bytes(), samples)
+}
+
+/// The `config` of litdata items that are dictionaries, with these keys and formats.
+pub fn litdata_dictionary(leaves: &[(&str, &str)]) -> Value {
+    let (keys, formats): (Vec<_>, Vec<_>) = leaves.iter().copied().unzip();
+    let children = vec![json!({"type": null, "context": null, "children_spec": []}); leaves.len()];
+    let keys = json!(keys).to_string();
+    let spec = json!([1, {"type": "builtins.dict", "context": keys, "children_spec": children}]);
+    json!({"data_format": formats, "data_spec": spec.to_string(), "item_loader": "PyTreeLoader"})
+}
+
+/// A litdata chunk whose items are compressed two at a time.
+pub fn litdata_batches(items: &[Vec<u8>]) -> Vec<u8> {
+    let frames: Vec<_> = items.chunks(2).map(|batch| zstd(batch.concat())).collect();
+    let counts = stored(Dtype::Uint32, [items.len() as i64, 2, frames.len() as i64]);
+    let offsets = stored(Dtype::Uint32, ends([0].into_iter().chain(items.iter().map(Vec::len))));
+    let mut chunk = [&b"LDFZ01\0\0\x01\0\0\0"[..], &counts, &offsets].concat();
+    let mut start = chunk.len() + 24 * frames.len();
+    for (number, (frame, batch)) in frames.iter().zip(items.chunks(2)).enumerate() {
+        let entry = [2 * number, batch.len(), start, 0, frame.len(), batch.concat().len()];
+        chunk.extend(stored(Dtype::Uint32, entry.map(|number| number as i64)));
+        start += frame.len();
+    }
+    [chunk, frames.concat()].concat()
+}
+
 fn ends(lengths: impl Iterator<Item = usize>) -> impl Iterator<Item = i64> {
     lengths.scan(0, |end, len| {
         *end += len as i64;
@@ -33,7 +76,7 @@ fn ends(lengths: impl Iterator<Item = usize>) -> impl Iterator<Item = i64> {
 }
 
 /// The number of items, their offsets, `between`, and the items: how MDS and litdata lay files out.
-fn with_offsets(between: &[u8], items: &[Vec<u8>]) -> Vec<u8> {
+pub fn with_offsets(between: &[u8], items: &[Vec<u8>]) -> Vec<u8> {
     let first = 4 * (items.len() + 2) + between.len();
     let offsets = ends([first].into_iter().chain(items.iter().map(Vec::len)));
     let table = stored(Dtype::Uint32, [items.len() as i64].into_iter().chain(offsets));
@@ -83,6 +126,22 @@ impl Folder {
     pub fn llmc(&self, name: &str, tokens: &[i64]) {
         self.raw(name, Dtype::Int32, [20_240_801, 7, tokens.len() as i64]);
         self.patch(name, 1024, &stored(Dtype::Uint32, tokens.to_vec()));
+    }
+
+    pub fn litgpt(&self, name: &str, tokens: &[i64]) {
+        let number = |number: usize| (number as u64).to_le_bytes();
+        let tokens_stored = stored(Dtype::Int32, tokens.to_vec());
+        self.write(
+            name,
+            [&b"LITPKDS"[..], &number(1), &[4], &number(tokens.len()), &tokens_stored].concat(),
+        );
+    }
+
+    /// One `chunk`, with its `index.json`.
+    pub fn litdata_chunk(&self, folder: &str, config: Value, chunk: Vec<u8>) {
+        self.write(&format!("{folder}/chunk-0-0.bin"), chunk);
+        let list = json!({"chunks": [{"filename": "chunk-0-0.bin"}], "config": config});
+        self.write(&format!("{folder}/index.json"), list.to_string());
     }
 
     pub fn olmo(&self, prefix: &str, documents: Documents<'_>) {

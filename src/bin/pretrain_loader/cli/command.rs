@@ -72,6 +72,9 @@ impl Command {
             | "manifest"
             | "valid_manifest"
             | "dtype" => &[Run, Bench, Plan, Show, Find, Inspect, Verify],
+            "skip_missing_manifest_entries" | "min_duration" | "max_duration" => {
+                &[Run, Bench, Plan, Show, Find, Inspect, Verify]
+            }
             "input" | "output_prefix" => &[Prepare],
             "allow_mixed_tokenizers" => &[Run, Bench, Plan, Show, Find, Inspect],
             "split" => &[Run, Bench, Plan, Show, Find, Inspect],
