@@ -90,7 +90,7 @@ pub use crate::plan::{Outline, SourceOutline, SourceUse, StageOutline, State};
 pub use crate::read::StallWatch;
 pub use crate::settings::{
     Balance, DataPath, Io, Order, OutputDtype, Packing, PlanFile, RowKind, Seed, Settings,
-    SourceSettings, Split, Stage, StepSet,
+    SourceSettings, Split, Stage, StepSet, TextUnit,
 };
 pub use crate::storage::MemoryStore;
 pub use crate::sys::trap_bus_errors;

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Sequence
+from typing import Literal
 
 from . import _native
 from ._ranks import GroupChoice, Ranks
@@ -30,6 +31,8 @@ class Prepared:
     """One more than the tokenizer's greatest id."""
     eod_token: int | None
     """The token that was put at the end of each document."""
+    skipped_records: int = 0
+    """The unusable records that `max_bad_records` let it leave out."""
 
 
 def prepare(
@@ -39,6 +42,8 @@ def prepare(
     tokenizer: Path,
     append_eod: bool = False,
     field: str | None = None,
+    text_unit: Literal["line", "paragraph", "file"] | None = None,
+    max_bad_records: int = 0,
     eod_token: int | None = None,
     bos_token: int | None = None,
     threads: int | None = None,
@@ -51,11 +56,13 @@ def prepare(
     output that exists is accepted if it was made in the same way, and is otherwise an error.
 
     Args:
-        input: Files, folders or patterns of JSON lines, Parquet or plain text.
+        input: Files, folders or patterns of JSON, Parquet or plain text.
         output_prefix: The start of the output's name.
         tokenizer: A `tokenizer.json`, a folder with one, or a name on the Hugging Face hub.
         append_eod: End each document with the tokenizer's end token, or with `eod_token`.
         field: The key or column that holds the text.
+        text_unit: What a document of a `.txt` file is. By default, a line.
+        max_bad_records: Skip up to this many unusable records in all, with a warning for each.
         eod_token: The token that ends a document.
         bos_token: The token that begins one.
         threads: By default, this rank's share of the cores.
@@ -70,6 +77,8 @@ def prepare(
         "tokenizer": tokenizer,
         "append_eod": append_eod,
         "field": field,
+        "text_unit": text_unit,
+        "max_bad_records": max_bad_records,
         "eod_token": eod_token,
         "bos_token": bos_token,
         "threads": threads,

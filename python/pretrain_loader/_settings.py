@@ -76,6 +76,8 @@ class Settings(OrderSettings, total=False):
     cache_dir: Path | None
     tokenizer: Path | None
     append_eod: bool | None
+    text_unit: Literal["line", "paragraph", "file"] | None
+    max_bad_records: int | None
     allow_mixed_tokenizers: bool | None
     vocab_size: int | None
     seq_length: int | None

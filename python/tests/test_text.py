@@ -28,3 +28,17 @@ def test_ranks_load_text_as_the_binary_does(plan, connected, tmp_path):
     prefix = str(tmp_path / "out")
     ranks = launch("mpirun", 3, "with_text", tmp_path, ours, prefix if connected else None)
     assert ranks == trace(tmp_path, 3, *flags(plan), "--cache-dir", tmp_path / "theirs")
+
+
+def test_the_text_unit_and_bad_records_reach_prepare_and_the_loader(tmp_path):
+    _, tokenizer = write_text(tmp_path, TEXTS)
+    verses = tmp_path / "verses.txt"
+    verses.write_bytes(b"oak\nash\n\n\xff\n\nelm\n")
+    settings = dict(tokenizer=tokenizer, text_unit="paragraph", max_bad_records=1)
+    made = prepare(verses, tmp_path / "out", **settings)
+    assert (made.documents, made.skipped_records) == (2, 1)
+    plan = dict(packing="documents", order="sequential", train_iters=1, cache_dir=tmp_path / "c")
+    batch = next(iter(Loader(data_path=verses, append_eod=True, **settings, **plan)))
+    assert Tokenizer.from_file(tokenizer).decode(batch.tokens[0, :7].tolist()) == "oak\nash"
+    with pytest.raises(DataError, match="verses.txt: line 4"):
+        prepare(verses, tmp_path / "other", tokenizer=tokenizer, text_unit="paragraph")

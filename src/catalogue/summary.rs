@@ -12,6 +12,7 @@ use crate::comm::Solo;
 use crate::format::Format;
 use crate::order::Unit;
 use crate::plan::Source;
+use crate::prepare::Preparation;
 use crate::settings::{RowKind, Settings};
 
 /// What the data paths hold, from headers alone.
@@ -50,6 +51,8 @@ pub struct ShardSummary {
     pub has_mask: bool,
     /// Records that its manifest says to leave out.
     pub skipped_records: u64,
+    /// How `prepare` made it, if it did. Only [`DataSummary::read`] looks this up.
+    pub prepared: Option<Preparation>,
 }
 
 impl ShardSummary {
@@ -66,7 +69,20 @@ impl DataSummary {
         let settings = &settings.resolved()?;
         settings.check_ranges()?;
         settings.check_validation_source()?;
-        Ok(Self::of(&Catalogue::share(settings, &Solo)?))
+        let catalogue = Catalogue::share(settings, &Solo)?;
+        let mut summary = Self::of(&catalogue);
+
+        let sources = catalogue.named_sources.iter().chain(&catalogue.named_valid_sources);
+        let shards = sources.flat_map(|source| catalogue.shards_of(source));
+        let paths: Vec<_> = shards.map(|shard| shard.file.path.clone()).collect();
+        let preparations = settings.deadline()?.watch(move |heartbeat| {
+            heartbeat.map(&paths, |path| path.display().to_string(), |path| Preparation::of(path))
+        })?;
+        let shards = summary.shards.iter_mut().chain(&mut summary.valid_shards);
+        for (shard, preparation) in shards.zip(preparations) {
+            shard.prepared = preparation;
+        }
+        Ok(summary)
     }
 
     pub(crate) fn of(catalogue: &Catalogue) -> Self {
@@ -82,6 +98,7 @@ impl DataSummary {
                 field: shard.field.clone(),
                 has_mask: shard.mask.is_some(),
                 skipped_records: shard.skipped,
+                prepared: None,
             })
         };
         let tokens = |sources: &[Arc<Source>]| {

@@ -55,6 +55,8 @@ pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
         SharedSetting::optional("--min-duration", settings.min_duration),
         SharedSetting::optional("--max-duration", settings.max_duration),
         SharedSetting::new("whether there is a --tokenizer", settings.tokenizer.is_some()),
+        SharedSetting::optional("--text-unit", settings.text_unit.as_ref().map(name_of)),
+        SharedSetting::new("--max-bad-records", settings.max_bad_records),
         SharedSetting::optional("--split", settings.split),
         SharedSetting::list("the sources and their weights (--data-path)", weights),
         SharedSetting::list("the stages", stages.into_iter().map(|stage| format!("{stage:?}"))),

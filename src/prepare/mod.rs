@@ -1,4 +1,4 @@
-//! Text to tokens, once: JSON lines, Parquet and plain text, through a Hugging Face tokenizer.
+//! Text to tokens, once: JSON, Parquet and plain text, through a Hugging Face tokenizer.
 //!
 //! Text becomes a Megatron pair. Prompts with responses, and chosen with rejected responses, become
 //! datatrove's files, which have a loss mask. The bytes depend on neither ranks nor threads.
@@ -29,6 +29,7 @@ mod tokenizer;
 pub use self::absent::Tokenizer;
 pub(crate) use self::api::in_cache;
 pub use self::api::prepare;
+pub use self::provenance::Preparation;
 pub(crate) use self::provenance::Provenance;
 pub use self::request::{Activity, Report};
 pub(crate) use self::syntax::is_input;

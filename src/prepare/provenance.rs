@@ -31,13 +31,61 @@ pub struct Provenance {
     pub(super) tokens: u64,
     pub(super) documents: u64,
     pub(super) empty_documents: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) skipped_records: u64,
     /// A hash of the inputs, the tokenizer's file and the settings.
     pub(super) made_from: String,
+}
+
+/// How [`prepare`](super::prepare) made a token file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Preparation {
+    /// The tokenizer, as it was named then.
+    pub tokenizer: String,
+    /// The same for every copy of that tokenizer, whatever its name.
+    pub tokenizer_fingerprint: String,
+    /// One more than its greatest id.
+    pub vocab_size: u64,
+    /// The token that was put at the start of each document.
+    pub bos_token: Option<u32>,
+    /// The token that was put at the end of each document.
+    pub eod_token: Option<u32>,
+    /// The unusable records that were left out.
+    pub skipped_records: u64,
+}
+
+impl Preparation {
+    /// That of `token_file`, if it has a provenance that fits it.
+    pub(crate) fn of(token_file: &Path) -> Result<Option<Self>> {
+        let Some(found) = Provenance::read_beside(token_file)? else { return Ok(None) };
+        Ok(found.describes(token_file)?.then_some(Self {
+            tokenizer: found.tokenizer,
+            tokenizer_fingerprint: found.tokenizer_fingerprint,
+            vocab_size: found.vocab_size,
+            bos_token: found.bos_token,
+            eod_token: found.eod_token,
+            skipped_records: found.skipped_records,
+        }))
+    }
 }
 
 impl Provenance {
     /// The provenance of `token_file`, if it has one.
     pub fn beside(token_file: &Path) -> Result<Option<Self>> {
+        let Some(provenance) = Self::read_beside(token_file)? else { return Ok(None) };
+        if provenance.describes(token_file)? {
+            return Ok(Some(provenance));
+        }
+        log::warn!(
+            "{} is not of the size that {} records, so its tokenizer is not known",
+            token_file.display(),
+            token_file.with_extension(&SUFFIX[1..]).display()
+        );
+        Ok(None)
+    }
+
+    fn read_beside(token_file: &Path) -> Result<Option<Self>> {
         if token_file.extension().is_none_or(|suffix| suffix != "bin" && suffix != "ds") {
             return Ok(None);
         }
@@ -48,16 +96,7 @@ impl Provenance {
             return Ok(None);
         }
         let json = Blob::open(&path, Access::Header)?.head(MOST_BYTES)?;
-        let provenance = Self::parse(&String::from_utf8_lossy(&json), &path)?;
-        if provenance.describes(token_file)? {
-            return Ok(Some(provenance));
-        }
-        log::warn!(
-            "{} is not of the size that {} records, so its tokenizer is not known",
-            token_file.display(),
-            path.display()
-        );
-        Ok(None)
+        Self::parse(&String::from_utf8_lossy(&json), &path).map(Some)
     }
 
     pub fn has_mask(&self) -> bool {
@@ -140,6 +179,10 @@ impl Provenance {
         let len = Blob::open(token_file, Access::Header)?.len();
         Ok(self.tokens.checked_mul(self.dtype.width()) == Some(len))
     }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 fn describe_separator(token: Option<u32>, side: &str, flag: &str) -> String {

@@ -52,6 +52,8 @@ pub struct Report {
     pub documents: u64,
     /// Those among them that have no tokens.
     pub empty_documents: u64,
+    /// The unusable records that `max_bad_records` let it leave out.
+    pub skipped_records: u64,
     /// One more than the tokenizer's greatest id.
     pub vocab_size: u64,
     /// The token that was put at the end of each document.

@@ -12,12 +12,23 @@ pub const EXPECTED: &str =
 pub enum Syntax {
     /// An object on each line.
     JsonLines,
+    /// One array of objects.
+    JsonArray,
     /// A document on each line.
     PlainText,
+    /// Documents with blank lines between them.
+    Paragraphs,
+    /// One document.
+    WholeText,
     Parquet,
 }
 
 impl Syntax {
+    pub fn is_plain(self) -> bool {
+        matches!(self, Self::PlainText | Self::Paragraphs | Self::WholeText)
+    }
+
+    /// Its contents tell an array from lines, and `--text-unit` chooses among the plain ones.
     pub fn by_name(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
         let mut suffixes = name.split_once('.')?.1.rsplit('.');

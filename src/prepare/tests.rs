@@ -8,7 +8,10 @@ use std::time::SystemTime;
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::request::Inputs;
+use super::run::Job;
 use super::{Activity, Provenance, in_cache, prepare};
+use crate::base::progress::Heartbeat;
 use crate::comm::{Comm, InProcess, Solo};
 use crate::settings::{DataPath, Settings};
 
@@ -111,6 +114,38 @@ fn the_copy_follows_the_text_the_settings_and_the_tokenizer_but_not_its_name() {
     text.replace_range(at..=at, "b");
     corpus.write("a.jsonl", text);
     assert!(fs::read(corpus.cached(None, &Solo)).unwrap() != fs::read(before).unwrap());
+}
+
+#[test]
+fn only_a_copy_whose_responses_gained_a_space_has_a_new_name() {
+    let corpus = Corpus::new();
+    let job_of = |record: &str, pre_tokenizer| {
+        corpus.write("a.jsonl", record.to_owned());
+        let model = json!({"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"});
+        let file = json!({"model": model, "pre_tokenizer": pre_tokenizer});
+        corpus.write("words.json", file.to_string());
+        let inputs = Inputs::Listed(vec![corpus.path("a.jsonl")]);
+        Job::new(&corpus.settings, inputs, &Heartbeat::default()).unwrap()
+    };
+    let metaspace =
+        |scheme| json!({"type": "Metaspace", "replacement": "_", "prepend_scheme": scheme});
+    let with_prompt = r#"{"prompt": "a", "response": "b"}"#;
+    assert_eq!(job_of(r#"{"text": "a"}"#, metaspace("first")).faulty_key(), None);
+    assert_eq!(
+        job_of(r#"{"chosen": "a", "rejected": "b"}"#, metaspace("first")).faulty_key(),
+        None
+    );
+    assert_eq!(job_of(with_prompt, metaspace("never")).faulty_key(), None);
+
+    // An output that has the old key is not taken for this job's.
+    let job = job_of(with_prompt, metaspace("first"));
+    let inputs = [DataPath::from(&*corpus.path("a.jsonl"))];
+    let make = || prepare(&corpus.settings, &inputs, &corpus.path("out"), &Solo, |_, _, _| ());
+    make().unwrap();
+    let provenance = fs::read_to_string(corpus.path("out_text_document.prepared")).unwrap();
+    let released = provenance.replace(&job.key(), &job.faulty_key().unwrap());
+    corpus.write("out_text_document.prepared", released);
+    assert!(make().unwrap_err().to_string().contains("a space before each response"));
 }
 
 #[test]

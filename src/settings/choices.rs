@@ -44,3 +44,17 @@ pub enum Io {
     /// Plain positioned reads
     Read,
 }
+
+/// What a document of a `.txt` file is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum TextUnit {
+    /// Each line that is not blank
+    Line,
+    /// The lines between two blank ones, with the line breaks among them
+    Paragraph,
+    /// The whole file, with its inner line breaks
+    File,
+}

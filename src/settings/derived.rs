@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Balance, Packing, RowKind, Settings};
+use super::{Balance, Packing, RowKind, Settings, TextUnit};
 use crate::base::progress::Deadline;
 use crate::base::tokens::Separators;
 use crate::base::{Error, Result};
@@ -100,6 +100,8 @@ impl Settings {
             self.skip_missing_manifest_entries,
             self.min_duration.is_some(),
             self.max_duration.is_some(),
+            self.text_unit.is_some_and(|unit| unit != TextUnit::Line),
+            self.max_bad_records > 0,
         ];
         features.contains(&true)
     }

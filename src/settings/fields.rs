@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
-use super::choices::{Balance, Io, Order, OutputDtype, Packing};
+use super::choices::{Balance, Io, Order, OutputDtype, Packing, TextUnit};
 use super::data_path::{DataPath, one_or_many};
 use super::seed::Seed;
 use super::split::Split;
@@ -117,6 +117,14 @@ pub struct Settings {
     /// For text: end each document with the tokenizer's end token, or with --eod-token
     #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
     pub append_eod: bool,
+
+    /// For text: what a document of a .txt file is (unless set, a line)
+    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "UNIT", help_heading = DATA))]
+    pub text_unit: Option<TextUnit>,
+
+    /// For text: skip up to N unusable records in all, with a warning that names file and line
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = 0, help_heading = DATA))]
+    pub max_bad_records: u64,
 
     /// Accept data that was prepared with different tokenizers or settings
     #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]

@@ -37,6 +37,8 @@ keys! {
     cache_dir,
     tokenizer,
     append_eod,
+    text_unit,
+    max_bad_records,
     allow_mixed_tokenizers,
     vocab_size,
     seq_length,

@@ -15,7 +15,7 @@ mod split;
 mod step_set;
 mod tables;
 
-pub use self::choices::{Balance, Io, Order, OutputDtype, Packing};
+pub use self::choices::{Balance, Io, Order, OutputDtype, Packing, TextUnit};
 pub use self::data_path::DataPath;
 pub use self::derived::Phase;
 pub use self::fields::Settings;

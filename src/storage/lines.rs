@@ -11,7 +11,8 @@ use super::blob::Blob;
 use crate::base::text::{bad_line, bare};
 use crate::base::{Error, Result};
 
-pub const LONGEST_LINE: u64 = 1 << 30;
+/// Of a manifest or the like, of which a rank reads many at once.
+const LONGEST_LINE: u64 = 16 << 20;
 
 /// The contents of the file at `path`, with any gzip or zstd undone.
 pub fn open_text(path: &Path) -> Result<Box<dyn BufRead + Send>> {
@@ -75,7 +76,9 @@ impl Lines {
             let read = self.contents.by_ref().take(LONGEST_LINE).read_line(&mut self.line);
             let problem = match read {
                 Ok(0) => return Ok(None),
-                Ok(len) if len as u64 == LONGEST_LINE => "it is over 1 GiB long".to_owned(),
+                Ok(len) if len as u64 == LONGEST_LINE => {
+                    format!("it is over the limit of {} MiB", LONGEST_LINE >> 20)
+                }
                 Ok(_) if bare(&self.line).trim().is_empty() => continue,
                 Ok(_) => return Ok(Some((self.number, bare(&self.line)))),
                 Err(cause) => cause.to_string(),

@@ -1,8 +1,10 @@
 //! `inspect`: what the data holds, from headers alone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use indicatif::{HumanBytes, HumanCount};
+use pretrain_loader::prepare::Preparation;
 use pretrain_loader::{DataSummary, Result, RowKind, ShardSummary};
 use serde::Serialize;
 
@@ -45,8 +47,10 @@ pub fn inspect(call: &Invocation) -> Result<()> {
     };
 
     let mut text = vec![found.data.table(), format!("data: {}", found.data)];
+    text.extend(found.data.preparations());
     if let Some(valid) = &found.valid_data {
         text.extend([String::new(), valid.table(), format!("validation data: {valid}")]);
+        text.extend(valid.preparations());
     }
     if call.settings.split.is_some() {
         text.push(describe_split(&summary, call.settings.row_kind()));
@@ -61,6 +65,20 @@ pub fn describe_split(data: &DataSummary, row_kind: RowKind) -> String {
         count(data.training_tokens, unit),
         HumanCount(data.validation_tokens),
         HumanCount(data.held_out_tokens())
+    )
+}
+
+fn describe_preparation(preparation: &Preparation) -> String {
+    let token = |role, token: Option<u32>| match token {
+        Some(token) => format!("{role} token {token}"),
+        None => format!("no {role} token"),
+    };
+    format!(
+        "prepared with the tokenizer {} ({}), {}, {}",
+        preparation.tokenizer,
+        count(preparation.vocab_size, "token"),
+        token("first", preparation.bos_token),
+        token("end", preparation.eod_token)
     )
 }
 
@@ -85,6 +103,21 @@ impl<'a> Contents<'a> {
     fn records(&self) -> Option<u64> {
         let has_only_records = self.files.iter().all(|file| file.row_kind() == RowKind::Records);
         self.documents.filter(|_| has_only_records && !self.files.is_empty())
+    }
+
+    /// A line for each way in which some of the files were prepared.
+    fn preparations(&self) -> Vec<String> {
+        let mut files_by_way = BTreeMap::<_, Vec<_>>::new();
+        for file in self.files {
+            if let Some(preparation) = &file.prepared {
+                files_by_way.entry(describe_preparation(preparation)).or_default().push(&file.path);
+            }
+        }
+        let line = |(way, paths): (String, Vec<&PathBuf>)| match paths.len() - 1 {
+            0 => format!("{}: {way}", paths[0].display()),
+            more => format!("{} and {more} more: {way}", paths[0].display()),
+        };
+        files_by_way.into_iter().map(line).collect()
     }
 
     fn table(&self) -> String {

@@ -67,6 +67,10 @@ fn describe(report: &Report) -> String {
         Some(token) => format!("each ended by {token}"),
         None => "with no end token".to_owned(),
     };
+    let skipped = match report.skipped_records {
+        0 => String::new(),
+        skipped => format!("; {} skipped", count(skipped, "bad record")),
+    };
     let work = match input_bytes.saturating_sub(report.reused_bytes) {
         0 => "it had been tokenized already".to_owned(),
         read => format!(
@@ -76,7 +80,7 @@ fn describe(report: &Report) -> String {
         ),
     };
     format!(
-        "{}: {} of {dtype} in {}{empty}, {ends}\n{work}",
+        "{}: {} of {dtype} in {}{empty}, {ends}{skipped}\n{work}",
         output::name_of(&report.path),
         count(report.tokens, "token"),
         count(report.documents, "document"),

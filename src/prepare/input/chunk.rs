@@ -1,10 +1,19 @@
 //! What the reader of every syntax gives.
 
+use std::sync::{Mutex, MutexGuard};
+
 use arrayvec::ArrayVec;
 
 use super::position::Position;
 use super::schema::MOST_KEYS;
 use crate::base::Result;
+use crate::base::threads::lock;
+
+/// The bytes of a line, a paragraph, a file, an element of an array or a cell.
+pub const LONGEST_RECORD: usize = 256 << 20;
+/// A rank works on one record of more bytes than this at a time, so that the memory which the
+/// longest take does not grow with its threads.
+pub const LONG_RECORD: usize = 4 << 20;
 
 /// Reads a split from its start.
 pub trait ChunkReader<'a>: Send {
@@ -25,8 +34,31 @@ pub trait Records {
     fn for_each(&self, visit: Visit<'_>) -> Result<()>;
 }
 
-/// It is given a record's texts, or what is wrong with the record.
-pub type Visit<'a> = &'a mut dyn FnMut(Position, Result<Texts<'_>, String>) -> Result<()>;
+pub type Visit<'a> = &'a mut dyn FnMut(Position, Result<Texts<'_>, Problem>) -> Result<()>;
 
 /// One for each of the schema's keys.
 pub type Texts<'a> = ArrayVec<&'a str, MOST_KEYS>;
+
+/// What is wrong with a record.
+pub enum Problem {
+    /// The records after it can still be read.
+    Skippable(String),
+    /// It is not known where the next one begins.
+    Fatal(String),
+}
+
+pub fn too_long() -> String {
+    format!("it is over the limit of {} MiB for a record", LONGEST_RECORD >> 20)
+}
+
+/// A thread holds this from when it finds that a record is long until it has done with its chunk.
+#[derive(Default)]
+pub struct LongRecordLock(Mutex<()>);
+
+pub type LongRecordGuard<'a> = MutexGuard<'a, ()>;
+
+impl LongRecordLock {
+    pub fn wait(&self) -> LongRecordGuard<'_> {
+        lock(&self.0)
+    }
+}

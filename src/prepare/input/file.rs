@@ -25,7 +25,7 @@ pub struct Input {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum SeekPoints {
     Anywhere,
-    /// It is compressed.
+    /// It is compressed, or its records are not lines.
     OnlyTheStart,
     RowGroups(usize),
 }

@@ -1,28 +1,111 @@
-//! Taking the text out of a line of JSON, and passing over the rest without building it.
+//! Taking the text out of a JSON record, and passing over the rest without building it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use super::chunk::Texts;
+use super::chunk::{Problem, Texts};
 use super::schema::{PROMPT, Schema, quoted};
-use crate::base::text::json_hint;
+use crate::base::text::without_bom;
 
-pub fn keys(line: &str) -> Result<Vec<String>, String> {
-    let object: BTreeMap<String, IgnoredAny> = serde_json::from_str(line).map_err(|cause| {
-        let expected = "expected a JSON object on each line, or plain text in a file named *.txt";
-        format!("{}; {expected}", describe(&cause, line))
-    })?;
-    Ok(object.into_keys().collect())
+/// Whether a file that begins with `head` is one array of records. A line of a log, or of other
+/// JSON, may begin with a bracket too.
+pub fn begins_an_array(head: &str) -> bool {
+    let Some(inside) = without_bom(head).trim_ascii_start().strip_prefix('[') else { return false };
+    let is_alone_on_its_line = inside.lines().next().is_none_or(|rest| rest.trim().is_empty());
+    is_alone_on_its_line || inside.trim_start().starts_with(['{', ']'])
 }
 
-/// The values of a schema's keys. They are kept from line to line, so as to allocate once.
+/// Whether an `element` of an array that has this `problem` can be skipped. If it is not JSON, it
+/// may have been cut in the wrong place, and may hide any number of others.
+pub fn in_array(problem: String, element: &str) -> Problem {
+    match as_python_reads(element, |json| serde_json::from_str(json)) {
+        Ok(IgnoredAny) => Problem::Skippable(problem),
+        Err(_) => Problem::Fatal(format!("{problem}; an array must be valid JSON; correct it")),
+    }
+}
+
+/// In alphabetical order.
+pub fn keys(record: &str) -> Result<Vec<String>, String> {
+    let keys = as_python_reads(record, |json| read_object(json, Keys))?;
+    Ok(keys.into_iter().collect())
+}
+
+fn read_object<'a, V: Visitor<'a>>(json: &'a str, visitor: V) -> serde_json::Result<V::Value> {
+    let mut input = serde_json::Deserializer::from_str(json);
+    let value = input.deserialize_map(visitor)?;
+    input.end().map(|()| value)
+}
+
+/// Python's `json` writes and reads `NaN`, `Infinity` and `-Infinity`. They are looked for only once
+/// `parse` has failed, so other records cost nothing.
+fn as_python_reads<T>(
+    record: &str,
+    mut parse: impl FnMut(&str) -> serde_json::Result<T>,
+) -> Result<T, String> {
+    let cause = match parse(record) {
+        Ok(value) => return Ok(value),
+        Err(cause) => cause,
+    };
+    match with_null_for_non_numbers(record) {
+        Some(json) => parse(&json).map_err(|cause| describe(&cause, &json)),
+        None => Err(describe(&cause, record)),
+    }
+}
+
+/// `None` if it has none outside its strings.
+fn with_null_for_non_numbers(record: &str) -> Option<String> {
+    let mut json = String::new();
+    let mut copied = 0;
+    let mut in_string = false;
+    let mut after_backslash = false;
+    for (at, byte) in record.bytes().enumerate() {
+        if in_string {
+            in_string = after_backslash || byte != b'"';
+            after_backslash = !after_backslash && byte == b'\\';
+        } else if byte == b'"' {
+            in_string = true;
+        } else if at >= copied && matches!(byte, b'N' | b'I' | b'-') {
+            let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
+            if let Some(word) = words.find(|word| record[at..].starts_with(word)) {
+                json += &record[copied..at];
+                json += "null";
+                copied = at + word.len();
+            }
+        }
+    }
+    (copied > 0).then(|| json + &record[copied..])
+}
+
+struct Keys;
+
+impl<'de> Visitor<'de> for Keys {
+    type Value = BTreeSet<String>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        // Each takes many times its length in memory.
+        const MOST: usize = 100_000;
+        let mut keys = BTreeSet::new();
+        while let Some((key, IgnoredAny)) = object.next_entry()? {
+            if keys.len() < MOST {
+                keys.insert(key);
+            }
+        }
+        Ok(keys)
+    }
+}
+
+/// The values of a schema's keys. They are kept from record to record, so as to allocate once.
 pub struct Values<'a> {
     schema: &'a Schema,
     texts: Vec<String>,
     key: String,
-    /// A bit for each key that the line has had so far.
+    /// A bit for each key that the record has had so far.
     seen: u32,
 }
 
@@ -31,20 +114,16 @@ impl<'a> Values<'a> {
         Self { schema, texts: vec![String::new(); schema.keys.len()], key: String::new(), seen: 0 }
     }
 
-    pub fn read(&mut self, line: &str) -> Result<Texts<'_>, String> {
-        self.seen = 0;
-        let mut input = serde_json::Deserializer::from_str(line);
-        input.deserialize_map(&mut *self).and_then(|()| input.end()).map_err(|cause| {
-            format!("{}; correct or remove the line, and run again", describe(&cause, line))
+    pub fn read(&mut self, record: &str) -> Result<Texts<'_>, String> {
+        as_python_reads(record, |json| {
+            self.seen = 0;
+            read_object(json, &mut *self)
         })?;
-        match self.schema.keys.get(self.seen.trailing_ones() as usize) {
-            None => Ok(self.texts.iter().map(String::as_str).collect()),
-            Some(key) => Err(format!(
-                "found {}; expected {key:?}, as in the first record; correct or remove the line, \
-                 and run again",
-                quoted(&keys(line)?)
-            )),
+        if let Some(key) = self.schema.keys.get(self.seen.trailing_ones() as usize) {
+            let found = quoted(&keys(record)?);
+            return Err(format!("found {found}; expected {key:?}, as in the first record"));
         }
+        Ok(self.texts.iter().map(String::as_str).collect())
     }
 }
 
@@ -97,18 +176,22 @@ impl Visitor<'_> for Text<'_> {
     }
 }
 
-/// To the parser every line is line 1, and it quotes a stray string whatever its length.
-fn describe(cause: &serde_json::Error, line: &str) -> String {
+/// The parser counts lines from the start of the record, and quotes a stray string whatever its
+/// length.
+fn describe(cause: &serde_json::Error, record: &str) -> String {
     let whole = cause.to_string();
     let problem = whole.rsplit_once(" at line ").map_or(&*whole, |(problem, _)| problem);
     let hint = if problem.starts_with("invalid type: sequence") {
         " (apply any chat template first)"
     } else if problem.contains("hex escape") {
         " (half of a surrogate pair is not text)"
-    } else if cause.is_syntax() {
-        json_hint(line)
+    } else if cause.is_syntax() && record.contains("}\r{") {
+        " (lines end in a carriage return alone; save the file with LF or CRLF)"
     } else {
         ""
     };
-    format!("{problem:.200} at column {}{hint}", cause.column())
+    match cause.line() {
+        0 | 1 => format!("{problem:.200} at column {}{hint}", cause.column()),
+        line => format!("{problem:.200} in its line {line}, at column {}{hint}", cause.column()),
+    }
 }

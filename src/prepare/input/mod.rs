@@ -5,18 +5,23 @@
 
 mod chunk;
 mod file;
+mod framing;
 mod json;
-mod lines;
+mod memory;
 mod parquet;
+mod parquet_file;
 mod position;
 mod probe;
+mod raw_records;
 mod reader;
 mod schema;
 mod split;
+mod text;
 
-pub use self::chunk::{Chunk, ChunkReader};
+pub use self::chunk::{Chunk, ChunkReader, LONG_RECORD, LongRecordLock, Problem};
 pub use self::file::{Input, hash_of};
-pub use self::position::describe_position;
+pub use self::memory::can_allocate;
+pub use self::position::{LineCounter, Position};
 pub use self::probe::probe_all;
 pub use self::reader::open_split;
 pub use self::schema::Schema;

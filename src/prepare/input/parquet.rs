@@ -1,19 +1,21 @@
 //! Chunks of Parquet files. Only the columns that hold the text are read, a page at a time.
 
-use std::io::{BufReader, Read};
+use std::io;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use bytes::Bytes;
 use parquet::basic::Type;
 use parquet::column::reader::{ColumnReaderImpl, get_typed_column_reader};
 use parquet::data_type::{ByteArray, ByteArrayType};
 use parquet::errors::{ParquetError, Result as ParquetResult};
-use parquet::file::reader::{self, FileReader, SerializedFileReader};
+use parquet::file::reader::FileReader;
 
-use super::chunk::{Chunk, ChunkReader, Records, Texts, Visit};
-use super::file::SeekPoints;
+use super::chunk::{
+    Chunk, ChunkReader, LONG_RECORD, LONGEST_RECORD, LongRecordGuard, LongRecordLock, Problem,
+    Records, Texts, Visit, too_long,
+};
+use super::parquet_file::{Table, open_table};
 use super::position::Position;
 use super::schema::Schema;
 use super::split::Split;
@@ -24,48 +26,25 @@ pub const MAGIC: &[u8] = b"PAR1";
 /// Few, since a row may be a whole book.
 const ROWS_AT_A_TIME: usize = 16;
 
-type Table = SerializedFileReader<ParquetFile>;
-
-struct ParquetFile(Blob);
-
-impl reader::Length for ParquetFile {
-    fn len(&self) -> u64 {
-        self.0.len()
-    }
+/// What a file's footer says.
+pub struct Footer {
+    pub groups: usize,
+    /// Those of all its columns.
+    pub names: Vec<String>,
+    /// `None` if there are no rows.
+    pub schema: Option<Schema>,
 }
 
-impl reader::ChunkReader for ParquetFile {
-    type T = BufReader<Box<dyn Read>>;
-
-    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
-        Ok(BufReader::new(Box::new(self.0.stream(start..self.0.len()))))
-    }
-
-    fn get_bytes(&self, start: u64, len: usize) -> ParquetResult<Bytes> {
-        if len as u64 > self.0.len().saturating_sub(start) {
-            return Err(ParquetError::EOF(format!("there are no {len} bytes at {start}")));
-        }
-        let mut bytes = vec![0; len];
-        self.0.stream(start..self.0.len()).read_exact(&mut bytes)?;
-        Ok(bytes.into())
-    }
-}
-
-/// The schema is `None` if there are no rows.
-pub fn probe(file: &Blob, field: Option<&str>) -> Result<(SeekPoints, Option<Schema>)> {
+pub fn probe(file: &Blob, field: Option<&str>) -> Result<Footer> {
     let path = file.path();
-    let table = open_table(file)?;
+    let table = guarded(path, || open_table(file))?;
     let footer = table.metadata().file_metadata();
     let columns = footer.schema().get_fields();
     let names: Vec<_> = columns.iter().map(|column| column.name().to_owned()).collect();
     let schema = Schema::among(&names, field).map_err(|problem| Error::file(path, problem))?;
     columns_of(&table, &schema, path)?;
     let has_rows = footer.num_rows() > 0;
-    Ok((SeekPoints::RowGroups(table.num_row_groups()), has_rows.then_some(schema)))
-}
-
-fn open_table(file: &Blob) -> Result<Table> {
-    guarded(file.path(), || Table::new(ParquetFile(file.clone())))
+    Ok(Footer { groups: table.num_row_groups(), names, schema: has_rows.then_some(schema) })
 }
 
 /// The number of the column under each of the schema's keys.
@@ -99,6 +78,7 @@ fn column_of_strings(table: &Table, key: &String) -> Result<usize, String> {
 pub struct RowGroupReader<'a> {
     split: &'a Split<'a>,
     schema: &'a Schema,
+    long_records: &'a LongRecordLock,
     table: Table,
     columns: Vec<usize>,
     unopened_groups: Range<usize>,
@@ -110,8 +90,13 @@ pub struct RowGroupReader<'a> {
 }
 
 impl<'a> RowGroupReader<'a> {
-    pub fn open(split: &'a Split<'a>, schema: &'a Schema) -> Result<Self> {
-        let table = open_table(&split.input.open()?)?;
+    pub fn open(
+        split: &'a Split<'a>,
+        schema: &'a Schema,
+        long_records: &'a LongRecordLock,
+    ) -> Result<Self> {
+        let file = split.input.open()?;
+        let table = guarded(file.path(), || open_table(&file))?;
         let groups = split.range.start as usize..split.range.end as usize;
         let rows_before = |end| {
             let earlier = table.metadata().row_groups().iter().take(end);
@@ -126,6 +111,7 @@ impl<'a> RowGroupReader<'a> {
         Ok(Self {
             split,
             schema,
+            long_records,
             table,
             columns,
             unopened_groups: groups,
@@ -148,7 +134,7 @@ impl<'a> RowGroupReader<'a> {
     }
 
     /// Adds the next few rows to `chunk`, and gives their size.
-    fn read_into(&mut self, chunk: &mut Rows<'_>) -> ParquetResult<usize> {
+    fn read_into(&mut self, chunk: &mut Rows<'a>) -> ParquetResult<usize> {
         while self.next_row == self.end_of_group {
             self.open_next_group()?;
         }
@@ -169,6 +155,9 @@ impl<'a> RowGroupReader<'a> {
                 column.push(if levels.get(row) == Some(&0) { None } else { values.next() });
             }
         }
+        if size > LONG_RECORD {
+            chunk.guard.get_or_insert_with(|| self.long_records.wait());
+        }
         self.next_row += rows as u64;
         chunk.rows.end = self.next_row;
         Ok(size)
@@ -182,6 +171,7 @@ impl<'a> ChunkReader<'a> for RowGroupReader<'a> {
             schema: self.schema,
             rows: self.next_row..self.next_row,
             columns: vec![Vec::new(); self.columns.len()],
+            guard: None,
         };
         let mut size = 0;
         while size < chunk_len && self.next_row < self.rows.end {
@@ -198,17 +188,18 @@ struct Rows<'a> {
     schema: &'a Schema,
     rows: Range<u64>,
     columns: Vec<Vec<Option<ByteArray>>>,
+    guard: Option<LongRecordGuard<'a>>,
 }
 
 impl Rows<'_> {
     fn texts_of(&self, nth: usize) -> Result<Texts<'_>, String> {
         let mut texts = Texts::new();
         for (column, key) in self.columns.iter().zip(&self.schema.keys) {
-            let unusable = |found| {
-                let fix = "expected a string; correct or remove the row, and run again";
-                format!("{key:?} is {found}; {fix}")
-            };
+            let unusable = |found| format!("{key:?} is {found}; expected a string");
             let cell = column[nth].as_ref().ok_or_else(|| unusable("null"))?;
+            if cell.len() > LONGEST_RECORD {
+                return Err(too_long());
+            }
             texts.push(str::from_utf8(cell.data()).map_err(|_| unusable("not UTF-8"))?);
         }
         Ok(texts)
@@ -218,7 +209,7 @@ impl Rows<'_> {
 impl Records for Rows<'_> {
     fn for_each(&self, visit: Visit<'_>) -> Result<()> {
         for (nth, row) in self.rows.clone().enumerate() {
-            visit(Position::Row(row), self.texts_of(nth))?;
+            visit(Position::Row(row), self.texts_of(nth).map_err(Problem::Skippable))?;
         }
         Ok(())
     }
@@ -233,6 +224,12 @@ fn guarded<T>(path: &Path, read: impl FnOnce() -> ParquetResult<T>) -> Result<T>
     let result = catch_unwind(AssertUnwindSafe(read));
     let result = result.unwrap_or_else(|_| Err(ParquetError::General("it is damaged".into())));
     result.map_err(|cause| {
+        if let ParquetError::External(inner) = &cause
+            && let Some(inner) = inner.downcast_ref::<io::Error>()
+            && inner.kind() == io::ErrorKind::OutOfMemory
+        {
+            return Error::file(path, inner);
+        }
         let expected =
             "expected a whole Parquet file, with Snappy, zstd, gzip, LZ4 or no compression";
         Error::file(path, format!("{cause}; {expected}"))

@@ -1,7 +1,6 @@
 //! Which keys of a record hold text, and so what documents it gives.
 
 use std::fmt;
-use std::sync::Once;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +18,28 @@ const KNOWN: [&[&str]; 5] = [
     &["text"],
 ];
 
+/// Beside a `text`, these suggest that it is a prompt and a response run together, or that they
+/// hold a mask. Others, such as a `url`, are left out as a matter of course.
+const SIGNS_OF_A_MASK: [&str; 17] = [
+    "answer",
+    "chosen",
+    "completion",
+    "context",
+    "conversation",
+    "conversations",
+    "input",
+    "instruction",
+    "labels",
+    "loss_mask",
+    "messages",
+    "output",
+    PROMPT,
+    "question",
+    "rejected",
+    "response",
+    "system",
+];
+
 /// Each key but the prompt gives a document, which begins with the prompt if there is one. The
 /// names of cached copies depend on how this is serialized.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,15 +54,10 @@ impl Schema {
 
     /// The schema of a record that has these keys.
     pub fn among(found: &[String], field: Option<&str>) -> Result<Self, String> {
-        static WARNED: Once = Once::new();
         let given = field.as_slice();
         let candidates = if given.is_empty() { &KNOWN[..] } else { &[given] };
         let is_found = |key: &&str| found.iter().any(|present| present == key);
         if let Some(keys) = candidates.iter().find(|keys| keys.iter().all(is_found)) {
-            let unused = found.iter().filter(|key| keys.len() > 1 && !keys.contains(&key.as_str()));
-            WARNED.call_once(|| {
-                warn_of("keys that are left out; put any that belong in \"prompt\"", unused)
-            });
             return Ok(Self { keys: keys.iter().map(|&key| key.to_owned()).collect() });
         }
         let expected = match field {
@@ -50,6 +66,21 @@ impl Schema {
         };
         let found = quoted(found);
         Err(format!("found {found}; expected {expected}; name the one with the text in --field"))
+    }
+
+    /// Warns if those of the `found` keys that it does not use may matter.
+    pub fn warn_of_left_out(&self, mut found: Vec<&str>) {
+        found.retain(|key| !self.keys.iter().any(|used| used == key));
+        // So that they are among the few that are shown.
+        found.sort_by_key(|key| !SIGNS_OF_A_MASK.contains(key));
+        if self.is_masked() {
+            warn_of("keys that are left out; put any that belong in \"prompt\"", found);
+        } else if found.iter().any(|key| SIGNS_OF_A_MASK.contains(key)) {
+            let what = "all of \"text\" is trained on, any prompt in it too; for a mask, give the \
+                        records a \"prompt\" and a \"response\", or else give --field text. Keys \
+                        that are left out";
+            warn_of(what, found);
+        }
     }
 
     pub fn is_masked(&self) -> bool {
@@ -70,6 +101,6 @@ impl fmt::Display for Schema {
 pub fn quoted(keys: &[String]) -> String {
     match keys {
         [] => "no keys".to_owned(),
-        keys => first_few(keys.iter().map(|key| format!("{key:?}"))),
+        keys => first_few(keys.iter().map(|key| format!("{:?}", format!("{key:.100}")))),
     }
 }

@@ -4,6 +4,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use super::notes::{Notes, Oddities};
+
 #[derive(Default)]
 pub struct Documents {
     /// An i32 for each document.
@@ -11,6 +13,7 @@ pub struct Documents {
     pub tokens: Vec<u8>,
     /// A byte for each token, or nothing.
     pub mask: Vec<u8>,
+    pub notes: Notes,
 }
 
 impl Documents {
@@ -20,9 +23,11 @@ impl Documents {
     }
 
     pub fn counts(&self) -> Counts {
-        let mut counts = Counts::default();
+        let mut counts = Counts { oddities: self.notes.oddities, ..Counts::default() };
         for tokens in self.lengths() {
-            counts += Counts { documents: 1, sequences: u64::from(tokens > 0), tokens };
+            counts.documents += 1;
+            counts.sequences += u64::from(tokens > 0);
+            counts.tokens += tokens;
         }
         counts
     }
@@ -34,6 +39,7 @@ pub struct Counts {
     /// The documents that are not empty.
     pub sequences: u64,
     pub tokens: u64,
+    pub oddities: Oddities,
 }
 
 impl AddAssign for Counts {
@@ -41,5 +47,6 @@ impl AddAssign for Counts {
         self.documents += other.documents;
         self.sequences += other.sequences;
         self.tokens += other.tokens;
+        self.oddities += other.oddities;
     }
 }

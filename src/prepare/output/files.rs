@@ -14,6 +14,8 @@ pub struct Output {
     pub format: OutputFormat,
     /// What its provenance must say that it was made from.
     pub key: String,
+    /// What the provenance of a copy with a space before each response would say.
+    pub faulty_key: Option<String>,
 }
 
 impl Output {
@@ -32,8 +34,12 @@ impl Output {
         // The provenance is the first to appear, so it is the last to be looked for.
         let mut taken = OutputFormat::ALL.map(OutputFormat::suffixes).concat();
         taken.retain(|suffix| Lookup::default().is_taken(&self.file(suffix)));
-        let Some(provenance) = self.provenance()?.filter(|found| self.is_own(found)) else {
+        let found = self.provenance()?;
+        let is_faulty =
+            found.as_ref().is_some_and(|found| Some(&found.made_from) == self.faulty_key.as_ref());
+        let Some(provenance) = found.filter(|found| self.is_own(found)) else {
             return match taken.last() {
+                Some(suffix) if is_faulty => Err(self.faulty(suffix)),
                 Some(suffix) => Err(self.in_the_way(suffix)),
                 None => Ok(None),
             };
@@ -97,6 +103,15 @@ impl Output {
         Error::settings(format!(
             "{} exists, and was not made from the inputs as they are now, with this tokenizer and \
              these settings; remove {}.*, or give another --output-prefix",
+            self.file(suffix).display(),
+            self.stem.display()
+        ))
+    }
+
+    fn faulty(&self, suffix: &str) -> Error {
+        Error::settings(format!(
+            "{} exists, and was made by an earlier version, which let this tokenizer put a space \
+             before each response; remove {}.* to prepare it again, or give another --output-prefix",
             self.file(suffix).display(),
             self.stem.display()
         ))

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::journal::StoredChunk;
+use super::notes::Oddities;
 use crate::base::Result;
 use crate::prepare::input::Split;
 
@@ -25,8 +26,21 @@ impl ChunkIndex {
         self.leading(split).any(|chunk| chunk.info.is_last)
     }
 
+    /// In no order.
+    pub fn all(&self) -> impl Iterator<Item = &StoredChunk> {
+        self.0.values()
+    }
+
+    pub fn oddities(&self) -> Oddities {
+        let mut sum = Oddities::default();
+        for chunk in self.all() {
+            sum += chunk.counts.oddities;
+        }
+        sum
+    }
+
     pub fn input_bytes(&self) -> u64 {
-        self.0.values().map(|chunk| chunk.info.input_bytes).sum()
+        self.all().map(|chunk| chunk.info.input_bytes).sum()
     }
 
     /// All chunks of `splits`, once every rank has done its share.

@@ -9,6 +9,7 @@ mod files;
 mod format;
 mod index;
 mod journal;
+mod notes;
 mod work_dir;
 mod writer;
 
@@ -17,5 +18,6 @@ pub use self::files::Output;
 pub use self::format::OutputFormat;
 pub use self::index::ChunkIndex;
 pub use self::journal::{ChunkInfo, Journal, JournalEntry, StoredChunk};
+pub use self::notes::{MOST_NAMED, Oddities};
 pub use self::work_dir::WorkDir;
 pub use self::writer::OutputWriter;

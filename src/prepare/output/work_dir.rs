@@ -1,12 +1,15 @@
 //! `STEM.partial/`: the folder of journals and temporary files, which is there until the output is.
 //!
 //! Every attempt writes under names of its own, so two jobs can work in it at once with no lock.
+//! Neither removes what the other may be using, until it has finished the output.
 
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::documents::Documents;
 use super::journal::{Journal, StoredChunk};
@@ -18,6 +21,16 @@ use crate::storage::{disk, has_extension, with_suffix};
 
 const JOURNAL: &str = "journal";
 const TEMPORARY: &str = "draft";
+/// Once nothing in the folder has been written for this long, no job is taken to be using it.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
+
+/// What a rank found in the journals that were there.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Recovered {
+    pub chunks: Vec<StoredChunk>,
+    /// Whether a job with other inputs or settings has worked here of late.
+    pub has_rival: bool,
+}
 
 pub struct WorkDir {
     folder: PathBuf,
@@ -36,16 +49,20 @@ impl WorkDir {
         self.folder.display().to_string()
     }
 
-    /// Creates the folder, and removes temporary files that nobody has written to for `deadline`.
-    pub fn open(&self, deadline: Deadline) -> Result<()> {
+    /// Creates the folder, and removes the temporary files of attempts that have died. Says whether
+    /// another may still be writing its output.
+    pub fn open(&self, deadline: Deadline) -> Result<bool> {
         let created = disk::create_folder(&self.folder);
         created.map_err(|cause| Error::io("create", &self.folder, &cause))?;
-        for path in self.list("", TEMPORARY)? {
-            if disk::age_of(&path) > Some(deadline.0) {
-                let _ = disk::remove_if_there(&path);
-            }
+        let files = self.list("", TEMPORARY)?;
+        // An attempt writes its small files first, so only the newest says whether it lives.
+        if is_any_newer_than(deadline.0, &files) {
+            return Ok(true);
         }
-        Ok(())
+        for path in files {
+            let _ = disk::remove_if_there(&path);
+        }
+        Ok(false)
     }
 
     /// The chunks of `splits` in this rank's share of the journals that are there. It uses the
@@ -55,22 +72,34 @@ impl WorkDir {
         splits: &[Split<'_>],
         group: FolderGroup,
         heartbeat: &Heartbeat,
-    ) -> Result<Vec<StoredChunk>> {
+    ) -> Result<Recovered> {
         let wanted: HashSet<_> = splits.iter().map(|split| split.key).collect();
-        let id_of = |path: PathBuf| u64::from_str_radix(path.file_stem()?.to_str()?, 16).ok();
-        let all_ids = self.list("", JOURNAL)?.into_iter().filter_map(id_of);
-        let ids: Vec<_> = group.share(all_ids).collect();
-        let found = ids.par_iter().map(|&id| self.recover_from(id, &wanted, heartbeat));
-        Ok(found.collect::<Result<Vec<_>>>()?.concat())
+        let journals = self.list("", JOURNAL)?;
+        let in_use = is_any_newer_than(ABANDONED_AFTER, &journals)
+            || is_any_newer_than(ABANDONED_AFTER, &self.list("", TEMPORARY)?);
+        // By its number and not by its place in the list, which another job may be adding to.
+        let id_of = |path: &PathBuf| u64::from_str_radix(path.file_stem()?.to_str()?, 16).ok();
+        let is_own = |id: &u64| *id % group.size as u64 == group.place as u64;
+        let ids: Vec<_> = journals.iter().filter_map(id_of).filter(is_own).collect();
+        let found = ids.par_iter().map(|&id| self.recover_from(id, &wanted, in_use, heartbeat));
+
+        let mut all = Recovered::default();
+        for one in found.collect::<Result<Vec<_>>>()? {
+            all.chunks.extend(one.chunks);
+            all.has_rival |= one.has_rival;
+        }
+        Ok(all)
     }
 
-    /// A journal that has only chunks of other inputs or settings is removed.
+    /// A journal that has only chunks of other inputs or settings is removed, unless the folder is
+    /// `in_use`.
     fn recover_from(
         &self,
         id: u64,
         wanted_splits: &HashSet<u64>,
+        in_use: bool,
         heartbeat: &Heartbeat,
-    ) -> Result<Vec<StoredChunk>> {
+    ) -> Result<Recovered> {
         let path = self.journal(id);
         let failed = |cause| Error::io("read", &path, &cause);
         let mut journal = Journal::open(&path, id, 0).map_err(failed)?;
@@ -85,10 +114,11 @@ impl WorkDir {
             }
             heartbeat.beat()?;
         }
-        if has_others && chunks.is_empty() {
+        let is_foreign = has_others && chunks.is_empty();
+        if is_foreign && !in_use {
             let _ = disk::remove_if_there(&path);
         }
-        Ok(chunks)
+        Ok(Recovered { chunks, has_rival: is_foreign && in_use })
     }
 
     pub fn start_journal(&self) -> Result<Journal> {
@@ -154,4 +184,9 @@ impl WorkDir {
         paths.sort();
         Ok(paths)
     }
+}
+
+/// A file from the future, by another host's clock, is new.
+fn is_any_newer_than(age: Duration, files: &[PathBuf]) -> bool {
+    files.iter().any(|file| disk::age_of(file).is_none_or(|found| found <= age))
 }

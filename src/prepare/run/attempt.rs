@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indicatif::HumanBytes;
 use rayon::ThreadPool;
 
+use super::bad_records::BadRecords;
 use super::encoder::Encoder;
 use super::job::Job;
 use super::tokenize::Tokenizing;
@@ -65,12 +66,19 @@ impl Attempt {
         if comm.rank() == 0 {
             self.announce(reused_bytes);
         }
+        self.review(&chunks, comm, |bad_records| bad_records.check_count())?;
         chunks.extend(self.tokenize(chunks.clone(), comm, progress)?);
 
         // Other hosts may hold copies of the inputs, with dates of their own.
         let job = Arc::clone(&self.job);
         let check = move |heartbeat: &Heartbeat| job.check_dates(heartbeat);
         comm::long_work_if(comm.rank() == 0, comm, self.deadline, check)?;
+
+        self.review(&chunks, comm, |bad_records| {
+            bad_records.check_count()?;
+            bad_records.chunks.oddities().warn();
+            bad_records.warn()
+        })?;
 
         let written = self.write(&chunks, comm, progress);
         if written.is_err() && self.group.place == 0 {
@@ -84,16 +92,26 @@ impl Attempt {
     /// Every rank must call this. Gives the chunks that earlier launches left.
     fn recover(self: &Arc<Self>, comm: &dyn Comm) -> Result<ChunkIndex> {
         self.on_leaders(comm, |attempt, _| {
-            attempt.output.remove_stray_provenance()?;
-            attempt.work_dir.open(attempt.deadline)
+            // Another job's provenance is the first of its files to appear, and is then no stray.
+            let another_is_writing = attempt.work_dir.open(attempt.deadline)?;
+            if another_is_writing { Ok(()) } else { attempt.output.remove_stray_provenance() }
         })?;
         let found = self.on_workers(comm, drop, |attempt, heartbeat| {
             let Self { job, work_dir, group, pool, .. } = attempt;
             let recover = || work_dir.recover(&job.splits(), *group, heartbeat);
             heartbeat.on(work_dir.name(), || pool.install(recover))
         })?;
+        let rivals = comm.all_reduce(vec![found.has_rival.into()], Reduce::Sum)?[0];
+        if rivals > 0 && comm.rank() == 0 {
+            log::warn!(
+                "{} holds recent work of another `prepare`, with other inputs or settings. If that \
+                 is still running, the first to finish keeps the prefix and the other fails; give \
+                 each its own --output-prefix",
+                self.work_dir.name()
+            );
+        }
         let mut chunks = ChunkIndex::default();
-        chunks.extend(self.gather_in_group(found, comm)?);
+        chunks.extend(self.gather_in_group(found.chunks, comm)?);
         Ok(chunks)
     }
 
@@ -111,6 +129,19 @@ impl Attempt {
             Tokenizing { job, encoder, work_dir, group: *group, done: &done, heartbeat }.run(pool)
         })?;
         self.gather_in_group(made, comm)
+    }
+
+    /// Every rank must call this. The first of each group looks at what its `chunks` have noted.
+    fn review(
+        self: &Arc<Self>,
+        chunks: &ChunkIndex,
+        comm: &dyn Comm,
+        look: fn(BadRecords<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let chunks = if self.group.place == 0 { chunks.clone() } else { ChunkIndex::default() };
+        self.on_leaders(comm, move |Self { job, work_dir, .. }, heartbeat| {
+            look(BadRecords { job, chunks: &chunks, work_dir, heartbeat })
+        })
     }
 
     /// Every rank must call this.
@@ -160,6 +191,7 @@ impl Attempt {
             tokens: writer.all.tokens,
             documents: writer.all.documents,
             empty_documents: writer.all.documents - writer.all.sequences,
+            skipped_records: writer.all.oddities.bad_records,
             made_from: output.key.clone(),
         })
     }
@@ -174,6 +206,7 @@ impl Attempt {
             HumanBytes(self.job.input_bytes()),
             self.output.token_file().display(),
         );
+        self.encoder.warn_of_template();
         if reused_bytes > 0 {
             log::info!("resuming: an earlier launch did {}", HumanBytes(reused_bytes));
         }

@@ -1,15 +1,18 @@
 //! From records' texts to documents of tokens.
 
 use std::path::Path;
+use std::sync::Mutex;
 
 use tokenizers::pipeline::PipelineToken;
 
+use super::bad_records::BadRecordLimit;
 use super::job::{Eod, Job};
 use crate::base::progress::Heartbeat;
+use crate::base::threads::lock;
 use crate::base::tokens::Dtype;
-use crate::base::{Error, Result};
-use crate::prepare::input::{Chunk, Schema, describe_position};
-use crate::prepare::output::{Documents, OutputFormat};
+use crate::base::{Error, ErrorKind, Result};
+use crate::prepare::input::{Chunk, LONG_RECORD, LineCounter, Problem, Schema, can_allocate};
+use crate::prepare::output::{Documents, Oddities, OutputFormat};
 use crate::prepare::tokenizer::Tokenizer;
 
 /// Threads share the heartbeat, so they do not touch it for every short record.
@@ -21,11 +24,27 @@ pub struct Encoder {
     pub bos_token: Option<u32>,
     pub eod_token: Option<u32>,
     schema: Schema,
+    /// A tokenizer keeps each thread's buffers at the largest that they have been. So long records,
+    /// which come one at a time, have a copy of their own.
+    long_record_tokenizer: Mutex<Option<Tokenizer>>,
+}
+
+/// The documents of one record. They are kept from record to record, so as to allocate once.
+#[derive(Default)]
+struct Encoded {
+    /// The first token and the prompt, with which each document begins.
+    masked: Vec<PipelineToken>,
+    /// The rest of each document.
+    responses: Vec<Vec<PipelineToken>>,
+    oddities: Oddities,
 }
 
 impl Encoder {
     pub fn new(job: &Job, tokenizer_json: &str) -> Result<Self> {
-        let tokenizer = Tokenizer::parse(&job.tokenizer, tokenizer_json)?;
+        let mut tokenizer = Tokenizer::parse(&job.tokenizer, tokenizer_json)?;
+        if job.continues_prompts {
+            tokenizer.enable_continuation()?;
+        }
         let vocab_size = tokenizer.vocab_size;
         let bos_token = job.bos_token;
         let eod_token = match &job.eod_token {
@@ -41,8 +60,33 @@ impl Encoder {
                 )));
             }
         }
-        let dtype = OutputFormat::of(&job.schema).dtype_for(vocab_size);
-        Ok(Self { tokenizer, dtype, bos_token, eod_token, schema: job.schema.clone() })
+        Ok(Self {
+            tokenizer,
+            dtype: OutputFormat::of(&job.schema).dtype_for(vocab_size),
+            bos_token,
+            eod_token,
+            schema: job.schema.clone(),
+            long_record_tokenizer: Mutex::default(),
+        })
+    }
+
+    /// Warns of the tokens that the tokenizer's template would add, and that these settings do not.
+    pub fn warn_of_template(&self) {
+        let template = self.tokenizer.template();
+        if let (Some(&first), None) = (template.before.first(), self.bos_token) {
+            log::warn!(
+                "the tokenizer's template begins each text with {}, but templates are not applied; \
+                 if the model expects that token, give --bos-token {first}",
+                self.tokenizer.text_of(first)
+            );
+        }
+        if let (Some(&last), None) = (template.after.last(), self.eod_token) {
+            log::warn!(
+                "the tokenizer's template ends each text with {}, but templates are not applied; \
+                 if the model expects that token, give --append-eod --eod-token {last}",
+                self.tokenizer.text_of(last)
+            );
+        }
     }
 
     /// Tokenizes a `chunk` of the file at `path`.
@@ -50,19 +94,36 @@ impl Encoder {
         &self,
         chunk: Chunk<'_>,
         path: &Path,
+        limit: &BadRecordLimit,
         heartbeat: &Heartbeat,
     ) -> Result<Documents> {
         let mut documents = Documents::default();
-        let mut tokens = Vec::new();
+        let mut encoded = Encoded::default();
         let mut text_since_beat = 0;
         chunk.records.for_each(&mut |position, texts| {
             let added = texts.and_then(|texts| {
-                text_since_beat += texts.iter().map(|text| text.len() + 1).sum::<usize>();
-                self.add(&texts, &mut tokens, &mut documents)
+                let len: usize = texts.iter().map(|text| text.len() + 1).sum();
+                text_since_beat += len;
+                if len > LONG_RECORD {
+                    heartbeat.while_computing(|| self.tokenize_long(&texts, len, &mut encoded))?;
+                } else {
+                    self.tokenize(&self.tokenizer, &texts, &mut encoded)?;
+                }
+                self.store(&encoded, &mut documents)
             });
-            if let Err(problem) = added {
-                let place = describe_position(path, position, heartbeat)?;
-                return Err(Error::file(path, format!("{place}: {problem}")));
+            let failure = match added {
+                Ok(()) => None,
+                Err(Problem::Fatal(problem)) => Some(problem),
+                Err(Problem::Skippable(problem)) if limit.allows_another() => {
+                    text_since_beat += problem.len();
+                    documents.notes.add_bad_record(position, problem);
+                    None
+                }
+                Err(Problem::Skippable(problem)) => Some(format!("{problem}; {}", limit.advice())),
+            };
+            if let Some(problem) = failure {
+                let place = LineCounter::new(path).describe(position, heartbeat)?;
+                return Err(Error::new(ErrorKind::File, problem).context(place));
             }
             if text_since_beat >= TEXT_BETWEEN_BEATS {
                 text_since_beat = 0;
@@ -73,48 +134,109 @@ impl Encoder {
         Ok(documents)
     }
 
-    /// Adds one record's documents. A prompt is tokenized by itself, so that no token lies across
-    /// the mask's edge and both responses of a pair follow the same tokens.
-    fn add(
-        &self,
-        texts: &[&str],
-        tokens: &mut Vec<PipelineToken>,
-        documents: &mut Documents,
-    ) -> Result<(), String> {
-        let (prompt, responses) = texts.split_at(self.schema.has_prompt().into());
-        tokens.clear();
-        tokens.extend(self.bos_token.map(PipelineToken::from));
-        if let [prompt] = prompt {
-            self.tokenizer.encode(prompt, tokens)?;
+    /// A lack of memory is no fault of the record's, and the output must not depend on it. So the
+    /// record is not skipped.
+    fn tokenize_long(&self, texts: &[&str], len: usize, into: &mut Encoded) -> Result<(), Problem> {
+        let needed = self.tokenizer.memory_for(len);
+        let mut kept = lock(&self.long_record_tokenizer);
+        if !can_allocate(needed) {
+            *kept = None;
         }
-        let masked = tokens.len();
-        for response in responses {
-            tokens.truncate(masked);
-            self.tokenizer.encode(response, tokens)?;
-            if tokens.len() == masked && !self.schema.is_masked() {
-                // Megatron keeps an empty text as a document, and gives it no separator.
-                tokens.clear();
+        if !can_allocate(needed) {
+            return Err(Problem::Fatal(format!(
+                "tokenizing its {} MiB may take {} MiB, which is over the limit of this process's \
+                 memory; cut it into shorter records, or give the job more memory",
+                len >> 20,
+                needed >> 20
+            )));
+        }
+        if kept.is_none() {
+            let copy = self.tokenizer.copy().map_err(|error| Problem::Fatal(error.to_string()))?;
+            *kept = Some(copy);
+        }
+        self.tokenize(kept.as_ref().expect("made above"), texts, into)
+    }
+
+    /// A prompt is tokenized by itself, so that no token lies across the mask's edge and both
+    /// responses of a pair follow the same tokens.
+    fn tokenize(
+        &self,
+        tokenizer: &Tokenizer,
+        texts: &[&str],
+        into: &mut Encoded,
+    ) -> Result<(), Problem> {
+        let Encoded { masked, responses, oddities } = into;
+        let (prompt, rest) = match texts {
+            [prompt, rest @ ..] if self.schema.has_prompt() => (*prompt, rest),
+            _ => ("", texts),
+        };
+        *oddities = Oddities::default();
+        masked.clear();
+        masked.extend(self.bos_token.map(PipelineToken::from));
+        let start_of_text = masked.len();
+        if !prompt.is_empty() {
+            oddities.dropped_bytes +=
+                tokenizer.encode(prompt, masked).map_err(Problem::Skippable)?;
+        }
+
+        responses.resize_with(rest.len(), Vec::new);
+        for (text, tokens) in rest.iter().zip(responses) {
+            tokens.clear();
+            let dropped = if masked.len() > start_of_text {
+                tokenizer.encode_after(prompt, text, tokens)
             } else {
-                tokens.extend(self.eod_token.map(PipelineToken::from));
-            }
-            self.store(PipelineToken::cast_slice(tokens), masked, documents)?;
+                tokenizer.encode(text, tokens)
+            };
+            oddities.dropped_bytes += dropped.map_err(Problem::Skippable)?;
+            let first = masked.get(start_of_text).or(tokens.first());
+            oddities.doubled_starts += u64::from(is_token(first, self.bos_token));
+            oddities.doubled_ends += u64::from(is_token(tokens.last(), self.eod_token));
         }
         Ok(())
     }
 
-    /// The first `masked` of the `ids` are no targets.
-    fn store(&self, ids: &[u32], masked: usize, documents: &mut Documents) -> Result<(), String> {
-        let len = i32::try_from(ids.len())
-            .map_err(|_| format!("it has {} tokens; a document must have under 2^31", ids.len()))?;
-        documents.lengths.extend(len.to_le_bytes());
-        if self.dtype == Dtype::Uint16 {
-            documents.tokens.extend(ids.iter().flat_map(|&id| (id as u16).to_le_bytes()));
-        } else {
-            documents.tokens.extend(ids.iter().flat_map(|&id| id.to_le_bytes()));
-        }
-        if self.schema.is_masked() {
-            documents.mask.extend((0..ids.len()).map(|place| u8::from(place >= masked)));
+    fn store(&self, record: &Encoded, documents: &mut Documents) -> Result<(), Problem> {
+        documents.notes.oddities += record.oddities;
+        let masked = PipelineToken::cast_slice(&record.masked);
+        for response in &record.responses {
+            // Megatron keeps an empty text as a document, and gives it no separator.
+            if response.is_empty() && !self.schema.is_masked() {
+                documents.lengths.extend(0_i32.to_le_bytes());
+                continue;
+            }
+            let parts = [masked, PipelineToken::cast_slice(response), self.eod_token.as_slice()];
+            let len: usize = parts.iter().map(|ids| ids.len()).sum();
+            let stored_len = i32::try_from(len).map_err(|_| {
+                Problem::Fatal(format!("it has {len} tokens; a document must have under 2^31"))
+            })?;
+            self.make_room(len, documents)?;
+            documents.lengths.extend(stored_len.to_le_bytes());
+            for ids in parts {
+                if self.dtype == Dtype::Uint16 {
+                    documents.tokens.extend(ids.iter().flat_map(|&id| (id as u16).to_le_bytes()));
+                } else {
+                    documents.tokens.extend(ids.iter().flat_map(|&id| id.to_le_bytes()));
+                }
+            }
+            if self.schema.is_masked() {
+                documents.mask.extend((0..len).map(|place| u8::from(place >= masked.len())));
+            }
         }
         Ok(())
     }
+
+    /// A chunk of Parquet may have several long records.
+    fn make_room(&self, tokens: usize, documents: &mut Documents) -> Result<(), Problem> {
+        let mask_len = if self.schema.is_masked() { tokens } else { 0 };
+        let for_tokens = documents.tokens.try_reserve(tokens * self.dtype.width() as usize);
+        for_tokens.and_then(|()| documents.mask.try_reserve(mask_len)).map_err(|_| {
+            let problem = "there is no memory for its tokens and its neighbours'; cut them into \
+                           shorter records, or give the job more memory";
+            Problem::Fatal(problem.to_owned())
+        })
+    }
+}
+
+fn is_token(found: Option<&PipelineToken>, wanted: Option<u32>) -> bool {
+    found.is_some_and(|found| Some(found.id()) == wanted)
 }

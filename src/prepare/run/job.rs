@@ -11,7 +11,7 @@ use crate::discovery::Finder;
 use crate::prepare::input::{Input, Schema, Split, hash_of, probe_all};
 use crate::prepare::request::Inputs;
 use crate::prepare::syntax::{self, is_input};
-use crate::prepare::tokenizer::TokenizerSource;
+use crate::prepare::tokenizer::{TokenizerSource, adds_leading_space};
 use crate::settings::Settings;
 use crate::storage::Lookup;
 
@@ -29,6 +29,10 @@ pub struct Job {
     tokenizer_hash: u128,
     pub bos_token: Option<u32>,
     pub eod_token: Option<Eod>,
+    /// Whether responses must be kept from the space that the tokenizer puts in front of a text.
+    pub continues_prompts: bool,
+    /// It decides whether there is an output, but not what is in it. So it is in no key.
+    pub max_bad_records: u64,
 }
 
 /// The names of cached copies depend on how this is serialized.
@@ -43,7 +47,7 @@ impl Job {
     pub fn new(settings: &Settings, inputs: Inputs, heartbeat: &Heartbeat) -> Result<Self> {
         let tokenizer = TokenizerSource::name_in(settings)?.to_owned();
         let files = list(inputs, heartbeat)?;
-        let (inputs, schema) = probe_all(&files, settings.field.as_deref(), heartbeat)?;
+        let (inputs, schema) = probe_all(&files, settings, heartbeat)?;
         let source = TokenizerSource::of(settings)?;
         let tokenizer_json = source.tokenizer_json(heartbeat)?;
         let eod_token = match settings.eod_token {
@@ -53,6 +57,8 @@ impl Job {
         };
         Ok(Self {
             inputs,
+            continues_prompts: schema.has_prompt() && adds_leading_space(&tokenizer_json),
+            max_bad_records: settings.max_bad_records,
             schema,
             tokenizer,
             tokenizer_hash: XxHash3_128::oneshot(tokenizer_json.as_bytes()),
@@ -64,8 +70,12 @@ impl Job {
 
     /// The same for two jobs only if their outputs are.
     pub fn key(&self) -> String {
-        let inputs: Vec<_> = self.inputs.iter().map(|input| input.identity).collect();
-        format!("{:032x}", hash_of(&(self.recipe(), inputs)))
+        self.key_with(self.recipe())
+    }
+
+    /// The key under which version 0.1.0 put a space before each of this job's responses.
+    pub fn faulty_key(&self) -> Option<String> {
+        self.continues_prompts.then(|| self.key_with(self.first_recipe()))
     }
 
     /// The output's name in a cache.
@@ -98,7 +108,18 @@ impl Job {
         (all >> 6).clamp(16 << 10, 2 << 20).max(all >> 18).min(64 << 20)
     }
 
+    fn key_with(&self, recipe: u128) -> String {
+        let inputs: Vec<_> = self.inputs.iter().map(|input| input.identity).collect();
+        format!("{:032x}", hash_of(&(recipe, inputs)))
+    }
+
+    /// A job whose tokens are still those of version 0.1.0 keeps its keys.
     fn recipe(&self) -> u128 {
+        let first = self.first_recipe();
+        if self.continues_prompts { hash_of(&(first, "continues prompts")) } else { first }
+    }
+
+    fn first_recipe(&self) -> u128 {
         hash_of(&(REVISION, self.tokenizer_hash, &self.schema, self.bos_token, &self.eod_token))
     }
 }
@@ -130,11 +151,18 @@ mod tests {
                 "seek_points": "Anywhere", "identity": 7, "sample_hash": 8, "modified": [9, 10]
             }],
             "schema": {"keys": ["text"]}, "tokenizer": "words.json", "tokenizer_hash": 11,
-            "bos_token": 1, "eod_token": {"Own": "</s>"}
+            "bos_token": 1, "eod_token": {"Own": "</s>"},
+            "continues_prompts": false, "max_bad_records": 3
         }"#;
         let job: Job = serde_json::from_str(job).unwrap();
         let splits: Vec<_> = job.splits().iter().map(|split| split.key).collect();
         assert_eq!(job.name(), "web-1118ba639e775171730eaba7ff0b65d2");
         assert_eq!(splits, [18_393_282_494_625_415_350, 17_494_573_610_729_699_625]);
+
+        // Where its tokens have changed, neither a released copy nor a released chunk is used.
+        let mended = Job { continues_prompts: true, ..job };
+        assert_eq!(mended.faulty_key().unwrap(), "1118ba639e775171730eaba7ff0b65d2");
+        assert_ne!(Some(mended.key()), mended.faulty_key());
+        assert!(mended.splits().iter().all(|split| !splits.contains(&split.key)));
     }
 }

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::attempt::Attempt;
 use super::job::Job;
-use crate::base::Result;
 use crate::base::progress::{Deadline, Heartbeat};
+use crate::base::{Error, ErrorKind, Result};
 use crate::comm::{self, Comm, Reduce};
 use crate::prepare::output::{Output, OutputFormat};
 use crate::prepare::provenance::Provenance;
@@ -26,12 +26,19 @@ pub fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) -> Result
         }
     };
     let stem = comm::settle(comm, stem)?;
-    let output = Arc::new(Output { stem, format: OutputFormat::of(&job.schema), key: job.key() });
+    let format = OutputFormat::of(&job.schema);
+    let output = Arc::new(Output { stem, format, key: job.key(), faulty_key: job.faulty_key() });
 
     let mut lacking_before = i64::MAX;
     let mut reused_bytes = Ok(job.input_bytes());
     let provenance = loop {
-        let found = find(&output, deadline, comm)?;
+        let found = match find(&output, deadline, comm) {
+            // It was not there before this job's attempt.
+            Err(error) if lacking_before < i64::MAX && error.kind() == ErrorKind::Settings => {
+                return Err(error.context("another `prepare` took the prefix while this one ran"));
+            }
+            found => found?,
+        };
         let lacking = comm.all_reduce(vec![found.is_none().into()], Reduce::Sum)?[0];
         if lacking == 0 {
             break found.expect("no rank lacks it");
@@ -49,18 +56,43 @@ pub fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) -> Result
             return Err(error.clone());
         }
     };
+    comm::settle(comm, check_skipped(&provenance, &job, &output, comm))?;
     Ok(Report {
         path: output.token_file(),
         dtype: provenance.dtype,
         tokens: provenance.tokens,
         documents: provenance.documents,
         empty_documents: provenance.empty_documents,
+        skipped_records: provenance.skipped_records,
         vocab_size: provenance.vocab_size,
         eod_token: provenance.eod_token,
         input_bytes: job.input_bytes(),
         reused_bytes: reused_bytes.unwrap_or(0),
         seconds: started.elapsed().as_secs_f64(),
     })
+}
+
+/// A finished output is held to the limit too, and its count is told each time that it is used.
+fn check_skipped(
+    provenance: &Provenance,
+    job: &Job,
+    output: &Output,
+    comm: &dyn Comm,
+) -> Result<()> {
+    let skipped = provenance.skipped_records;
+    let token_file = output.token_file();
+    if skipped > job.max_bad_records {
+        let problem = format!(
+            "bad records that were left out of it: {skipped}, which is more than \
+             --max-bad-records {} allows; raise that, or correct the input",
+            job.max_bad_records
+        );
+        return Err(Error::file(&token_file, problem));
+    }
+    if skipped > 0 && comm.rank() == 0 {
+        log::warn!("bad records that were left out of {}: {skipped}", token_file.display());
+    }
+    Ok(())
 }
 
 /// Every rank must call this. Gives the job that rank 0 was asked for.

@@ -8,9 +8,12 @@
 
 mod assignment;
 mod attempt;
+mod bad_records;
 mod encoder;
 mod job;
 mod make;
 mod tokenize;
 
+#[cfg(test)]
+pub use self::job::Job;
 pub use self::make::make;

@@ -6,13 +6,14 @@ use std::sync::{Mutex, OnceLock};
 use rayon::{Scope, ThreadPool};
 
 use super::assignment::Assignment;
+use super::bad_records::BadRecordLimit;
 use super::encoder::Encoder;
 use super::job::Job;
 use crate::base::progress::Heartbeat;
 use crate::base::threads::lock;
 use crate::base::{Error, Result};
 use crate::comm::FolderGroup;
-use crate::prepare::input::{Chunk, ChunkReader, Split, open_split};
+use crate::prepare::input::{Chunk, ChunkReader, LongRecordLock, Split, open_split};
 use crate::prepare::output::{ChunkIndex, ChunkInfo, Journal, JournalEntry, StoredChunk, WorkDir};
 
 pub struct Tokenizing<'a> {
@@ -35,6 +36,8 @@ impl Tokenizing<'_> {
         let journal = self.heartbeat.on(self.work_dir.name(), || self.work_dir.start_journal())?;
         let own_place = self.group.place;
         let workers = Workers {
+            limit: BadRecordLimit::new(self.job, self.done),
+            long_records: LongRecordLock::default(),
             task: self,
             journal: Mutex::new(journal),
             stored: Mutex::default(),
@@ -70,6 +73,8 @@ struct Cursor<'a> {
 /// What the threads share.
 struct Workers<'a> {
     task: Tokenizing<'a>,
+    limit: BadRecordLimit,
+    long_records: LongRecordLock,
     journal: Mutex<Journal>,
     stored: Mutex<Vec<StoredChunk>>,
     failure: OnceLock<Error>,
@@ -95,7 +100,8 @@ impl Workers<'_> {
             self.spawn(scope, cursor);
         }
 
-        let entry = JournalEntry::new(info, encoder.encode(chunk, &input.path, heartbeat)?);
+        let documents = encoder.encode(chunk, &input.path, &self.limit, heartbeat)?;
+        let entry = JournalEntry::new(info, documents);
         let stored = heartbeat.on(work_dir.name(), || lock(&self.journal).append(&entry));
         let stored = stored.map_err(|cause| work_dir.cannot_write(&cause))?;
         lock(&self.stored).push(stored);
@@ -109,7 +115,10 @@ impl Workers<'_> {
             heartbeat.beat()?;
             let chunk = match &mut cursor.reader {
                 Some(reader) => reader.next()?,
-                None => cursor.reader.insert(open_split(cursor.split, &job.schema)?).next()?,
+                None => {
+                    let reader = open_split(cursor.split, &job.schema, &self.long_records)?;
+                    cursor.reader.insert(reader).next()?
+                }
             };
             let info = ChunkInfo {
                 split: cursor.split.key,

@@ -1,8 +1,10 @@
 //! Finding a Hugging Face tokenizer, and using it.
 
+mod continuation;
 mod engine;
 mod fingerprint;
 mod source;
 
+pub use self::continuation::adds_leading_space;
 pub use self::engine::Tokenizer;
 pub use self::source::TokenizerSource;

@@ -1,6 +1,6 @@
 //! From what `--tokenizer` says to the tokenizer's files, on disk or on the Hugging Face hub.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -8,7 +8,8 @@ use crate::base::progress::Heartbeat;
 use crate::base::text::without_bom;
 use crate::base::{Error, Result};
 use crate::settings::Settings;
-use crate::storage::{Lookup, disk, hub};
+use crate::storage::hub::{Hub, MOST_BYTES, Model};
+use crate::storage::{Lookup, disk};
 
 const EXPECTED: &str = "a tokenizer.json, a folder with one, or a name on the Hugging Face hub \
                         such as openai-community/gpt2";
@@ -19,7 +20,7 @@ pub enum TokenizerSource<'a> {
     /// Under a name of its own, so that what lies beside it may be another tokenizer's.
     File(&'a Path),
     Folder(&'a Path),
-    Hub(&'a str, &'a Settings),
+    Hub(Model<'a>, &'a Settings),
 }
 
 impl<'a> TokenizerSource<'a> {
@@ -40,8 +41,8 @@ impl<'a> TokenizerSource<'a> {
         } else if lookup.exists(path) {
             let folder = path.parent().filter(|_| path.ends_with(TOKENIZER));
             Ok(folder.map_or(Self::File(path), Self::Folder))
-        } else if is_hub_name(name) {
-            Ok(Self::Hub(name, settings))
+        } else if let Some(model) = Model::parse(name) {
+            Ok(Self::Hub(model, settings))
         } else {
             Err(Error::settings(format!(
                 "--tokenizer is {name:?}, but there is no such file or folder; give {EXPECTED}"
@@ -53,11 +54,11 @@ impl<'a> TokenizerSource<'a> {
         let path = match *self {
             Self::File(path) => path.to_owned(),
             Self::Folder(folder) => folder.join(TOKENIZER),
-            Self::Hub(name, settings) => {
-                fetch(name, TOKENIZER, settings, heartbeat)?.ok_or_else(|| {
+            Self::Hub(model, settings) => {
+                hub_of(settings, heartbeat)?.fetch(model, TOKENIZER)?.ok_or_else(|| {
                     Error::settings(format!(
-                        "--tokenizer is {name}, but there is no such file, and the hub has no such \
-                         model with a {TOKENIZER}; check the name"
+                        "--tokenizer is {model}, but there is no such file, and the hub has no \
+                         such model or revision with a {TOKENIZER}; check the name"
                     ))
                 })?
             }
@@ -72,7 +73,8 @@ impl<'a> TokenizerSource<'a> {
             Self::Folder(folder) => {
                 Some(folder.join(CONFIGURATION)).filter(|path| Lookup::default().exists(path))
             }
-            Self::Hub(name, settings) => fetch(name, CONFIGURATION, settings, heartbeat)
+            Self::Hub(model, settings) => hub_of(settings, heartbeat)?
+                .fetch_optional(model, CONFIGURATION)
                 .map_err(|error| error.context("--append-eod without --eod-token"))?,
         };
         let Some(path) = path else { return Ok(None) };
@@ -85,25 +87,13 @@ impl<'a> TokenizerSource<'a> {
     }
 }
 
-fn is_hub_name(name: &str) -> bool {
-    let is_word = |word: &str| {
-        word.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
-    };
-    name.splitn(2, '/').all(is_word) && !name.ends_with(".json")
-}
-
-fn fetch(
-    name: &str,
-    file: &str,
-    settings: &Settings,
-    heartbeat: &Heartbeat,
-) -> Result<Option<PathBuf>> {
-    hub::fetch(name, file, &settings.cache_folder()?, settings.checked_timeout()?, heartbeat)
+fn hub_of<'a>(settings: &Settings, heartbeat: &'a Heartbeat) -> Result<Hub<'a>> {
+    let timeout = settings.checked_timeout()?;
+    Ok(Hub { cache_folder: settings.cache_folder()?, timeout, heartbeat })
 }
 
 fn read(path: &Path, heartbeat: &Heartbeat) -> Result<String> {
-    let text = heartbeat.on(path.display().to_string(), || disk::read_text(path, hub::MOST_BYTES));
+    let text = heartbeat.on(path.display().to_string(), || disk::read_text(path, MOST_BYTES));
     let text = text.map_err(|cause| {
         Error::file(path, format!("{cause}; expected a Hugging Face tokenizer's JSON, in UTF-8"))
     })?;

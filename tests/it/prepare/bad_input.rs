@@ -43,7 +43,9 @@ fn a_file_that_is_not_what_it_should_be_is_named() {
     assert_refused("a.txt", &utf_16, &["line 1: ", "UTF-16"]);
     assert_refused("a.txt", [&[0xff, 0xfe], &utf_16[..]].concat(), &["line 1: ", "UTF-8"]);
     assert_refused("a.csv", "id,text\n1,w1", &["line 1: ", "JSON object on each line", "*.txt"]);
-    assert_refused("a.json", "[\n  {\"text\": \"w1\"}\n]", &["line 1: ", "object on each line"]);
+    assert_refused("a.json", "{\n  \"rows\": []\n}", &["line 1: ", "one JSON array of objects"]);
+    let array = "[\n  {\"text\": \"w1\"},\n  {\n    \"text\": null\n  }\n]";
+    assert_refused("a.json", array, &["line 3: the record at byte 22: ", "null"]);
     assert_refused("a.jsonl", "\n{\"body\": \"w1\"}", &["line 2: found \"body\"", "--field"]);
     assert_refused("a.jsonl", "\n\n", &["no text"]);
     assert_refused("a.jsonl", r#"{"text": ""}"#, &["no text in the input gives a token"]);

@@ -12,7 +12,11 @@ fn every_kind_of_input_gives_the_same_bytes_on_any_ranks_and_threads() {
     let column = [text_column(&documents)];
     let plain: String = documents.iter().map(|document| words(document) + "\n").collect();
     let (front, back) = json.split_at(json.len() / 3);
+    let records: Vec<Value> = json.lines().map(|line| line.parse().unwrap()).collect();
+    let array = Value::from(records);
     let files = [
+        ("one-line.json", array.to_string().into_bytes()),
+        ("indented.json.gz", gzip(format!("\u{feff}{array:#}\n").replace('\n', "\r\n"))),
         ("a.jsonl", json.clone().into_bytes()),
         ("wiki_00", json.clone().into_bytes()),
         ("two-members.json.gz", [gzip(front), gzip(back)].concat()),
@@ -104,6 +108,25 @@ fn a_file_as_people_save_it_gives_the_clean_files_tokens() {
     folder.write("a.txt", plain.replace('\n', "\r"));
     folder.prepare(&["a.txt"]).unwrap();
     folder.take_output(&documents);
+}
+
+#[test]
+fn numbers_that_only_python_writes_are_passed_over_and_text_that_names_them_is_kept() {
+    let folder = Folder::with_tokenizer();
+    let mut file = tokenizer(VOCAB_SIZE);
+    file["model"]["vocab"].as_object_mut().unwrap().remove("w7");
+    file["model"]["vocab"]["NaN"] = 7.into();
+    folder.write("words.json", file.to_string());
+    let records = [
+        r#"{"score": NaN, "text": "w1 NaN"}"#,
+        r#"{"a": "\\", "b": [Infinity,-Infinity, {"c":NaN}, -1e999], "text": "\" NaN"}"#,
+    ];
+    folder.write("a.jsonl", records.join("\n"));
+    folder.write("a.json", format!("[{}]", records.join(",")));
+    for name in ["a.jsonl", "a.json"] {
+        folder.prepare(&[name]).unwrap();
+        folder.take_output(&[vec![1, 7], vec![0, 7]]);
+    }
 }
 
 #[test]

@@ -123,3 +123,69 @@ fn progress_runs_through_each_stage_to_its_total() {
         );
     }
 }
+
+/// Starts a job with other settings on the same prefix, once the first has tokenized all. Gives the
+/// first's result, and what became of the second.
+fn meet_a_rival(folder: &Folder, flags: &str) -> (Result<Report>, Finished) {
+    let mut second = None;
+    let meet = |activity, _, _| {
+        if activity == Activity::Writing && second.is_none() {
+            second = Some(folder.alone(&format!("prepare {FLAGS} --json {flags}")).finish());
+        }
+    };
+    let names = folder.names(&["a.jsonl"]);
+    let first = prepare(&folder.tokenizing(), &names, &folder.path("out"), &Solo, meet);
+    (first, second.unwrap())
+}
+
+#[test]
+fn a_second_job_on_a_prefix_is_told_of_the_first_and_leaves_its_journals_alone() {
+    let folder = Folder::with_tokenizer();
+    let documents = documents(300);
+    folder.write("a.jsonl", json_lines(&documents));
+    folder.write("b.jsonl", json_lines(&documents) + "{");
+    let (first, second) = meet_a_rival(&folder, "--input b.jsonl --bos-token 5");
+    assert_mentions(second.stderr, &["out_text_document.partial", "another `prepare`"]);
+    first.unwrap();
+    folder.take_output(&documents);
+}
+
+#[test]
+fn a_job_that_is_overtaken_is_told_of_the_other() {
+    let folder = Folder::with_tokenizer();
+    folder.write("a.jsonl", json_lines(&documents(300)));
+    let (first, second) = meet_a_rival(&folder, "--input a.jsonl --bos-token 5");
+    second.json(0);
+    assert_mentions(first.unwrap_err(), &["another `prepare` took the prefix", "--output-prefix"]);
+    assert_eq!(folder.outputs(), ["bin", "idx", "prepared"]);
+}
+
+#[test]
+fn another_jobs_files_are_removed_only_when_all_of_them_are_old() {
+    let folder = Folder::with_tokenizer();
+    folder.write("a.jsonl", json_lines(&documents(300)) + "{");
+    let fail = |flags| {
+        let job = folder.alone(&format!("prepare --input a.jsonl {FLAGS} --threads 1 {flags}"));
+        job.finish().fails(1, &["line 301"]);
+    };
+    let make_old = |name: &str| {
+        let file = std::fs::File::open(folder.path(name)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    };
+    fail("");
+    let drafts = ["idx", "bin"].map(|suffix| format!("out_text_document.partial/1.{suffix}.draft"));
+    let others = [&folder.journals()[0], &drafts[0], &drafts[1]];
+    for draft in &drafts {
+        folder.write(draft, "");
+    }
+    make_old(others[0]);
+    make_old(others[1]);
+    fail("--bos-token 5");
+    assert!(others.iter().all(|name| folder.path(name).exists()));
+
+    for name in folder.journals().iter().chain(&drafts) {
+        make_old(name);
+    }
+    fail("--bos-token 6");
+    assert!(!others.iter().any(|name| folder.path(name).exists()));
+}

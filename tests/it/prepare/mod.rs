@@ -1,10 +1,14 @@
 //! `prepare`, with a tokenizer whose word `w7` is token 7, so that every token tells its origin.
 
+mod as_written;
 mod bad_input;
+mod bad_records;
 mod conformance;
+mod hub;
 mod in_a_run;
 mod inputs;
 mod interruptions;
+mod limits;
 mod outputs;
 mod released;
 mod tokenizers;
@@ -19,7 +23,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use pretrain_loader::comm::{Comm, InProcess, Solo};
 use pretrain_loader::prepare::{Report, prepare};
-use pretrain_loader::{Dtype, Result, Settings};
+use pretrain_loader::{Dtype, Result, Settings, TextUnit};
 use serde_json::{Map, Value, json};
 
 use crate::support::*;

@@ -1,9 +1,5 @@
 //! Finding a tokenizer and its end token, and telling one from another.
 
-use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
-use std::sync::mpsc::{self, Receiver};
-
 use super::*;
 
 #[test]
@@ -63,76 +59,6 @@ fn the_end_token_is_given_configured_or_the_only_usual_one_and_is_never_guessed(
     assert_eq!(ended("model/tokenizer.json --output-prefix c").json()["eod_token"], 1000);
     folder.write("model/tokenizer_config.json", r#"{"eos_token": "w12"}"#);
     assert_eq!(ended("model --output-prefix d").json()["eod_token"], 12);
-}
-
-/// Prepares `a.txt` with a tokenizer from the hub, given these variables.
-fn from_hub(folder: &Folder, name: &str, variables: &str) -> Job {
-    let flags = format!("prepare --input a.txt {FLAGS} --tokenizer {name} --cache-dir cache");
-    let unset = "unset HF_HUB_CACHE HF_HUB_OFFLINE \
-                 ALL_PROXY all_proxy HTTPS_PROXY https_proxy HTTP_PROXY http_proxy";
-    folder.on_ranks(3, &flags).after(&format!("{unset}; export HF_HOME=hf {variables}"))
-}
-
-#[test]
-fn a_name_in_hugging_faces_own_cache_needs_no_network() {
-    let folder = Folder::new();
-    folder.write("a.txt", "w1");
-    let model = "hf/hub/models--some--words";
-    folder.write(&format!("{model}/refs/main"), "abc");
-    folder
-        .write(&format!("{model}/snapshots/abc/tokenizer.json"), tokenizer(VOCAB_SIZE).to_string());
-    folder.write(&format!("{model}/snapshots/abc/tokenizer_config.json"), "{}");
-    let offline = |name| from_hub(&folder, name, "HF_HUB_OFFLINE=1");
-    offline("other/words").finish().fails(1, &["other/words", "in no cache", "HF_HUB_OFFLINE"]);
-    offline("some/words").json();
-    folder.take_output(&[vec![1]]);
-}
-
-/// Serves `some/words` to the token `secret`. Gives its address, and the paths that were asked for.
-fn start_hub() -> (String, Receiver<String>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (note, asked) = mpsc::channel();
-    let address = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let lines = BufReader::new(&client).lines().map_while(Result::ok);
-            let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            let path = request[0].split(' ').nth(1).unwrap();
-            let (status, body) = match path {
-                _ if !request.iter().any(|line| line.ends_with("Bearer secret")) => {
-                    (401, "".into())
-                }
-                "/some/words/resolve/main/tokenizer.json" => {
-                    (200, tokenizer(VOCAB_SIZE).to_string())
-                }
-                "/some/words/resolve/main/tokenizer_config.json" => (200, "{}".into()),
-                "/login/page/resolve/main/tokenizer.json" => (200, "<html>".into()),
-                _ => (404, "".into()),
-            };
-            note.send(path.to_owned()).unwrap();
-            let head = format!("HTTP/1.0 {status} -\r\nContent-Length: {}", body.len());
-            write!(client, "{head}\r\n\r\n{body}").unwrap();
-        }
-    });
-    (address, asked)
-}
-
-#[test]
-fn a_name_on_the_hub_is_fetched_once_for_all_ranks_and_launches() {
-    let folder = Folder::new();
-    let (address, asked) = start_hub();
-    folder.write("a.txt", "w1");
-    let online =
-        |name, token| from_hub(&folder, name, &format!("HF_ENDPOINT={address} HF_TOKEN={token}"));
-    online("some/words", "").finish().fails(1, &["some/words", "status 401", "HF_TOKEN"]);
-    online("some/word", "secret").finish().fails(2, &["some/word,", "no such model"]);
-    online("login/page", "secret").finish().fails(1, &["login/page", "not JSON"]);
-    assert!(asked.try_iter().count() == 3 && !folder.path("cache").exists());
-    for requests in [2, 0] {
-        online("some/words", "secret").json();
-        folder.take_output(&[vec![1]]);
-        assert_eq!(asked.try_iter().count(), requests);
-    }
 }
 
 #[test]

@@ -64,6 +64,7 @@ impl Command {
             "config" | "json" | "timeout" | "cache_dir" => &Self::ALL,
             // Any command can be given text, and these say how it is tokenized.
             "field" | "tokenizer" | "append_eod" | "eod_token" | "bos_token" => &Self::ALL,
+            "text_unit" | "max_bad_records" => &Self::ALL,
             "data_path"
             | "train_data_path"
             | "data_args_path"

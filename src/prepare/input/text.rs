@@ -1,0 +1,128 @@
+//! Chunks of JSON and of plain text.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::chunk::{Chunk, ChunkReader, LongRecordLock, Problem, Records, Texts, Visit};
+use super::json::{self, Values};
+use super::raw_records::{RawRecords, RecordReader};
+use super::schema::Schema;
+use super::split::Split;
+use crate::base::{Error, Result};
+use crate::prepare::syntax::Syntax;
+use crate::storage::decompressed;
+
+/// Gives the lines that begin in a range of a file's bytes, as one chunk.
+pub struct RangeReader<'a> {
+    pub split: &'a Split<'a>,
+    pub schema: &'a Schema,
+    pub long_records: &'a LongRecordLock,
+}
+
+impl<'a> RangeReader<'a> {
+    /// `text` begins with the byte before the range, if there is one.
+    fn read(&self, mut text: Box<dyn BufRead + Send>) -> io::Result<RawRecords<'a>> {
+        let range = &self.split.range;
+        let mut offset = range.start;
+        if offset > 0 {
+            let skipped = text.by_ref().take(range.end - offset + 1).skip_until(b'\n')?;
+            offset = offset - 1 + skipped as u64;
+        }
+        let mut reader =
+            RecordReader::new(text, self.split.input.syntax, offset, self.long_records);
+        reader.read(range.end - offset)
+    }
+}
+
+impl<'a> ChunkReader<'a> for RangeReader<'a> {
+    fn next(&mut self) -> Result<Chunk<'a>> {
+        const BUFFER: usize = 64 << 10;
+        let Split { input, ref range, input_bytes, .. } = *self.split;
+        let text = input.open()?.stream(range.start.saturating_sub(1)..input.len);
+        let raw = self.read(Box::new(BufReader::with_capacity(BUFFER, text)));
+        let raw = raw.map_err(|cause| unreadable(&input.path, &cause))?;
+        let records = Box::new(TextRecords { raw, syntax: input.syntax, schema: self.schema });
+        Ok(Chunk { records, read_so_far: input_bytes, is_last: true })
+    }
+}
+
+/// Gives the records of a file that can only be read from its start.
+pub struct StreamReader<'a> {
+    split: &'a Split<'a>,
+    schema: &'a Schema,
+    records: RecordReader<'a>,
+    /// How much of the file has been taken, before any decompression.
+    stored_bytes: Arc<AtomicU64>,
+}
+
+impl<'a> StreamReader<'a> {
+    pub fn open(
+        split: &'a Split<'a>,
+        schema: &'a Schema,
+        long_records: &'a LongRecordLock,
+    ) -> Result<Self> {
+        let input = split.input;
+        let stored_bytes = Arc::default();
+        let stored =
+            Counted { inner: input.open()?.stream(0..input.len), bytes: Arc::clone(&stored_bytes) };
+        let text = decompressed(stored).map_err(|cause| Error::io("open", &input.path, &cause))?;
+        let records = RecordReader::new(text, input.syntax, 0, long_records);
+        Ok(Self { split, schema, records, stored_bytes })
+    }
+}
+
+impl<'a> ChunkReader<'a> for StreamReader<'a> {
+    fn next(&mut self) -> Result<Chunk<'a>> {
+        let Split { input, chunk_len, .. } = *self.split;
+        let raw = self.records.read(chunk_len).map_err(|cause| unreadable(&input.path, &cause))?;
+        let is_last = raw.is_last;
+        let records = Box::new(TextRecords { raw, syntax: input.syntax, schema: self.schema });
+        Ok(Chunk { records, read_so_far: self.stored_bytes.load(Relaxed), is_last })
+    }
+}
+
+pub fn unreadable(path: &Path, cause: &io::Error) -> Error {
+    if cause.raw_os_error().is_some() {
+        return Error::io("read", path, cause);
+    }
+    let expected = "expected whole gzip or zstd; if it was cut short, copy it again";
+    Error::file(path, format!("cannot be decompressed: {cause}; {expected}"))
+}
+
+struct Counted<R> {
+    inner: R,
+    bytes: Arc<AtomicU64>,
+}
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.inner.read(buffer)?;
+        self.bytes.fetch_add(len as u64, Relaxed);
+        Ok(len)
+    }
+}
+
+struct TextRecords<'a> {
+    raw: RawRecords<'a>,
+    syntax: Syntax,
+    schema: &'a Schema,
+}
+
+impl Records for TextRecords<'_> {
+    fn for_each(&self, visit: Visit<'_>) -> Result<()> {
+        let mut values = Values::new(self.schema);
+        self.raw.for_each_text(&mut |position, text| {
+            let texts = match text {
+                Ok(text) if self.syntax.is_plain() => Ok(Texts::from_iter([text])),
+                Ok(text) if self.syntax == Syntax::JsonArray => {
+                    values.read(text).map_err(|problem| json::in_array(problem, text))
+                }
+                Ok(text) => values.read(text).map_err(Problem::Skippable),
+                Err(problem) => Err(problem),
+            };
+            visit(position, texts)
+        })
+    }
+}
