@@ -1,9 +1,14 @@
 """Several ranks, under the real launchers."""
 
+import json
+import logging
+import shlex
+import sys
+
 import jobs
 import pytest
 import torch.distributed.checkpoint as dcp
-from support import flags, job_command, launch, lines, results, run, trace
+from support import LAUNCHERS, flags, job_command, launch, lines, results, run, trace
 
 from pretrain_loader import Loader, SettingsError
 
@@ -134,3 +139,80 @@ def test_a_size_with_no_rank_is_not_guessed_at(plan, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(SettingsError, match="WORLD_SIZE is 2, but RANK"):
         Loader(**plan)
+
+
+@pytest.mark.parametrize("variable", ["PALS_RANKID", "PMIX_RANK"])
+def test_a_rank_with_no_size_is_not_guessed_at(plan, monkeypatch, variable):
+    monkeypatch.setenv(variable, "5")
+    with pytest.raises(SettingsError, match=f"{variable} is 5.* give rank and world_size"):
+        Loader(**plan)
+    assert Loader(**plan, rank=5, world_size=6).rank == 5
+
+
+def test_a_place_from_the_environment_is_logged(plan, monkeypatch, caplog):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with caplog.at_level(logging.INFO, "pretrain_loader"):
+        Loader(**plan)
+    assert "rank 1 of 2, by RANK=1 and WORLD_SIZE=2" in caplog.text
+
+
+class Probe:
+    """A shell command that notes the place which a loader takes."""
+
+    def __init__(self, folder, plan):
+        self.file = folder / "places"
+        script = folder / "probe.py"
+        script.write_text(
+            "from pretrain_loader import Loader\n"
+            f"loader = Loader(**{json.loads(json.dumps(plan, default=str))})\n"
+            f"with open({str(self.file)!r}, 'a') as file:\n"
+            "    print(f'{loader.rank}/{loader.world_size}', file=file)\n"
+        )
+        self.command = shlex.join([sys.executable, str(script)])
+
+    def places(self):
+        found = sorted(self.file.read_text().split())
+        self.file.unlink()
+        return found
+
+
+@pytest.fixture
+def probe(tmp_path, plan):
+    return Probe(tmp_path, dict(plan, micro_batch_size=1))
+
+
+def on_task(number, command):
+    return ["bash", "-c", f"[ $SLURM_PROCID != {number} ] || {command}"]
+
+
+def test_the_shell_of_srun_pty_is_alone_but_real_tasks_are_not(slurm, probe):
+    def at_a_terminal(*command):
+        srun = shlex.join(["srun", "-n", "4", "--mpi=pmi2", "--pty", *command])
+        run("script", "-qec", srun, "/dev/null", env=slurm)
+        return probe.places()
+
+    def typed(command):
+        return at_a_terminal(*on_task(0, f"bash --norc -ic {shlex.quote(command + '; :')}"))
+
+    assert typed(probe.command) == ["0/1"]
+    assert typed(f"srun --overlap -n 2 {probe.command}") == ["0/2", "1/2"]
+    assert at_a_terminal("bash", "-c", f"{probe.command}; :") == ["0/4", "1/4", "2/4", "3/4"]
+
+
+def test_a_job_inherits_no_place_from_the_rank_that_submitted_it(slurm, probe):
+    def submit(tasks, command):
+        return f"sbatch --wait -n {tasks} --output=/dev/null --wrap {shlex.quote(command)}"
+
+    run("srun", "-n", 4, "--mpi=pmi2", *on_task(1, submit(1, probe.command)), env=slurm)
+    assert probe.places() == ["0/1"]
+    from_rank_1 = f"[ $OMPI_COMM_WORLD_RANK != 1 ] || {submit(2, f'srun {probe.command}')}"
+    run(*LAUNCHERS["mpirun"](4), "bash", "-c", from_rank_1, env=slurm)
+    assert probe.places() == ["0/2", "1/2"]
+
+
+def test_a_spawner_within_a_step_gives_the_places(slurm, probe):
+    child = f"RANK=$((2 * SLURM_PROCID + child)) WORLD_SIZE=4 {probe.command}"
+    spawner = f"for child in 0 1; do {child}; done"
+    run("srun", "-n", 2, "--mpi=pmi2", "bash", "-c", spawner, env=slurm)
+    assert probe.places() == ["0/4", "1/4", "2/4", "3/4"]

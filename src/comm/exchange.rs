@@ -59,7 +59,7 @@ pub fn lowest_rank_that(comm: &dyn Comm, holds: bool) -> Result<Option<usize>> {
 }
 
 /// Every rank must call this. `root` alone calls `make`, and every rank gets the value.
-pub(super) fn from_rank<T: Serialize + DeserializeOwned>(
+pub fn from_rank<T: Serialize + DeserializeOwned>(
     comm: &dyn Comm,
     root: usize,
     make: impl FnOnce() -> T,

@@ -15,12 +15,13 @@ mod launcher;
 mod long_work;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod process;
 mod stop;
 
 pub use self::agreement::{SharedSetting, agree};
 pub use self::collectives::{Comm, Pending, Reduce, Solo};
 pub(crate) use self::cores::share_of_cores;
-pub(crate) use self::exchange::lowest_rank_that;
+pub(crate) use self::exchange::{from_rank, lowest_rank_that};
 pub use self::exchange::{from_rank_0, gather, settle};
 pub(crate) use self::folder_group::FolderGroup;
 pub use self::host::host;
@@ -30,5 +31,6 @@ pub use self::launcher::Launcher;
 pub(crate) use self::long_work::{long_work, long_work_if};
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
+pub(crate) use self::process::Process;
 pub use self::stop::StopVote;
 pub use crate::base::progress::Watchdog;

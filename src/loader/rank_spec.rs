@@ -28,12 +28,13 @@ pub enum RankSpec {
 }
 
 impl RankSpec {
-    /// The one that `torchrun`, `mpirun` or `srun` gave this process, or else the only one.
+    /// The one that `torchrun`, `mpirun` or `srun` gave this process, or else the only one. See
+    /// [`Launcher::place`].
     pub fn from_launcher() -> Result<Self> {
-        let Some(launcher) = Launcher::detect() else {
+        let Some(launcher) = Launcher::place()? else {
             return Ok(Self::InWorld { rank: 0, world_size: 1 });
         };
-        Ok(Self::InWorld { rank: launcher.stated_rank()?, world_size: launcher.size() })
+        Ok(Self::InWorld { rank: launcher.rank(), world_size: launcher.size() })
     }
 
     fn layout(self, settings: &Settings) -> Result<Layout> {

@@ -2,6 +2,7 @@
 //!
 //! This is the only place that runs a command, and a [`Pipe`] is made only from the settings.
 
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
@@ -220,4 +221,30 @@ fn tail_of(stream: impl Read + Send + 'static) -> (Arc<Mutex<Vec<u8>>>, Receiver
         drop(open);
     });
     (tail, closed)
+}
+
+impl PartialFile {
+    /// Gives it the name `path` in one step, in place of any file there, whose permissions it takes.
+    pub fn put_at(self, path: &Path) -> io::Result<()> {
+        if let Ok(old) = fs::metadata(path) {
+            let _ = fs::set_permissions(self.path(), old.permissions());
+        }
+        fs::rename(self.path(), path)?;
+        sync_folder_of(path)
+    }
+
+    /// The same, unless the name is taken. It says whether it did.
+    pub fn put_at_if_free(&self, path: &Path) -> io::Result<bool> {
+        match fs::hard_link(self.path(), path) {
+            Ok(()) => {}
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
+            // Some file systems have no links.
+            Err(_) => fs::rename(self.path(), path)?,
+        }
+        sync_folder_of(path).map(|()| true)
+    }
+}
+
+fn sync_folder_of(path: &Path) -> io::Result<()> {
+    File::open(path.with_file_name("."))?.sync_all()
 }

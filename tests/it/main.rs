@@ -1,11 +1,12 @@
 //! The integration tests, as one program so that it is linked once. They make their own data.
 //!
-//! `slurm`, `s3`, `conformance` and `goldens` need things that a checkout does not have, so they
+//! `slurm`, `hosts`, `s3`, `conformance` and `goldens` need things that a checkout does not have, so they
 //! run only when asked for with `--ignored`, as CI does.
 
 #![cfg_attr(not(feature = "mpi"), allow(dead_code))]
 
 mod bench;
+mod checkpoint_folders;
 mod command_line;
 mod conformance;
 mod data;
@@ -24,6 +25,8 @@ mod masks;
 mod mixtures;
 mod mutations;
 mod output_dtype;
+#[cfg(feature = "mpi")]
+mod own_communicator;
 mod peer_orders;
 mod pipes;
 mod plan_files;
@@ -44,10 +47,13 @@ mod surface;
 mod verify;
 
 #[cfg(feature = "mpi")]
+mod hosts;
+#[cfg(feature = "mpi")]
 mod mpirun {
     mod bad_input;
     mod exactness;
     mod faults;
+    mod launchers;
     mod preemption;
 }
 #[cfg(feature = "mpi")]

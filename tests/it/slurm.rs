@@ -143,6 +143,31 @@ fn plain_srun_fails_with_the_fix() {
 
 #[test]
 #[ignore = "needs Slurm"]
+fn a_process_that_only_inherits_a_steps_variables_is_alone() {
+    let cluster = Cluster::up(1, 16970);
+    let run = format!("{} {PLAN} --timeout 20 --json", binary());
+    let world_size_in = |name| {
+        let report: Value = serde_json::from_str(&cluster.text(name)).expect(name);
+        report["world_size"].as_u64().unwrap()
+    };
+
+    // Only task 0 has the terminal. `script` stands in for the user's.
+    let typed = format!("{run} >typed 2>log; srun --overlap -n 2 {run} >launched");
+    cluster.folder.write("task", format!("[ $SLURM_PROCID != 0 ] || bash --norc -ic '{typed}; :'"));
+    cluster.folder.write("login", "script -qec 'srun -n 4 --mpi=pmix --pty bash task' /dev/null");
+    let finished = cluster.client("bash", "login").finish();
+    assert_mentions(cluster.text("log") + &finished.stdout, &["is alone", "srun --pty"]);
+    assert_eq!(["typed", "launched"].map(world_size_in), [1, 2]);
+
+    let submit = format!("sbatch --wait -n 1 --output=batch --error=log --wrap '{run}'");
+    cluster.folder.write("submit", format!("[ $SLURM_PROCID != 1 ] || {submit}"));
+    cluster.client("srun", "-n 4 --mpi=pmi2 bash submit").finish();
+    assert_mentions(cluster.text("log"), &["is alone", "batch script"]);
+    assert_eq!(world_size_in("batch"), 1);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
 fn the_benchmark_job_gives_a_rate_for_every_rank() {
     for (data, port) in [("", 16960), ("--data-path corpus --seq-length 8", 16965)] {
         let cluster = Cluster::up(2, port);

@@ -35,7 +35,7 @@ pub fn may_be_launched() -> bool {
 #[cfg(feature = "mpi")]
 pub fn with_ranks<T>(timeout: Duration, work: impl FnOnce(&dyn Comm) -> Result<T>) -> Result<T> {
     // Starting MPI takes a third of a second, and a process that is alone has no use for it.
-    if !may_be_launched() {
+    if !may_be_launched() || comm::Launcher::is_left_over() {
         return work(&comm::Solo).map_err(as_mpi_reports_it);
     }
     let mpi = comm::Mpi::init(timeout)?;
@@ -61,10 +61,9 @@ fn as_mpi_reports_it(error: pretrain_loader::Error) -> pretrain_loader::Error {
 /// Gives `work` the one rank.
 #[cfg(not(feature = "mpi"))]
 pub fn with_ranks<T>(_: Duration, work: impl FnOnce(&dyn Comm) -> Result<T>) -> Result<T> {
-    if let Some(launcher) = comm::Launcher::detect() {
-        let fix = "this program was built without MPI, so start one process, or build it with the \
-                   default features";
-        launcher.check_world(1, fix)?;
-    }
+    comm::Launcher::check_alone(
+        "this program was built without MPI, so start one process, or build it with the default \
+         features",
+    )?;
     work(&comm::Solo)
 }

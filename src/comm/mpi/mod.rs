@@ -20,7 +20,7 @@ use self::roll_call::RollCall;
 use super::collectives::{Comm, Pending, Reduce};
 use super::exchange::gather;
 use super::host::host;
-use super::launcher::Launcher;
+use super::launcher::Launchers;
 use crate::base::message::first_few;
 use crate::base::progress::Watchdog;
 use crate::base::{Error, Result};
@@ -29,12 +29,13 @@ use crate::sys::InFlight;
 /// A wait yields the core for this long, which covers ranks that are in step, and then sleeps.
 const BUSY_WAIT: Duration = Duration::from_micros(200);
 
-/// All the ranks that `mpirun` or `srun` started. Use it on the thread that made it.
+/// All the ranks that `mpirun` or `srun` started, or those of a communicator of your own. Use it on
+/// the thread that made it.
 ///
 /// End it with [`finish`](Self::finish) or [`fail`](Self::fail). Merely dropping it does not wait
 /// for the other ranks, as they may never come, and a panic aborts the job.
 pub struct Mpi {
-    /// Dropping this finalizes MPI, which blocks until every rank does so.
+    /// Dropping this may finalize MPI, which blocks until every rank does so.
     session: Option<ManuallyDrop<Session>>,
     timeout: Duration,
     hosts: Vec<String>,
@@ -46,10 +47,11 @@ pub struct Mpi {
 }
 
 struct Session {
-    /// A copy of the world, so that our collectives cannot be confused with the program's own.
+    /// A copy, so that our collectives cannot be confused with the program's own.
     comm: SimpleCommunicator,
     roll_call: RollCall,
-    universe: Universe,
+    /// `None` if the program started MPI, and so is the one to finalize it.
+    universe: Option<Universe>,
 }
 
 impl Mpi {
@@ -58,13 +60,29 @@ impl Mpi {
     /// No wait for other ranks outlasts `timeout`. MPI's own start and finish cannot be
     /// interrupted, so a deadline that passes during those ends the process.
     pub fn init(timeout: Duration) -> Result<Self> {
-        let launcher = Launcher::detect().filter(|launcher| launcher.size() > 1);
+        let launchers = Launchers::of_this_process();
+        let rank = launchers.likeliest().and_then(|launcher| launcher.rank).unwrap_or(0);
         // Some libraries abort inside their start-up here, which leaves no later chance to speak.
-        if launcher.is_some_and(|srun| srun.is_plain_srun() && srun.rank() == 0) {
+        if launchers.is_plain_srun() && rank == 0 {
             log::warn!("srun was given no MPI plugin; if MPI fails to start, {}", how_to_launch());
         }
-        let rank = launcher.map_or(0, |launcher| launcher.rank());
         let session = exit_if_late(timeout, rank, "start", Session::start)?;
+        Self::open(session, &launchers, timeout)
+    }
+
+    /// Every rank of `communicator` must call this, and no other need. It is for a program that has
+    /// started MPI itself, with the same release of the `mpi` crate. See `examples/own_communicator.rs`.
+    ///
+    /// The loader works on a copy of `communicator`, and numbers the ranks as that does. It calls MPI
+    /// on this thread alone but has others, so ask MPI for `Threading::Funneled`. Call
+    /// [`finish`](Self::finish) before you finalize MPI. [`fail`](Self::fail) ends the whole world.
+    pub fn from_communicator(communicator: &SimpleCommunicator, timeout: Duration) -> Result<Self> {
+        let rank = communicator.rank() as usize;
+        let session = exit_if_late(timeout, rank, "start", || Session::over(communicator, None));
+        Self::open(session, &Launchers::of_this_process(), timeout)
+    }
+
+    fn open(session: Session, launchers: &Launchers, timeout: Duration) -> Result<Self> {
         let mut mpi = Self {
             session: Some(ManuallyDrop::new(session)),
             timeout,
@@ -73,9 +91,8 @@ impl Mpi {
             all_reduces_started: Cell::new(0),
             unfinished: RefCell::default(),
         };
-        if let Some(launcher) = launcher
-            && let Err(error) = launcher.check_world(mpi.size(), &how_to_launch())
-        {
+        let world_size = SimpleCommunicator::world().size() as usize;
+        if let Err(error) = launchers.check_world(world_size, &how_to_launch()) {
             mpi.finalize();
             return Err(error);
         }
@@ -83,7 +100,8 @@ impl Mpi {
         Ok(mpi)
     }
 
-    /// Every rank must call this. Waits for the others and ends MPI, or else fails the job.
+    /// Every rank must call this. Waits for the others, or else fails the job. It ends MPI if
+    /// [`init`](Self::init) started it.
     pub fn finish(self) {
         // Unlike the wait inside MPI's own finish, this one can name who is missing.
         let _ = self.start_all_reduce(vec![0], Reduce::Max);
@@ -100,7 +118,9 @@ impl Mpi {
     pub fn fail(self, error: &Error) -> ! {
         let rank = self.rank();
         let status = error.exit_status().into();
-        if error.is_on_every_rank() {
+        // Otherwise there may be ranks outside this group, which only an abort will end.
+        let can_finalize = self.session().universe.is_some();
+        if error.is_on_every_rank() && can_finalize {
             if rank == 0 {
                 eprintln!("[rank 0] error: {error}");
             }
@@ -111,7 +131,7 @@ impl Mpi {
             self.session().roll_call.hold();
         }
         eprintln!("[rank {rank}] error: {error} (reported by rank {rank} on {})", host());
-        if self.size() == 1 {
+        if self.size() == 1 && can_finalize {
             self.finalize();
             process::exit(status);
         }
@@ -122,7 +142,7 @@ impl Mpi {
         // A launcher may drop the output that it has not passed on yet.
         thread::sleep(Duration::from_millis(100));
         // On the world itself, since MPICH loses the status on a copy.
-        self.session().universe.world().abort(status)
+        SimpleCommunicator::world().abort(status)
     }
 
     fn finalize(mut self) {
@@ -178,15 +198,19 @@ impl Mpi {
 impl Session {
     fn start() -> Result<Self> {
         let (universe, granted) = mpi::initialize_with_threading(Threading::Funneled)
-            .ok_or_else(|| Error::job("MPI was already started; call Mpi::init only once"))?;
+            .ok_or_else(|| Error::job("MPI was already started; call Mpi::init only once, or give your own communicator to \
+                 Mpi::from_communicator"))?;
         if granted < Threading::Funneled {
             return Err(Error::job(
                 "this MPI library does not allow threads in a rank; use a build that grants \
                  MPI_THREAD_FUNNELED",
             ));
         }
-        let world = universe.world();
-        Ok(Self { comm: world.duplicate(), roll_call: RollCall::new(world.duplicate()), universe })
+        Ok(Self::over(&universe.world(), Some(universe)))
+    }
+
+    fn over(group: &SimpleCommunicator, universe: Option<Universe>) -> Self {
+        Self { comm: group.duplicate(), roll_call: RollCall::new(group.duplicate()), universe }
     }
 }
 
