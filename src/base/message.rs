@@ -30,6 +30,10 @@ pub fn warn_of<T: Display>(what: &str, items: impl IntoIterator<Item = T>) {
     }
 }
 
+pub fn in_mib(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
 /// The name by which users give `choice`, which is a variant of an enum.
 pub fn name_of(choice: &impl Serialize) -> String {
     serde_plain::to_string(choice).expect("a choice is a plain name")

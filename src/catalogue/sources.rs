@@ -117,6 +117,11 @@ impl Catalogue {
                 first_few(named.not_tokens.iter().map(|name| name.display()))
             ));
         }
+        let mut shards = self.shards_of(named).iter();
+        // One is enough to say why, and there may be a million.
+        corrections.extend(shards.find_map(|shard| {
+            Some(format!("in {}, {}", shard.name.display(), shard.correction.as_ref()?))
+        }));
         corrections
     }
 }

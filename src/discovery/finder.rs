@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::braces;
 use super::found::Found;
-use super::glob::{self, is_glob};
+use super::glob::{self, Matches, is_glob};
 use crate::base::message::{first_few, warn_of};
 use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
@@ -39,6 +39,13 @@ const TOKEN_FILES: Wanted<'_> = Wanted {
     is_text: |_| false,
     listed_in: format::shards_listed_in,
 };
+
+/// What a name is that a glob has matched.
+enum Match {
+    File,
+    Folder,
+    BesideData,
+}
 
 /// A folder that is deeper than this is not taken for a trainer's cache.
 const DEEPEST_CACHE: usize = 4;
@@ -190,44 +197,23 @@ impl Finder<'_> {
         wanted: Wanted<'_>,
         found: &mut Found,
     ) -> Result<()> {
-        // `web/**` means the wanted files in `web` and in every folder below it.
-        let is_whole_tree = Path::new(pattern).ends_with("**");
-        let last_part = if is_whole_tree { "/*" } else { "" };
-        let is_wanted = |path: &Path| (wanted.is_named_so)(path) && !self.lookup.is_folder(path);
-
         let mut others = Vec::new();
         // A glob may also stand for prefixes, as `*_text_document` does.
         for suffix in ["", ".bin"] {
-            let pattern = format!("{pattern}{last_part}{suffix}");
-            let mut matches = glob::matches(folder, &pattern, self.lookup, self.heartbeat)?;
-            matches
-                .names
-                .retain(|path| !format::is_note(path) && (!is_whole_tree || is_wanted(path)));
-            alphanumeric_sort::sort_path_slice(&mut matches.names);
-
-            let mut data = Vec::new();
+            let matches = self.sorted_matches(folder, pattern, suffix, wanted)?;
+            let files_before = found.files.len();
             for path in matches.names {
-                let is_folder = self.lookup.is_folder(&path);
-                if self.is_beside_data(&path, is_folder, wanted, DEEPEST_CACHE)? {
-                    others.push(path);
-                } else {
-                    data.push((path, is_folder));
+                match self.classify(&path, wanted)? {
+                    Match::File => found.files.push(path),
+                    Match::Folder => self.add_contents(&path, wanted, found)?,
+                    Match::BesideData => others.push(path),
                 }
             }
-            if data.is_empty() {
-                continue;
+            if found.files.len() > files_before {
+                others.into_iter().for_each(|path| found.passed_over.add(path));
+                found.passed_over.add_links(matches.links_not_followed);
+                return Ok(());
             }
-            for (path, is_folder) in data {
-                if is_folder {
-                    self.add_contents(&path, wanted, found)?;
-                } else {
-                    found.files.push(path);
-                }
-            }
-            others.into_iter().for_each(|path| found.passed_over.add(path));
-            found.passed_over.names.extend_from_slice(&matches.links_not_followed);
-            found.passed_over.like_tokens.extend(matches.links_not_followed);
-            return Ok(());
         }
 
         let shown = storage::resolve(folder, Path::new(pattern));
@@ -240,46 +226,77 @@ impl Finder<'_> {
             found.files.extend(others);
             return Ok(());
         }
-        Err(Error::file(
-            &shown,
-            format!(
-                "matches only {}, which trainers leave beside data; expected {}. A file that is named \
+        let problem = format!(
+            "matches only {}, which trainers leave beside data; expected {}. A file that is named \
              exactly is read whatever its name",
-                first_few(others.iter().map(|path| path.display())),
-                wanted.expected
-            ),
-        ))
+            first_few(others.iter().map(|path| path.display())),
+            wanted.expected
+        );
+        Err(Error::file(&shown, problem))
     }
 
-    /// Whether something that a glob has matched is no data, nor a folder with any, down to `depth`.
-    fn is_beside_data(
+    fn sorted_matches(
         self,
-        path: &Path,
-        is_folder: bool,
+        folder: &Path,
+        pattern: &str,
+        suffix: &str,
         wanted: Wanted<'_>,
-        depth: usize,
-    ) -> Result<bool> {
+    ) -> Result<Matches> {
+        // `web/**` means the wanted files in `web` and in every folder below it.
+        let is_whole_tree = Path::new(pattern).ends_with("**");
+        let last_part = if is_whole_tree { "/*" } else { "" };
+        let pattern = format!("{pattern}{last_part}{suffix}");
+
+        let mut matches = glob::matches(folder, &pattern, self.lookup, self.heartbeat)?;
+        matches.names.retain(|path| !format::is_note(path));
+        if is_whole_tree {
+            matches.names.retain(|path| (wanted.is_named_so)(path) && !self.lookup.is_folder(path));
+        }
+        alphanumeric_sort::sort_path_slice(&mut matches.names);
+        Ok(matches)
+    }
+
+    fn classify(self, path: &Path, wanted: Wanted<'_>) -> Result<Match> {
         self.heartbeat.beat()?;
-        if !is_folder {
-            let is_wanted = (wanted.is_named_so)(path) || (wanted.is_text)(path);
-            return Ok(self.is_derived(path) || !is_wanted && sidecars::is_description(path));
+        if !self.lookup.is_folder(path) {
+            return Ok(if self.may_be_data(path, wanted) {
+                Match::File
+            } else {
+                Match::BesideData
+            });
         }
-        let entries = self.visible_entries(path)?;
-        // An empty folder may be data that was never copied.
-        if depth == 0
-            || entries.is_empty() && depth == DEEPEST_CACHE && self.token_file_for(path).is_none()
-        {
-            return Ok(false);
+        // An empty folder may be data that was never copied, unless a shard has its name.
+        let is_missing_data =
+            self.token_file_for(path).is_none() && self.visible_entries(path)?.is_empty();
+        if is_missing_data || self.may_hold_data(path, wanted, DEEPEST_CACHE)? {
+            Ok(Match::Folder)
+        } else {
+            Ok(Match::BesideData)
         }
-        if (wanted.listed_in)(path, self.lookup)?.is_some() {
-            return Ok(false);
+    }
+
+    fn may_be_data(self, file: &Path, wanted: Wanted<'_>) -> bool {
+        let is_wanted = (wanted.is_named_so)(file) || (wanted.is_text)(file);
+        !self.is_derived(file) && (is_wanted || !sidecars::is_description(file))
+    }
+
+    /// It may, if it goes deeper than `depth`.
+    fn may_hold_data(self, folder: &Path, wanted: Wanted<'_>, depth: usize) -> Result<bool> {
+        if depth == 0 || (wanted.listed_in)(folder, self.lookup)?.is_some() {
+            return Ok(true);
         }
-        for entry in entries {
-            if !self.is_beside_data(&entry.name, entry.kind == Kind::Folder, wanted, depth - 1)? {
-                return Ok(false);
+        for Entry { name, kind } in self.visible_entries(folder)? {
+            self.heartbeat.beat()?;
+            let may_be_data = match kind {
+                Kind::Folder => self.may_hold_data(&name, wanted, depth - 1)?,
+                // Text in a folder of its own is a source that has yet to be tokenized.
+                _ => self.may_be_data(&name, wanted) || sidecars::is_json_lines_of_data(&name),
+            };
+            if may_be_data {
+                return Ok(true);
             }
         }
-        Ok(true)
+        Ok(false)
     }
 
     /// In natural order.

@@ -39,4 +39,10 @@ impl PassedOver {
         }
         self.names.push(name);
     }
+
+    /// Links to folders whose files were found under other names.
+    pub(super) fn add_links(&mut self, links: Vec<PathBuf>) {
+        self.names.extend_from_slice(&links);
+        self.like_tokens.extend(links);
+    }
 }

@@ -79,9 +79,9 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn matches_in(&self, folders: &[PathBuf], pattern: &Pattern) -> Result<Vec<PathBuf>> {
+        // A name that is not UTF-8 matches too, so that it is refused and not lost.
         let is_match = |name: &PathBuf| {
-            let own_name = name.file_name().and_then(|own_name| own_name.to_str());
-            own_name.is_some_and(|own_name| pattern.matches(own_name))
+            pattern.matches(&name.file_name().unwrap_or_default().to_string_lossy())
         };
         Ok(self.list(folders)?.map(|entry| entry.name).filter(is_match).collect())
     }

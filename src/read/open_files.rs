@@ -31,12 +31,20 @@ pub struct Opener {
     pub folder: PathBuf,
     io: Io,
     most_descriptors: usize,
+    /// Of all sets together, since an old one may still be in use.
+    held: Counts,
     /// `None` if all the data fits in it.
     budget: Option<Budget>,
     /// Why the first map that failed did, after which no other is tried.
     map_refusal: OnceLock<String>,
     /// Until this is set, start-up reports a refusal, once for all the ranks.
     has_started: AtomicBool,
+}
+
+#[derive(Default)]
+struct Counts {
+    maps: AtomicUsize,
+    descriptors: AtomicUsize,
 }
 
 impl Opener {
@@ -50,6 +58,7 @@ impl Opener {
             io: settings.io,
             // The rest are left to the program and to MPI.
             most_descriptors: (descriptor_limit / 4).min(MOST_DESCRIPTORS) as usize,
+            held: Counts::default(),
             budget: (bytes > limit / 8 * 7).then(|| Budget::new(limit)),
             map_refusal: OnceLock::new(),
             has_started: false.into(),
@@ -70,8 +79,9 @@ impl Opener {
         self.has_started.store(true, Relaxed);
     }
 
-    fn open(&self, file: ShardFile, pinned: &PinnedFile, has_room_to_map: bool) -> Result<Handle> {
+    fn open(&self, file: ShardFile, pinned: &PinnedFile) -> Result<Handle> {
         let blob = pinned.open(&self.folder, file.access())?;
+        let has_room_to_map = self.held.maps.load(Relaxed) < MOST_MAPS;
         if self.io == Io::Mmap && has_room_to_map && !self.has_given_up_mapping() && blob.len() > 0
         {
             match blob.map() {
@@ -97,8 +107,7 @@ pub struct OpenFiles {
     opener: Arc<Opener>,
     /// By [`ShardFile`].
     handles: Box<[OnceLock<Handle>]>,
-    maps: AtomicUsize,
-    descriptors: AtomicUsize,
+    held: Counts,
     /// Files that were opened for one read, for lack of room.
     overflows: AtomicUsize,
 }
@@ -108,8 +117,7 @@ impl OpenFiles {
         Self {
             opener: Arc::clone(opener),
             handles: (0..ShardFile::count(shards)).map(|_| OnceLock::new()).collect(),
-            maps: 0.into(),
-            descriptors: 0.into(),
+            held: Counts::default(),
             overflows: 0.into(),
         }
     }
@@ -127,14 +135,13 @@ impl OpenFiles {
         pinned: &PinnedFile,
         for_one_read: &'a mut Option<Handle>,
     ) -> Result<&'a Handle> {
-        let handle = self.opener.open(file, pinned, self.maps.load(Relaxed) < MOST_MAPS)?;
-        let count = match handle {
-            Handle::Mapped(_) => Some(&self.maps),
-            Handle::Unmapped(_) if !storage::is_local(&pinned.path) => None,
-            Handle::Unmapped(_)
-                if self.descriptors.load(Relaxed) < self.opener.most_descriptors =>
-            {
-                Some(&self.descriptors)
+        let handle = self.opener.open(file, pinned)?;
+        let all = &self.opener.held;
+        let counts: &[&AtomicUsize] = match handle {
+            Handle::Mapped(_) => &[&self.held.maps, &all.maps],
+            Handle::Unmapped(_) if !storage::is_local(&pinned.path) => &[],
+            Handle::Unmapped(_) if all.descriptors.load(Relaxed) < self.opener.most_descriptors => {
+                &[&self.held.descriptors, &all.descriptors]
             }
             Handle::Unmapped(_) => {
                 self.overflows.fetch_add(1, Relaxed);
@@ -142,7 +149,7 @@ impl OpenFiles {
             }
         };
         Ok(self.handles[file.0].get_or_init(|| {
-            if let Some(count) = count {
+            for count in counts {
                 count.fetch_add(1, Relaxed);
             }
             handle
@@ -155,7 +162,7 @@ impl OpenFiles {
             return true;
         }
         let Some(budget) = &self.opener.budget else { return false };
-        self.maps.load(Relaxed) > 0 && budget.is_spent_after(cost)
+        self.held.maps.load(Relaxed) > 0 && budget.is_spent_after(cost)
     }
 }
 
@@ -163,6 +170,8 @@ impl Drop for OpenFiles {
     fn drop(&mut self) {
         // Unmapped first, so that the budget starts from nothing.
         self.handles = Box::default();
+        self.opener.held.maps.fetch_sub(*self.held.maps.get_mut(), Relaxed);
+        self.opener.held.descriptors.fetch_sub(*self.held.descriptors.get_mut(), Relaxed);
         if let Some(budget) = &self.opener.budget {
             budget.renew();
         }

@@ -85,9 +85,10 @@ impl ReadAhead {
     fn look(&mut self, disk_activity: i64, was_slow: bool) {
         let used_disk = disk_activity - self.disk_activity > PAGES_STILL_QUIET;
         if used_disk || was_slow {
+            let missed_the_cache = used_disk && !self.is_on();
             // Rows are slow for many reasons, and hints are to blame only if they have just stopped.
-            let was_mistake = used_disk && !self.is_on() || self.quiet_looks == self.patience;
-            if was_mistake {
+            let have_just_stopped = self.quiet_looks == self.patience;
+            if missed_the_cache || have_just_stopped {
                 self.patience = (self.patience * 2).min(MOST_PATIENCE);
             }
             self.quiet_looks = 0;

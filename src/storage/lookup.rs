@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -49,9 +50,13 @@ impl Lookup {
     }
 
     /// Whether anything has this `name`. A broken link does: it is a file that has gone missing,
-    /// which is not the same as there being none.
+    /// which is not the same as there being none. So does a name that cannot be looked up, so that
+    /// a failing disk is reported by whoever opens it, and never passes for a shard with no mask.
     pub fn is_taken(&self, name: &Path) -> bool {
-        matches!(self.kind(name), Ok(Some(_)))
+        match self.kind(name) {
+            Ok(kind) => kind.is_some(),
+            Err(cause) => !matches!(cause.kind(), NotADirectory | InvalidFilename | InvalidInput),
+        }
     }
 
     /// The same for every link to one `folder`, if its back end has links.

@@ -23,6 +23,8 @@ static PASSING_ON: AtomicI32 = AtomicI32::new(0);
 /// This installs a handler for the whole process, so it is left to the program to call. Bus errors
 /// from any other memory go to the handler that was there before. A handler that is installed later
 /// must pass the signal on, as Python's `faulthandler` does; or else call this again after it.
+/// Such a handler raises the signal itself, so one that the process raises is taken for that, and
+/// does not end it.
 pub fn trap_bus_errors() {
     let replaced = install(SigHandler::SigAction(on_bus_error));
     if !is_ours(replaced) {

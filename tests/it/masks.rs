@@ -274,7 +274,10 @@ fn a_state_is_refused_once_a_mask_changes_the_targets() {
     drain(&mut loader, &Solo);
     folder.write("d/label_mask.npy", [0, 0, 1, 1, 0, 0, 0, 1, 1]);
     let resumed = Loader::new(&settings, &Solo).unwrap().resume(&loader.state());
-    assert_mentions(resumed.unwrap_err(), &["training data"]);
+    assert_mentions(
+        resumed.unwrap_err(),
+        &["training data", "label_mask.npy is now applied", "--start-step"],
+    );
 
     // The tokens of JSON lists are known by their values alone, so other members make no difference.
     let as_json = |numbers: &[i64]| json!(numbers).to_string().into_bytes();

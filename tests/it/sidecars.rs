@@ -1,5 +1,7 @@
 //! Real folders hold more than data. Only the data is read.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 
 use pretrain_loader::{DataSummary, Dtype};
@@ -7,12 +9,13 @@ use pretrain_loader::{DataSummary, Dtype};
 use crate::support::*;
 
 /// What the peers' own code names its caches, indexes and masks.
-const DERIVED: [&str; 19] = [
+const DERIVED: [&str; 20] = [
     "web_text_document_train_indexmap_5ns_4sl_1234s_doc_idx.npy",
     "web_text_document_train_0_indexmap_5ns_4sl_1234s_packedpi_ac_shuffle_idx.npy",
     "web_text_sentence_train_indexmap_5mns_509msl_0.10ssp_1234s.npy",
     "index-cache/3f2a_sample_idx.npy",
-    "index-cache/3f2a_index.npy",
+    "index-cache/3f2a3f2a3f2a3f2a3f2a3f2a3f2a3f2a_index.npy",
+    "dataset-3f2a/bucket128-indices.npy",
     "web_text_document/cache/GPTDataset_indices/3f2a-GPTDataset-train-document_index.npy",
     "web_text_document/cache/GPTDataset_indices/3f2a-GPTDataset-train-description.txt",
     "3f2a-BlendedDataset-train-dataset_sample_index.npy",
@@ -78,18 +81,20 @@ fn folders_and_globs_pass_over_what_lies_beside_the_data() {
 #[test]
 fn a_file_that_is_named_exactly_is_read() {
     let folder = Folder::new();
-    folder.write("d/my_index.npy", npy_of(&[1, 2, 3]));
-    assert_eq!(shards(&folder, "d/my_index.npy"), ["d/my_index.npy"]);
+    folder.write("d/my_doc_idx.npy", npy_of(&[1, 2, 3]));
+    assert_eq!(shards(&folder, "d/my_doc_idx.npy"), ["d/my_doc_idx.npy"]);
     let refusal = DataSummary::read(&folder.validating(&["d/*.npy"])).unwrap_err();
-    assert_mentions(refusal, &["matches only", "my_index.npy", "named exactly"]);
+    assert_mentions(refusal, &["matches only", "my_doc_idx.npy", "named exactly"]);
 }
 
 #[test]
-fn datatroves_unshuffled_copy_is_passed_over_only_beside_its_shuffled_one() {
+fn datatroves_unshuffled_copy_is_passed_over_only_beside_a_whole_shuffled_one() {
     let folder = Folder::new();
     for name in ["d/0_unshuffled", "d/0_shuffled", "d/1_unshuffled"] {
         folder.datatrove(name, &[vec![1, 2, 3]]);
     }
+    // A shuffle that was cut short has no index.
+    folder.write("d/1_shuffled.ds", [1, 0]);
     for pattern in ["d", "d/*.ds", "d/*"] {
         assert_eq!(shards(&folder, pattern), ["d/0_shuffled.ds", "d/1_unshuffled.ds"], "{pattern}");
     }
@@ -101,11 +106,16 @@ fn what_may_be_data_is_never_passed_over_by_a_glob() {
         ("d/more.bin.gz", "compressed"),
         ("d/more/a.bin.zst", "a.bin.zst"),
         ("d/more/deeper/a.bin", "deeper"),
+        ("d/not_tokenized/books.jsonl", "books.jsonl"),
     ] {
         let folder = with_two_prefixes();
         folder.write(name, [1, 0, 2, 0]);
         assert_mentions(DataSummary::read(&folder.validating(&["d/*"])).unwrap_err(), &[cause]);
     }
+    let folder = with_two_prefixes();
+    std::fs::write(folder.path("d").join(OsStr::from_bytes(b"caf\xe9.bin")), [1, 0]).unwrap();
+    assert_mentions(DataSummary::read(&folder.validating(&["d/*.bin"])).unwrap_err(), &["UTF-8"]);
+
     let folder = with_two_prefixes();
     std::fs::create_dir(folder.path("d/never_copied")).unwrap();
     assert_mentions(

@@ -67,10 +67,13 @@ impl Heartbeat {
             let result = self.on(file(item), || work(item))?;
             self.beat().map(|()| result)
         };
-        if items.len() <= 1 {
+        // Within another such call, each of its threads has only a share of the files.
+        let sharers = rayon::current_thread_index().map_or(1, |_| rayon::current_num_threads());
+        let threads = items.len().min(FILES_AT_ONCE / sharers);
+        if threads <= 1 {
             return items.iter().map(work_on).collect();
         }
-        let pool = thread_pool(items.len().min(FILES_AT_ONCE))?;
+        let pool = thread_pool(threads)?;
         let mut results = Vec::with_capacity(items.len());
         for wave in items.chunks(FILES_PER_WAVE) {
             let outcomes: Vec<_> =

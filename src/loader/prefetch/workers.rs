@@ -102,6 +102,7 @@ impl Workers {
             if end == self.requested || end - first > self.arrived.len() as u64 {
                 return Ok(());
             }
+            self.shared.announcer.forget_before(first);
             let task = Task { shared: Arc::clone(&self.shared), batches: self.requested..end };
             // The queue is full only if other consumers have left their tasks in it.
             if let Err(TrySendError::Full(task)) = self.pool.queue().try_send(task) {

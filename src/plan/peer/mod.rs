@@ -1,4 +1,4 @@
-//! The peers' orders, which unlike ours need tables. Outside this folder a plan that follows a peer
+//! The peers' orders, which unlike ours need tables. Once it is built, a plan that follows a peer
 //! is only one whose blend, passes or windows are listed.
 
 mod megatron;

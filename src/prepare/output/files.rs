@@ -33,7 +33,7 @@ impl Output {
         disk::refresh(self.folder());
         // The provenance is the first to appear, so it is the last to be looked for.
         let mut taken = OutputFormat::ALL.map(OutputFormat::suffixes).concat();
-        taken.retain(|suffix| Lookup::default().is_taken(&self.file(suffix)));
+        taken.retain(|suffix| matches!(Lookup::default().kind(&self.file(suffix)), Ok(Some(_))));
         let found = self.provenance()?;
         let is_faulty =
             found.as_ref().is_some_and(|found| Some(&found.made_from) == self.faulty_key.as_ref());

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use indicatif::HumanBytes;
 use rayon::ThreadPool;
 
 use super::bad_records::BadRecords;
 use super::encoder::Encoder;
 use super::job::Job;
 use super::tokenize::Tokenizing;
+use crate::base::message::in_mib;
 use crate::base::progress::{Deadline, Heartbeat};
 use crate::base::threads::thread_pool;
 use crate::base::{Error, Result};
@@ -203,12 +203,12 @@ impl Attempt {
         log::info!(
             "tokenizing {schema} of {}{more} ({}) into {}",
             inputs[0].path.display(),
-            HumanBytes(self.job.input_bytes()),
+            in_mib(self.job.input_bytes()),
             self.output.token_file().display(),
         );
         self.encoder.warn_of_template();
         if reused_bytes > 0 {
-            log::info!("resuming: an earlier launch did {}", HumanBytes(reused_bytes));
+            log::info!("resuming: an earlier launch did {}", in_mib(reused_bytes));
         }
     }
 
