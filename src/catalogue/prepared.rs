@@ -10,6 +10,7 @@ use crate::base::{Error, Result};
 use crate::comm::{self, Comm, SharedSetting};
 use crate::prepare::{self, Provenance};
 use crate::settings::Settings;
+use crate::storage::Lookup;
 
 /// Every rank must call this. With a tokenizer, each run of text files in a source becomes one
 /// shard in the cache.
@@ -48,11 +49,9 @@ pub fn check_provenance(catalogue: &Catalogue, settings: &Settings, comm: &dyn C
     let paths: Vec<_> = catalogue.shards.iter().map(|shard| shard.file.path.clone()).collect();
     let found =
         comm::long_work_if(catalogue.read_here, comm, settings.deadline()?, move |heartbeat| {
-            heartbeat.map(
-                &paths,
-                |path| path.display().to_string(),
-                |path| Provenance::beside(path),
-            )
+            let lookup = Lookup::default();
+            let name = |path: &PathBuf| path.display().to_string();
+            heartbeat.map(&paths, name, |path| Provenance::beside(path, &lookup))
         })?;
     let shards = catalogue.shards.iter().zip(found.unwrap_or_default());
     let prepared: Vec<_> =

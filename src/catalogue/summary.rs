@@ -14,6 +14,7 @@ use crate::order::Unit;
 use crate::plan::Source;
 use crate::prepare::Preparation;
 use crate::settings::{RowKind, Settings};
+use crate::storage::Lookup;
 
 /// What the data paths hold, from headers alone.
 #[derive(Clone, Debug)]
@@ -76,7 +77,9 @@ impl DataSummary {
         let shards = sources.flat_map(|source| catalogue.shards_of(source));
         let paths: Vec<_> = shards.map(|shard| shard.file.path.clone()).collect();
         let preparations = settings.deadline()?.watch(move |heartbeat| {
-            heartbeat.map(&paths, |path| path.display().to_string(), |path| Preparation::of(path))
+            let lookup = Lookup::default();
+            let name = |path: &PathBuf| path.display().to_string();
+            heartbeat.map(&paths, name, |path| Preparation::of(path, &lookup))
         })?;
         let shards = summary.shards.iter_mut().chain(&mut summary.valid_shards);
         for (shard, preparation) in shards.zip(preparations) {

@@ -57,8 +57,8 @@ pub struct Preparation {
 
 impl Preparation {
     /// That of `token_file`, if it has a provenance that fits it.
-    pub(crate) fn of(token_file: &Path) -> Result<Option<Self>> {
-        let Some(found) = Provenance::read_beside(token_file)? else { return Ok(None) };
+    pub(crate) fn of(token_file: &Path, lookup: &Lookup) -> Result<Option<Self>> {
+        let Some(found) = Provenance::read_beside(token_file, lookup)? else { return Ok(None) };
         Ok(found.describes(token_file)?.then_some(Self {
             tokenizer: found.tokenizer,
             tokenizer_fingerprint: found.tokenizer_fingerprint,
@@ -72,8 +72,8 @@ impl Preparation {
 
 impl Provenance {
     /// The provenance of `token_file`, if it has one.
-    pub fn beside(token_file: &Path) -> Result<Option<Self>> {
-        let Some(provenance) = Self::read_beside(token_file)? else { return Ok(None) };
+    pub fn beside(token_file: &Path, lookup: &Lookup) -> Result<Option<Self>> {
+        let Some(provenance) = Self::read_beside(token_file, lookup)? else { return Ok(None) };
         if provenance.describes(token_file)? {
             return Ok(Some(provenance));
         }
@@ -85,13 +85,12 @@ impl Provenance {
         Ok(None)
     }
 
-    fn read_beside(token_file: &Path) -> Result<Option<Self>> {
+    fn read_beside(token_file: &Path, lookup: &Lookup) -> Result<Option<Self>> {
         if token_file.extension().is_none_or(|suffix| suffix != "bin" && suffix != "ds") {
             return Ok(None);
         }
         let path = token_file.with_extension(&SUFFIX[1..]);
-        let kind =
-            Lookup::default().kind(&path).map_err(|cause| Error::io("read", &path, &cause))?;
+        let kind = lookup.kind(&path).map_err(|cause| Error::io("read", &path, &cause))?;
         if matches!(kind, None | Some(Kind::BrokenLink)) {
             return Ok(None);
         }
@@ -204,8 +203,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("a.v2.prepared"), provenance).unwrap();
         fs::write(folder.path().join("a.v2.bin"), vec![0; token_bytes]).unwrap();
-        assert_eq!(Provenance::beside(&folder.path().join("b.bin")), Ok(None));
-        Provenance::beside(&folder.path().join("a.v2.bin"))
+        let lookup = Lookup::default();
+        assert_eq!(Provenance::beside(&folder.path().join("b.bin"), &lookup), Ok(None));
+        Provenance::beside(&folder.path().join("a.v2.bin"), &lookup)
     }
 
     #[test]

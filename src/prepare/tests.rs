@@ -71,7 +71,10 @@ fn one_copy_is_made_and_then_used_as_it_is_on_any_number_of_ranks() {
     assert_eq!(paths, [path.clone(), path.clone(), path.clone()]);
     assert_holds(path, &[0, 0, 1, 0]);
     assert_eq!(folder.read_dir().unwrap().count(), 3);
-    assert_eq!(Provenance::beside(path).unwrap().unwrap().documents, LINES as u64);
+    assert_eq!(
+        Provenance::beside(path, &Default::default()).unwrap().unwrap().documents,
+        LINES as u64
+    );
 
     File::open(folder).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     assert_eq!(InProcess::run(2, |comm| corpus.cached(None, comm)), paths[..2]);

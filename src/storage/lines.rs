@@ -12,7 +12,7 @@ use crate::base::text::{bad_line, bare};
 use crate::base::{Error, Result};
 
 /// Of a manifest or the like, of which a rank reads many at once.
-const LONGEST_LINE: u64 = 16 << 20;
+const LONGEST_LINE: u64 = 8 << 20;
 
 /// The contents of the file at `path`, with any gzip or zstd undone.
 pub fn open_text(path: &Path) -> Result<Box<dyn BufRead + Send>> {
@@ -73,10 +73,10 @@ impl Lines {
         loop {
             self.line.clear();
             self.number += 1;
-            let read = self.contents.by_ref().take(LONGEST_LINE).read_line(&mut self.line);
+            let read = self.contents.by_ref().take(LONGEST_LINE + 1).read_line(&mut self.line);
             let problem = match read {
                 Ok(0) => return Ok(None),
-                Ok(len) if len as u64 == LONGEST_LINE => {
+                Ok(len) if len as u64 > LONGEST_LINE => {
                     format!("it is over the limit of {} MiB", LONGEST_LINE >> 20)
                 }
                 Ok(_) if bare(&self.line).trim().is_empty() => continue,

@@ -1,17 +1,14 @@
 //! The lines of a manifest.
 
-use std::io::{BufRead, Read};
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::base::Result;
-use crate::base::text::{bad_line, bare, json_hint};
+use crate::base::text::{bad_line, json_hint, replace_non_numbers};
 use crate::format::allowance::OVERHEAD;
-use crate::storage::open_text;
-
-const LONGEST_LINE: u64 = 8 << 20;
+use crate::storage::Lines;
 
 pub struct Line {
     pub number: u64,
@@ -36,26 +33,9 @@ struct Fields {
 
 /// Passes `each` the lines that are not blank.
 pub fn read_lines(path: &Path, mut each: impl FnMut(Line) -> Result<()>) -> Result<()> {
-    let mut contents = open_text(path)?;
-    let mut stored = String::new();
-    for number in 1.. {
-        let unreadable = |problem: String| {
-            let expected = "expected lines of UTF-8 text, plain or in whole gzip or zstd";
-            bad_line(path, number, format!("{problem}; {expected}"))
-        };
-        stored.clear();
-        let read = contents.by_ref().take(LONGEST_LINE + 1).read_line(&mut stored);
-        let len = read.map_err(|cause| unreadable(cause.to_string()))?;
-        if len == 0 {
-            break;
-        }
-        if len as u64 > LONGEST_LINE {
-            return Err(unreadable(format!("it is over the limit of {} MiB", LONGEST_LINE >> 20)));
-        }
-        let text = bare(&stored).trim();
-        if !text.is_empty() {
-            each(Line::parse(path, number, text)?)?;
-        }
+    let mut lines = Lines::open(path)?;
+    while let Some((number, text)) = lines.next()? {
+        each(Line::parse(path, number, text.trim())?)?;
     }
     Ok(())
 }
@@ -72,7 +52,8 @@ impl Line {
             return Err(bad(format!("found {text:.40}"), text));
         }
         let fields: Fields = serde_json::from_str(text).or_else(|_| {
-            let json = with_constants_quoted(text);
+            // As strings they are still true, and still parse as numbers.
+            let json = replace_non_numbers(text, |word| format!("\"{word}\""));
             serde_json::from_str(&json)
                 .map_err(|cause| bad(cause.to_string().replace("line 1 ", ""), &json))
         })?;
@@ -106,28 +87,6 @@ impl Line {
         });
         [name.to_owned()].into_iter().chain(shared)
     }
-}
-
-/// Makes JSON of what Python writes, by putting `NaN` and `Infinity` in quotes. As strings they are
-/// still true, and still parse as numbers.
-fn with_constants_quoted(text: &str) -> String {
-    let mut json = String::with_capacity(text.len());
-    let mut is_in_string = false;
-    let mut is_escaped = false;
-    let mut rest = text;
-    while let Some(mark) = rest.chars().next() {
-        let mut constants = ["NaN", "Infinity", "-Infinity"].into_iter();
-        if !is_in_string && let Some(constant) = constants.find(|word| rest.starts_with(word)) {
-            json.extend(["\"", constant, "\""]);
-            rest = &rest[constant.len()..];
-            continue;
-        }
-        is_in_string ^= mark == '"' && !is_escaped;
-        is_escaped = mark == '\\' && !is_escaped;
-        json.push(mark);
-        rest = &rest[mark.len_utf8()..];
-    }
-    json
 }
 
 /// As in Python.

@@ -1,5 +1,6 @@
 //! Taking the text out of a JSON record, and passing over the rest without building it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -7,7 +8,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visi
 
 use super::chunk::{Problem, Texts};
 use super::schema::{PROMPT, Schema, quoted};
-use crate::base::text::without_bom;
+use crate::base::text::{replace_non_numbers, without_bom};
 
 /// Whether a file that begins with `head` is one array of records. A line of a log, or of other
 /// JSON, may begin with a bracket too.
@@ -48,34 +49,10 @@ fn as_python_reads<T>(
         Ok(value) => return Ok(value),
         Err(cause) => cause,
     };
-    match with_null_for_non_numbers(record) {
-        Some(json) => parse(&json).map_err(|cause| describe(&cause, &json)),
-        None => Err(describe(&cause, record)),
+    match replace_non_numbers(record, |_| "null".into()) {
+        Cow::Owned(json) => parse(&json).map_err(|cause| describe(&cause, &json)),
+        Cow::Borrowed(_) => Err(describe(&cause, record)),
     }
-}
-
-/// `None` if it has none outside its strings.
-fn with_null_for_non_numbers(record: &str) -> Option<String> {
-    let mut json = String::new();
-    let mut copied = 0;
-    let mut in_string = false;
-    let mut after_backslash = false;
-    for (at, byte) in record.bytes().enumerate() {
-        if in_string {
-            in_string = after_backslash || byte != b'"';
-            after_backslash = !after_backslash && byte == b'\\';
-        } else if byte == b'"' {
-            in_string = true;
-        } else if at >= copied && matches!(byte, b'N' | b'I' | b'-') {
-            let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
-            if let Some(word) = words.find(|word| record[at..].starts_with(word)) {
-                json += &record[copied..at];
-                json += "null";
-                copied = at + word.len();
-            }
-        }
-    }
-    (copied > 0).then(|| json + &record[copied..])
 }
 
 struct Keys;
