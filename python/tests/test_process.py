@@ -66,7 +66,8 @@ def test_a_wait_releases_the_gil_and_ends_on_ctrl_c(plan, masks, stalling, tmp_p
     code = f"""
         import os, signal, threading
         from pretrain_loader import JobError, Loader
-        loader = Loader(**{plan}, eod_mask_loss={masks}, io="read", prefetch=2, threads=4)
+        # More threads than the queue has places, since those that stall never come back.
+        loader = Loader(**{plan}, eod_mask_loss={masks}, io="read", prefetch=2, threads=16)
         expected = [batch.labels.tolist() for batch in Loader(**{plan}, eod_mask_loss={masks})]
         found, states = [], []
 

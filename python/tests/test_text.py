@@ -39,6 +39,6 @@ def test_the_text_unit_and_bad_records_reach_prepare_and_the_loader(tmp_path):
     assert (made.documents, made.skipped_records) == (2, 1)
     plan = dict(packing="documents", order="sequential", train_iters=1, cache_dir=tmp_path / "c")
     batch = next(iter(Loader(data_path=verses, append_eod=True, **settings, **plan)))
-    assert Tokenizer.from_file(tokenizer).decode(batch.tokens[0, :7].tolist()) == "oak\nash"
+    assert batch.tokens[0, :7].tolist() == Tokenizer.from_file(tokenizer).encode("oak\nash").ids
     with pytest.raises(DataError, match="verses.txt: line 4"):
         prepare(verses, tmp_path / "other", tokenizer=tokenizer, text_unit="paragraph")
