@@ -89,8 +89,8 @@ pub use crate::order::dispatch;
 pub use crate::plan::{Outline, SourceOutline, SourceUse, StageOutline, State};
 pub use crate::read::StallWatch;
 pub use crate::settings::{
-    Balance, DataPath, Io, Order, OutputDtype, Packing, PlanFile, RowKind, Seed, Settings,
-    SourceSettings, Split, Stage, StepSet, TextUnit,
+    Balance, DataPath, Io, KeyNames, Order, OutputDtype, Packing, PlanFile, RowKind, Seed,
+    Settings, SourceSettings, Split, SplitBy, Stage, StepSet, TextUnit, TooLong, TrainOn,
 };
 pub use crate::storage::MemoryStore;
 pub use crate::sys::trap_bus_errors;

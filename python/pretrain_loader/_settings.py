@@ -49,6 +49,8 @@ class OrderSettings(TypedDict, total=False):
     stop_step: int | None
     eval_samples: int | None
     group_size: int | None
+    balance: Literal["tokens", "attention"] | None
+    max_tokens_per_micro_batch: int | None
     allow_padding: bool | None
     tensor_model_parallel_size: int | None
     context_parallel_size: int | None
@@ -66,6 +68,7 @@ class Settings(OrderSettings, total=False):
     per_split_data_args_path: Path | None
     valid_data_path: Paths | None
     split: str | Sequence[float] | None
+    split_by: Literal["position", "random"] | None
     dtype: Dtype | None
     manifest: Paths | None
     valid_manifest: Paths | None
@@ -78,10 +81,14 @@ class Settings(OrderSettings, total=False):
     append_eod: bool | None
     text_unit: Literal["line", "paragraph", "file"] | None
     max_bad_records: int | None
+    chat_template: Path | None
+    train_on: Literal["assistant", "last", "all"] | None
+    keys: str | Mapping[str, str] | None
+    as_records: bool | None
     allow_mixed_tokenizers: bool | None
     vocab_size: int | None
     seq_length: int | None
-    packing: Literal["windows", "shuffled-documents", "documents"] | None
+    packing: Literal["windows", "shuffled-documents", "documents", "best-fit"] | None
     train_samples: int | None
     consumed_samples: int | None
     mid_level_dataset_surplus: float | None
@@ -89,7 +96,9 @@ class Settings(OrderSettings, total=False):
     eod_mask_loss: bool | None
     eod_token: int | None
     bos_token: int | None
-    balance: Literal["tokens", "attention"] | None
+    too_long: Literal["truncate", "drop", "error"] | None
+    pad_to_multiple_of: int | None
+    batch_duration: float | None
     output_dtype: Dtype | None
     threads: int | None
     prefetch: int | None

@@ -6,7 +6,7 @@ use crate::base::message::name_of;
 use crate::catalogue::Catalogue;
 use crate::comm::SharedSetting;
 use crate::plan::Source;
-use crate::settings::{RowKind, Settings};
+use crate::settings::Settings;
 
 /// The settings must have been checked.
 pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
@@ -44,10 +44,8 @@ pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
         SharedSetting::new("--tensor-model-parallel-size", settings.tensor_model_parallel_size),
         SharedSetting::new("--context-parallel-size", settings.context_parallel_size),
         SharedSetting::new("--pipeline-model-parallel-size", settings.pipeline_model_parallel_size),
-        SharedSetting::new(
-            "whether there is a --manifest",
-            settings.row_kind() == RowKind::Records,
-        ),
+        SharedSetting::new("whether there is a --manifest", settings.has_manifest()),
+        SharedSetting::new("--as-records", settings.as_records),
         SharedSetting::new(
             "--skip-missing-manifest-entries",
             settings.skip_missing_manifest_entries,
@@ -57,7 +55,18 @@ pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
         SharedSetting::new("whether there is a --tokenizer", settings.tokenizer.is_some()),
         SharedSetting::optional("--text-unit", settings.text_unit.as_ref().map(name_of)),
         SharedSetting::new("--max-bad-records", settings.max_bad_records),
+        SharedSetting::new("whether there is a --chat-template", settings.chat_template.is_some()),
+        SharedSetting::optional("--train-on", settings.train_on.as_ref().map(name_of)),
+        SharedSetting::optional("--keys", settings.keys.as_ref()),
         SharedSetting::optional("--split", settings.split),
+        SharedSetting::new("--split-by", name_of(&settings.split_by)),
+        SharedSetting::new("--too-long", name_of(&settings.too_long)),
+        SharedSetting::optional(
+            "--max-tokens-per-micro-batch",
+            settings.max_tokens_per_micro_batch,
+        ),
+        SharedSetting::optional("--pad-to-multiple-of", settings.pad_to_multiple_of),
+        SharedSetting::optional("--batch-duration", settings.batch_duration),
         SharedSetting::list("the sources and their weights (--data-path)", weights),
         SharedSetting::list("the stages", stages.into_iter().map(|stage| format!("{stage:?}"))),
     ]

@@ -80,10 +80,7 @@ impl Settings {
                 !seconds.is_finite(),
                 "{flag} is {seconds}; give a number of seconds, or leave it out"
             );
-            refuse_if!(
-                self.row_kind() == RowKind::Tokens,
-                "{flag} is for records; give --manifest, or drop it"
-            );
+            refuse_if!(!self.has_manifest(), "{flag} is for records; give --manifest, or drop it");
         }
         if let (Some(least), Some(most)) = (self.min_duration, self.max_duration) {
             refuse_if!(
@@ -92,7 +89,7 @@ impl Settings {
             );
         }
         refuse_if!(
-            self.skip_missing_manifest_entries && self.row_kind() == RowKind::Tokens,
+            self.skip_missing_manifest_entries && !self.has_manifest(),
             "--skip-missing-manifest-entries is for records; give --manifest, or drop it"
         );
         Ok(())
@@ -154,11 +151,15 @@ impl Settings {
         if self.row_kind() == RowKind::Tokens {
             return Ok(());
         }
+        refuse_if!(
+            self.as_records && self.has_manifest(),
+            "--as-records reads the data itself as records, so it takes no manifest; drop one"
+        );
         let flags = [("--manifest", sources), ("--valid-manifest", &self.validation_sources()?)];
         for (flag, sources) in flags {
             for (name, source) in sources {
                 refuse_if!(
-                    source.manifest.is_empty(),
+                    source.manifest.is_empty() && !self.as_records,
                     "source {name} ({}) has no manifest, but others do, and records do not mix with \
                  tokens; give it one, with {flag} or in its table",
                     first_few(&source.path)
@@ -174,8 +175,9 @@ impl Settings {
             (self.separators().is_some(), "--eod-token or --bos-token"),
             (self.tokenizer.is_some(), "--tokenizer"),
         ];
+        let cause = if self.as_records { "--as-records" } else { "a manifest" };
         for (is_set, flag) in for_tokens {
-            refuse_if!(is_set, "{flag} is for tokens, but a manifest gives records; drop it");
+            refuse_if!(is_set, "{flag} is for tokens, but {cause} gives records; drop it");
         }
         Ok(())
     }

@@ -58,3 +58,43 @@ pub enum TextUnit {
     /// The whole file, with its inner line breaks
     File,
 }
+
+/// Which turns of a conversation are targets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum TrainOn {
+    /// Each of the assistant's turns, with the token that ends it
+    Assistant,
+    /// Only the assistant's last turn
+    Last,
+    /// Every token
+    All,
+}
+
+/// What becomes of a document that is longer than its row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum TooLong {
+    /// Cut off its end, and count the tokens
+    Truncate,
+    /// Make padding of it and of the rest of its group, and count them
+    Drop,
+    /// End the job, and name it
+    Error,
+}
+
+/// Which documents a split holds out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum SplitBy {
+    /// Those at the end of each shard
+    Position,
+    /// A random choice of whole documents or groups, the same for every --seed
+    Random,
+}

@@ -53,7 +53,7 @@ impl Settings {
     pub fn has_data(&self) -> bool {
         !self.flags_naming_training_data().is_empty()
             || !self.valid_data_path.is_empty()
-            || self.row_kind() == RowKind::Records
+            || self.has_manifest()
     }
 
     pub(super) fn flags_naming_training_data(&self) -> Vec<&'static str> {
@@ -72,14 +72,14 @@ impl Settings {
         self.train_iters.or(self.train_samples).is_some()
     }
 
-    /// What the rows hold: records if there is a manifest, and otherwise tokens.
+    /// What the rows hold: records if there is a manifest or `as_records`, and otherwise tokens.
     pub fn row_kind(&self) -> RowKind {
+        if self.as_records || self.has_manifest() { RowKind::Records } else { RowKind::Tokens }
+    }
+
+    pub(crate) fn has_manifest(&self) -> bool {
         let in_tables = self.source.values().any(|source| !source.manifest.is_empty());
-        if in_tables || !self.manifest.is_empty() || !self.valid_manifest.is_empty() {
-            RowKind::Records
-        } else {
-            RowKind::Tokens
-        }
+        in_tables || !self.manifest.is_empty() || !self.valid_manifest.is_empty()
     }
 
     /// These settings as a plan reads them: a record is a document, and a row of one target. A
@@ -102,6 +102,10 @@ impl Settings {
             self.max_duration.is_some(),
             self.text_unit.is_some_and(|unit| unit != TextUnit::Line),
             self.max_bad_records > 0,
+            self.chat_template.is_some(),
+            self.train_on.is_some(),
+            self.keys.is_some(),
+            self.as_records,
         ];
         features.contains(&true)
     }

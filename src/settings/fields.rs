@@ -8,8 +8,11 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
-use super::choices::{Balance, Io, Order, OutputDtype, Packing, TextUnit};
+use super::choices::{
+    Balance, Io, Order, OutputDtype, Packing, SplitBy, TextUnit, TooLong, TrainOn,
+};
 use super::data_path::{DataPath, one_or_many};
+use super::key_names::KeyNames;
 use super::seed::Seed;
 use super::split::Split;
 use super::step_set::StepSet;
@@ -74,6 +77,12 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_name = "PARTS", help_heading = DATA))]
     pub split: Option<Split>,
 
+    /// Which documents --split holds out
+    #[default(SplitBy::Position)]
+    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "WAY", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().split_by))]
+    pub split_by: SplitBy,
+
     /// The token type of files that do not record it
     #[cfg_attr(feature = "cli", arg(long, value_name = "TYPE", help_heading = DATA))]
     pub dtype: Option<Dtype>,
@@ -125,6 +134,24 @@ pub struct Settings {
     /// For text: skip up to N unusable records in all, with a warning that names file and line
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = 0, help_heading = DATA))]
     pub max_bad_records: u64,
+
+    /// For conversations: a file with the Jinja template that renders them (unless set, the
+    /// tokenizer's own)
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", help_heading = DATA))]
+    pub chat_template: Option<PathBuf>,
+
+    /// For conversations: which turns are targets (unless set, the assistant's)
+    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "TURNS", help_heading = DATA))]
+    pub train_on: Option<TrainOn>,
+
+    /// For text: other names for the keys that a layout expects, such as
+    /// prompt=question,response=answer
+    #[cfg_attr(feature = "cli", arg(long, value_name = "KEY=NAME,...", help_heading = DATA))]
+    pub keys: Option<KeyNames>,
+
+    /// Give each line or row of JSON, Parquet or Arrow data as a record, and tokenize nothing
+    #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
+    pub as_records: bool,
 
     /// Accept data that was prepared with different tokenizers or settings
     #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
@@ -230,6 +257,12 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().group_size))]
     pub group_size: u64,
 
+    /// Under --packing documents: what becomes of a document that is longer than a row
+    #[default(TooLong::Truncate)]
+    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "WAY", help_heading = DOCUMENTS))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().too_long))]
+    pub too_long: TooLong,
+
     /// Deal each step to the ranks by this cost
     #[cfg_attr(feature = "cli", arg(long, value_enum, help_heading = DOCUMENTS))]
     pub balance: Option<Balance>,
@@ -239,6 +272,20 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_name = "M", help_heading = LAYOUT))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().micro_batch_size))]
     pub micro_batch_size: usize,
+
+    /// Under --packing documents, instead of --micro-batch-size: make each micro-batch one row of
+    /// whole documents, of at most T tokens
+    #[cfg_attr(feature = "cli", arg(long, value_name = "T", help_heading = LAYOUT))]
+    pub max_tokens_per_micro_batch: Option<usize>,
+
+    /// Pad such a row's length up to a multiple of N
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = LAYOUT))]
+    pub pad_to_multiple_of: Option<usize>,
+
+    /// For records, instead of --micro-batch-size: keep a micro-batch's count times its longest
+    /// "duration" within this many seconds
+    #[cfg_attr(feature = "cli", arg(long, value_name = "S", help_heading = LAYOUT))]
+    pub batch_duration: Option<f64>,
 
     /// Add padding rows where a step does not divide evenly among the ranks
     #[cfg_attr(feature = "cli", arg(long, help_heading = LAYOUT))]

@@ -5,6 +5,7 @@ mod choices;
 mod data_path;
 mod derived;
 mod fields;
+mod key_names;
 mod keys;
 mod overrides;
 mod plan_file;
@@ -15,10 +16,13 @@ mod split;
 mod step_set;
 mod tables;
 
-pub use self::choices::{Balance, Io, Order, OutputDtype, Packing, TextUnit};
+pub use self::choices::{
+    Balance, Io, Order, OutputDtype, Packing, SplitBy, TextUnit, TooLong, TrainOn,
+};
 pub use self::data_path::DataPath;
 pub use self::derived::Phase;
 pub use self::fields::Settings;
+pub use self::key_names::KeyNames;
 pub use self::plan_file::PlanFile;
 pub use self::row_kind::RowKind;
 pub use self::seed::Seed;

@@ -64,7 +64,7 @@ impl Command {
             "config" | "json" | "timeout" | "cache_dir" => &Self::ALL,
             // Any command can be given text, and these say how it is tokenized.
             "field" | "tokenizer" | "append_eod" | "eod_token" | "bos_token" => &Self::ALL,
-            "text_unit" | "max_bad_records" => &Self::ALL,
+            "text_unit" | "max_bad_records" | "chat_template" | "train_on" | "keys" => &Self::ALL,
             "data_path"
             | "train_data_path"
             | "data_args_path"
@@ -73,12 +73,12 @@ impl Command {
             | "manifest"
             | "valid_manifest"
             | "dtype" => &[Run, Bench, Plan, Show, Find, Inspect, Verify],
-            "skip_missing_manifest_entries" | "min_duration" | "max_duration" => {
+            "skip_missing_manifest_entries" | "min_duration" | "max_duration" | "as_records" => {
                 &[Run, Bench, Plan, Show, Find, Inspect, Verify]
             }
             "input" | "output_prefix" => &[Prepare],
             "allow_mixed_tokenizers" => &[Run, Bench, Plan, Show, Find, Inspect],
-            "split" => &[Run, Bench, Plan, Show, Find, Inspect],
+            "split" | "split_by" => &[Run, Bench, Plan, Show, Find, Inspect],
             "vocab_size" => &[Run, Bench, Show, Verify],
             "checkpoint" => &[Run, Plan, Show, Find],
             "save_interval" | "eval_interval" | "trace" | "stop_step" => &[Run],
