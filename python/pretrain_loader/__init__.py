@@ -14,6 +14,7 @@ a dataset of your own. Warnings go to the logger `pretrain_loader`.
 """
 
 from ._batch import IGNORE_LABEL, Batch, Record, Sample
+from ._dispatch import dispatch
 from ._errors import DataError, Error, JobError, SettingsError
 from ._loader import Loader, Stats
 from ._native import __version__, trap_bus_errors
@@ -45,6 +46,7 @@ __all__ = [
     "Steps",
     "Validation",
     "__version__",
+    "dispatch",
     "prepare",
     "trap_bus_errors",
 ]

@@ -51,7 +51,10 @@ class Record:
 
 
 class Batch(Generic[Array]):
-    """Exactly `micro_batch_size` rows, padding included.
+    """Exactly `micro_batch_size` rows, padding included, or as much as a budget holds.
+
+    Under `max_tokens_per_micro_batch` the arrays have one row, of whole documents end to end.
+    `samples` and `slices` then have an entry for each document.
 
     The arrays are the loader's own memory, uncopied. Keep or change them as you like: it is reused
     only when nothing refers to it.
@@ -64,7 +67,7 @@ class Batch(Generic[Array]):
     labels: Array
     """The token that follows each input, or `ignore_label`. They are already shifted."""
     position_ids: Array | None
-    """Each input's position, under `reset_position_ids` or `eod_mask_loss`."""
+    """Each input's position, if documents are told apart or `eod_mask_loss` is set."""
     cu_seqlens: Array | None
     """With those, the edges of the segments in the flattened batch, as int32."""
     max_seqlen: int | None
@@ -105,8 +108,13 @@ class Batch(Generic[Array]):
 
     @property
     def samples(self) -> list[Sample | None]:
-        """What each row holds, or `None` for padding."""
+        """What each row holds, or `None` for padding and for what `too_long="drop"` left out."""
         return [row and Sample(*row) for row in self._native.samples()]
+
+    @property
+    def slices(self) -> list[slice]:
+        """Where each of `samples` lies in the flattened arrays, with any padding of its own."""
+        return [slice(start, end) for start, end in self._native.edges()]
 
     @property
     def records(self) -> list[Record | None]:

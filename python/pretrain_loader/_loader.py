@@ -17,7 +17,7 @@ from . import _native, _state
 from ._batch import Batch
 from ._ranks import GroupChoice, Ranks
 from ._settings import Path, Settings, encode
-from ._steps import AnyBatch, Steps
+from ._steps import AnyBatch, Steps, count_micro_batches
 from ._validation import Validation
 
 if TYPE_CHECKING:
@@ -46,6 +46,10 @@ class Stats:
     """Their documents that were cut short."""
     truncated_tokens: int
     """The tokens that were cut off those."""
+    truncated_before_targets: int = 0
+    """Those documents that were left with no target."""
+    dropped_documents: int = 0
+    """The documents that `too_long="drop"` made padding of."""
     leftover_samples: int
     """The samples that the ends of epochs drop, over the whole plan and all ranks."""
     wait_s: float
@@ -102,7 +106,7 @@ class BaseLoader(ABC, Generic[AnyBatch]):
 
     def __len__(self) -> int:
         """Each rank's micro-batches from the start, or from the loaded state, to the end."""
-        return self._native.count_micro_batches()
+        return count_micro_batches(self._native)
 
     def validation(self) -> Validation[AnyBatch]:
         """Starts a pass over the validation data. It leaves the training position alone."""

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from . import _native, _state
 from ._errors import JobError, SettingsError
 from ._ranks import GroupChoice, Ranks
@@ -17,7 +20,7 @@ Loaded = TypeVar("Loaded")
 
 
 class Indices(list[int]):
-    """The dataset indices of one micro-batch: a list of exactly `micro_batch_size`."""
+    """The dataset indices of one micro-batch: exactly `micro_batch_size`, or a budget's worth."""
 
     is_real: list[bool]
     """False for padding, which repeats the dataset's first items and must weigh nothing."""
@@ -45,6 +48,7 @@ class BatchSampler:
         self,
         dataset: Sized | int,
         *,
+        lengths: ArrayLike | None = None,
         validation: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
@@ -55,20 +59,24 @@ class BatchSampler:
 
         Args:
             dataset: The dataset, or its length.
+            lengths: Each item's tokens, which `balance` and `max_tokens_per_micro_batch` go by.
             validation: Give every item exactly once, in stored order, and pad the last step.
             rank: As for `Loader`.
             world_size: As for `Loader`.
             group: As for `Loader`.
             **settings: Those of a `Loader` that need no data, such as `epochs` and `group_size`.
         """
+        items = len(dataset) if isinstance(dataset, Sized) else dataset
+        checked, fault = (None, None) if lengths is None else _checked(lengths, items)
         request = {
-            "dataset": len(dataset) if isinstance(dataset, Sized) else dataset,
+            "dataset": items,
+            "fault_in_lengths": fault,
             "validation": validation,
             "foreign": sorted(settings.keys() - OrderSettings.__annotations__.keys()),
         }
         with Ranks(rank, world_size, group, settings) as ranks:
             self._native = _native.BatchSampler(
-                encode(request), encode(settings), ranks.spec, ranks.group
+                encode(request), checked, encode(settings), ranks.spec, ranks.group
             )
         self._epoch: int | None = None
         self._position: int | None = self._native.start
@@ -81,7 +89,7 @@ class BatchSampler:
         return self._indices()
 
     def __len__(self) -> int:
-        """How many micro-batches `iter` gives."""
+        """How many micro-batches `iter` gives. Under a budget, every step is dealt to find out."""
         return len(self._native.indices(self._epoch))
 
     def set_epoch(self, epoch: int) -> None:
@@ -154,6 +162,19 @@ class BatchSampler:
             indices.ends_step = ends_step
             indices.global_samples = global_samples
             yield indices
+
+
+def _checked(lengths: ArrayLike, items: int) -> tuple[NDArray[np.uint64] | None, str | None]:
+    """The lengths, or else what is wrong with them, which the core reports on every rank."""
+    try:
+        values = np.asarray(lengths)
+    except ValueError:
+        return None, "lengths is ragged; give one whole number for each item"
+    if values.shape != (items,):
+        return None, f"lengths has shape {values.shape}; give one for each of the {items} items"
+    if values.dtype.kind not in "iu" or values.min(initial=0) < 0:
+        return None, "lengths must be whole numbers of tokens, 0 or more"
+    return values.astype(np.uint64), None
 
 
 def _miscounted(how: str) -> SettingsError:

@@ -17,6 +17,17 @@ AnyBatch = TypeVar("AnyBatch", bound=Batch[Any])
 StepSource: TypeAlias = _native.Loader | _native.Validation
 
 
+def count_micro_batches(source: StepSource) -> int:
+    count = source.count_micro_batches()
+    if count is None:
+        # `list` and progress bars take this type to mean that there is no length.
+        raise TypeError(
+            "under a budget the number of micro-batches is known only step by step; use "
+            "len(loader.steps()) and len(step)"
+        )
+    return count
+
+
 class Step(Generic[AnyBatch]):
     """One global batch: an iterator over this rank's micro-batches of it.
 
@@ -43,7 +54,10 @@ class Step(Generic[AnyBatch]):
 
     @property
     def global_groups(self) -> int:
-        """The groups of the whole step, or with no `group_size` its samples; padding aside."""
+        """The groups of the whole step, or with no `group_size` its samples; padding aside.
+
+        One that was dropped, or cut down to no targets, does not count if the ranks have a group.
+        """
         return self._info.global_groups
 
     def __len__(self) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 from . import _native
 from ._errors import SettingsError
-from ._steps import AnyBatch, Steps
+from ._steps import AnyBatch, Steps, count_micro_batches
 
 if TYPE_CHECKING:
     from ._native import _Parts
@@ -31,6 +31,8 @@ class Loss:
     """The number of samples, padding aside."""
     truncated_documents: int
     """How many of those are documents that were cut short."""
+    dropped_documents: int = 0
+    """The samples that `too_long="drop"` left out besides."""
     sources: Mapping[str, Loss] = field(default_factory=dict)
     """The same for each source, by name."""
 
@@ -54,7 +56,7 @@ class Validation(Generic[AnyBatch]):
 
     def __len__(self) -> int:
         """The micro-batches that each rank takes."""
-        return self._native.count_micro_batches()
+        return count_micro_batches(self._native)
 
     def __iter__(self) -> Iterator[AnyBatch]:
         """Every rank must take each. Gives the micro-batches that are left."""
@@ -69,7 +71,8 @@ class Validation(Generic[AnyBatch]):
     def add(self, batch: AnyBatch, losses: _Listable | Sequence[float]) -> None:
         """Adds a batch, given for each row the **sum** of the losses of its targets.
 
-        A row with no targets weighs nothing, whatever its loss.
+        A row with no targets weighs nothing, whatever its loss. Under a token budget, give a loss
+        for each of `batch.samples`; if there is only one source, one for the whole row will do.
         """
         self._native.add(batch._native, _numbers(losses))
 

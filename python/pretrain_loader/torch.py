@@ -34,7 +34,8 @@ class Batch(_batch.Batch[torch.Tensor]):
             model(**batch.huggingface(), num_items_in_batch=max(step.global_targets, 1)).loss
 
         Such a model shifts its `labels` and so loses each row's last target, unless it is also
-        given `shift_labels`. Under `reset_position_ids`, documents do not attend to each other.
+        given `shift_labels`. Under `reset_position_ids`, `best-fit` or a token budget, documents do
+        not attend to each other.
         """
         tokens, labels = self._as_int64()
         inputs = {
@@ -51,7 +52,7 @@ class Batch(_batch.Batch[torch.Tensor]):
         return inputs
 
     def megatron(
-        self, *, attention_mask: bool = False, packed: bool = False
+        self, *, attention_mask: bool = False, packed: bool | None = None
     ) -> dict[str, torch.Tensor]:
         """What Megatron's `get_batch` reads: `tokens`, `labels`, `loss_mask` and `position_ids`.
 
@@ -60,8 +61,12 @@ class Batch(_batch.Batch[torch.Tensor]):
         Args:
             attention_mask: Add that array, which is true where attention is barred: the future,
                 and under `reset_position_ids` other documents.
-            packed: Join the rows into one, and add its `cu_seqlens` and `max_seqlen`.
+            packed: Join the rows into one, and add its `cu_seqlens` and `max_seqlen`. Under
+                `best-fit` or a token budget that is the default, unless there is an
+                `attention_mask`, since documents would otherwise attend to each other.
         """
+        if packed is None:
+            packed = self._native.is_packed and not attention_mask
         tokens, labels = self._as_int64()
         rows, length = tokens.shape
         device = tokens.device
@@ -91,6 +96,19 @@ class Batch(_batch.Batch[torch.Tensor]):
         if attention_mask:
             data["attention_mask"] = _barred(data["position_ids"])
         return data
+
+    def sum_by_sample(self, values: torch.Tensor) -> torch.Tensor:
+        """Sums a value for each input, such as its loss, into one for each of `samples`.
+
+        It works alike for padded rows and under a token budget, and keeps gradients.
+        """
+        if values.numel() != self.tokens.numel():
+            raise SettingsError(
+                f"the values have shape {tuple(values.shape)}; give one for each input, as in "
+                f"{tuple(self.tokens.shape)}"
+            )
+        flat = values.reshape(-1)
+        return torch.stack([flat[part].sum() for part in self.slices])
 
     def _as_int64(self) -> tuple[torch.Tensor, torch.Tensor]:
         """`tokens` and `labels` as models take them, whatever `output_dtype` and `views` are."""

@@ -65,8 +65,18 @@ impl Batch {
         self.info().global_targets().map_err(exception)
     }
 
+    #[getter]
+    fn is_packed(&self) -> bool {
+        self.info().is_packed()
+    }
+
     fn samples(&self) -> Vec<Option<Sample<'_>>> {
         self.info().rows().map(|row| self.sample_of(row)).collect()
+    }
+
+    /// Where each row's inputs begin and end in the flattened batch.
+    fn edges(&self) -> Vec<(usize, usize)> {
+        self.info().rows().map(|row| (row.first_input, row.first_input + row.inputs)).collect()
     }
 
     fn records(&self) -> Vec<Option<Record<'_>>> {

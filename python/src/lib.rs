@@ -58,6 +58,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn dispatch(costs: Vec<u64>, workers: usize, group_size: usize) -> PyResult<Vec<Vec<usize>>> {
+        pretrain_loader::dispatch(&costs, workers, group_size).map_err(calls::exception)
+    }
+
+    #[pyfunction]
     fn check_mpi_world(size: usize) -> PyResult<()> {
         let fix = "start it with the mpirun of the MPI that mpi4py uses, or with `srun --mpi=pmix`";
         match Launcher::detect().filter(Launcher::is_certain) {

@@ -166,6 +166,8 @@ impl Loader {
             "padding_rows": stats.padding_rows,
             "truncated_documents": stats.truncated_documents,
             "truncated_tokens": stats.truncated_tokens,
+            "truncated_before_targets": stats.truncated_before_targets,
+            "dropped_documents": stats.dropped_documents,
             "leftover_samples": plan.leftover_samples(),
             "wait_s": stats.wait.as_secs_f64(),
             "elapsed_s": stats.elapsed.as_secs_f64(),
@@ -176,7 +178,7 @@ impl Loader {
         self.progress().plan.extent().steps
     }
 
-    fn count_micro_batches(&self) -> u64 {
+    fn count_micro_batches(&self) -> Option<u64> {
         self.progress().plan.extent().micro_batches
     }
 

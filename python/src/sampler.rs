@@ -1,7 +1,8 @@
 //! The sampler of datasets that the loader does not read.
 
+use numpy::PyReadonlyArray1;
 use pretrain_loader::comm::settle;
-use pretrain_loader::session::{self, IndexBatch};
+use pretrain_loader::session::{self, Dataset, IndexBatch};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
@@ -17,6 +18,7 @@ struct Request {
     validation: bool,
     /// Keywords that a sampler has no use for.
     foreign: Vec<String>,
+    fault_in_lengths: Option<String>,
 }
 
 #[pymethods]
@@ -25,15 +27,20 @@ impl BatchSampler {
     fn new(
         py: Python<'_>,
         request: &str,
+        lengths: Option<PyReadonlyArray1<'_, u64>>,
         settings: &str,
         rank_spec: &str,
         group: Option<Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let comm = group::comm(group)?;
+        let lengths = lengths.map(|lengths| lengths.as_array().to_vec());
         let read = || {
             let request: Request = input::parse(request)?;
             if let Some(key) = request.foreign.first() {
                 return Err(bad_settings(format!("{key} is not a setting of a sampler; drop it")));
+            }
+            if let Some(problem) = &request.fault_in_lengths {
+                return Err(bad_settings(problem));
             }
             Ok((request, input::parse(settings)?, input::rank_spec(rank_spec)?))
         };
@@ -44,7 +51,8 @@ impl BatchSampler {
             } else {
                 session::BatchSampler::training
             };
-            make(request.dataset, &settings, rank, &*comm).map(Self)
+            let dataset = lengths.map_or(Dataset::from(request.dataset), Dataset::with_lengths);
+            make(dataset, &settings, rank, &*comm).map(Self)
         })
     }
 
@@ -95,8 +103,8 @@ type Parts = (Vec<u64>, Vec<bool>, u64, bool, u64);
 
 #[pymethods]
 impl IndexBatches {
-    fn __len__(&self) -> usize {
-        self.batches.total() as usize
+    fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
+        Ok(detached(py, || self.batches.total())? as usize)
     }
 
     fn __iter__(this: PyRef<'_, Self>) -> PyRef<'_, Self> {

@@ -56,7 +56,7 @@ impl Validation {
         self.extent.steps
     }
 
-    fn count_micro_batches(&self) -> u64 {
+    fn count_micro_batches(&self) -> Option<u64> {
         self.extent.micro_batches
     }
 

@@ -62,7 +62,7 @@ impl CutRules {
     /// For the shards that were named for `phase`.
     pub fn of(settings: &Settings, phase: Phase) -> Self {
         Self {
-            split: settings.split.filter(|_| phase == Phase::Training),
+            split: settings.split_by_position().filter(|_| phase == Phase::Training),
             items: settings.packing_rules(phase).items,
             group_size: settings.group_size,
         }

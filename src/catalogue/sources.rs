@@ -50,19 +50,33 @@ impl Catalogue {
     pub(super) fn cut_sources(&mut self, settings: &Settings) {
         let sources = |named: &[NamedSource], phase, part: fn(&Shard) -> Range<Cut>| {
             let is_made_of_items = settings.packing_rules(phase).items.is_some();
-            named.iter().map(|named| Arc::new(self.source(named, is_made_of_items, part))).collect()
+            let source_of = |named| self.source(named, is_made_of_items, part);
+            named.iter().map(source_of).collect::<Vec<_>>()
         };
-        let training =
-            sources(&self.named_sources, Phase::Training, |shard| Cut::default()..shard.cuts[0]);
+        let whole = |shard: &Shard| Cut::default()..shard.end();
+        let part_of_split = |phase| match (settings.random_split(), phase) {
+            (Some(split), _) => {
+                let mut sources = sources(&self.named_sources, phase, whole);
+                for source in &mut sources {
+                    source.select_randomly(split, phase, settings.group_size);
+                }
+                sources
+            }
+            (None, Phase::Training) => {
+                sources(&self.named_sources, phase, |shard| Cut::default()..shard.cuts[0])
+            }
+            (None, Phase::Validation) => {
+                sources(&self.named_sources, phase, |shard| shard.cuts[0]..shard.cuts[1])
+            }
+        };
+        let training = part_of_split(Phase::Training);
         let validation = if self.named_valid_sources.is_empty() {
-            sources(&self.named_sources, Phase::Validation, |shard| shard.cuts[0]..shard.cuts[1])
+            part_of_split(Phase::Validation)
         } else {
-            sources(&self.named_valid_sources, Phase::Validation, |shard| {
-                Cut::default()..shard.end()
-            })
+            sources(&self.named_valid_sources, Phase::Validation, whole)
         };
-        self.training = training;
-        self.validation = validation;
+        self.training = training.into_iter().map(Arc::new).collect();
+        self.validation = validation.into_iter().map(Arc::new).collect();
     }
 
     /// What `part` picks from each of its shards. If samples are made of items, then where those

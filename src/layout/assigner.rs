@@ -1,15 +1,17 @@
-//! Assigning a step's groups to the replicas, by cost if `--balance` says so. Every rank works the
-//! whole assignment out for itself, from the index alone.
+//! Assigning a step's groups to the replicas, by cost if `--balance` or a budget says so. Every rank
+//! works the whole assignment out for itself, from the index alone.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::rank::{Layout, RankAssignment};
+use super::cost::Cost;
+use super::rank::{BatchSize, Layout, RankAssignment};
+use super::{duration_budget, token_budget};
 use crate::base::Result;
 use crate::base::threads::lock;
-use crate::order::{ShardIndex, TokenSpan, dispatch};
-use crate::plan::{Plan, StepPlan};
-use crate::settings::Balance;
+use crate::order::dispatch;
+use crate::plan::{Sample, StepPlan};
+use crate::settings::Budget;
 
 /// More steps than hints and prefetch usually run ahead by.
 const STEPS_KEPT: usize = 256;
@@ -19,52 +21,75 @@ type SharedAssignment = Arc<OnceLock<Result<RankAssignment>>>;
 
 pub struct Assigner {
     layout: Layout,
-    balance: Option<Balance>,
     /// This replica's, with their steps, latest first.
     recent: Mutex<VecDeque<(u64, SharedAssignment)>>,
 }
 
 impl Assigner {
-    pub fn new(layout: Layout, balance: Option<Balance>) -> Self {
-        Self { layout, balance, recent: Mutex::default() }
+    pub fn new(layout: Layout) -> Self {
+        Self { layout, recent: Mutex::default() }
     }
 
-    /// This replica's share of `step`.
+    /// This replica's share of `step`. `cost_of` is asked only if the layout goes by cost, and must
+    /// refuse a sample whose group could be larger than any budget.
+    #[inline]
     pub fn assign(
         &self,
-        plan: &Plan,
         step: &StepPlan<'_>,
-        index: &impl ShardIndex,
+        cost_of: impl FnMut(Sample) -> Result<Cost>,
     ) -> Result<RankAssignment> {
-        if self.balance.is_none() {
+        if !self.layout.goes_by_cost() {
             return Ok(self.layout.assignment(step.len));
         }
-        let work_out =
-            || Ok(self.assign_all(plan, step, index)?.swap_remove(self.layout.replica as usize));
+        let replica = self.layout.replica as usize;
+        let work_out = || Ok(self.assign_all(step, cost_of)?.swap_remove(replica));
         self.shared_for(step.number).get_or_init(work_out).clone()
     }
 
     /// Every replica's share of `step`.
     pub fn assign_all(
         &self,
-        plan: &Plan,
         step: &StepPlan<'_>,
-        index: &impl ShardIndex,
+        cost_of: impl FnMut(Sample) -> Result<Cost>,
     ) -> Result<Vec<RankAssignment>> {
-        let Some(balance) = self.balance else {
+        if !self.layout.goes_by_cost() {
             let of_replica = |replica| Layout { replica, ..self.layout }.assignment(step.len);
             return Ok((0..self.layout.replicas).map(of_replica).collect());
+        }
+        let costs = self.group_costs(step, cost_of)?;
+        let replicas = self.layout.replicas as usize;
+        let shares = match self.layout.size {
+            BatchSize::Rows(_) => return in_equal_numbers(&costs, replicas),
+            BatchSize::Budget(Budget::Tokens { most, .. }) => {
+                token_budget::deal(&costs, replicas, most)
+            }
+            BatchSize::Budget(Budget::Duration { nanoseconds }) => {
+                duration_budget::deal(&costs, replicas, nanoseconds)
+            }
         };
-        let costs = group_costs(balance, plan, step, index)?;
-        let without_padding = |groups: Vec<usize>| {
-            RankAssignment::Listed(
-                groups.into_iter().filter(|&group| group < costs.len()).collect(),
-            )
-        };
-        Ok(dispatch(&costs, self.layout.replicas as usize, 1)?
-            .into_iter()
-            .map(without_padding)
-            .collect())
+        Ok(shares.into_iter().map(RankAssignment::of_micro_batches).collect())
+    }
+
+    fn group_costs(
+        &self,
+        step: &StepPlan<'_>,
+        mut cost_of: impl FnMut(Sample) -> Result<Cost>,
+    ) -> Result<Vec<Cost>> {
+        let group_size = self.layout.group_size;
+        let pads_to_longest =
+            matches!(self.layout.size, BatchSize::Budget(Budget::Duration { .. }));
+        let mut groups = vec![Cost::default(); (step.len / group_size) as usize];
+        for slot in 0..step.len {
+            let Cost { size, work } = cost_of(step.sample(slot))?;
+            let group = &mut groups[(slot / group_size) as usize];
+            group.work = group.work.saturating_add(work);
+            group.size = if pads_to_longest {
+                group.size.max(size * group_size)
+            } else {
+                group.size.saturating_add(size)
+            };
+        }
+        Ok(groups)
     }
 
     fn shared_for(&self, step: u64) -> SharedAssignment {
@@ -79,31 +104,11 @@ impl Assigner {
     }
 }
 
-fn group_costs(
-    balance: Balance,
-    plan: &Plan,
-    step: &StepPlan<'_>,
-    index: &impl ShardIndex,
-) -> Result<Vec<u64>> {
-    let mut costs = vec![0; (step.len / plan.group_size) as usize];
-    let mut spans = Vec::new();
-    let mut edges = Vec::new();
-    for slot in 0..step.len {
-        let sample = step.sample(slot);
-        spans.clear();
-        plan.spans(sample, index, &mut spans)?;
-        let inputs = spans.iter().map(TokenSpan::len).sum::<usize>().min(plan.seq_length);
-        let cost = match balance {
-            Balance::Tokens => inputs,
-            Balance::Attention => {
-                edges.clear();
-                edges.push(0);
-                plan.document_starts(sample.source, &spans, index, &mut edges)?;
-                edges.push(inputs);
-                edges.windows(2).map(|document| (document[1] - document[0]).pow(2)).sum()
-            }
-        };
-        costs[(slot / plan.group_size) as usize] += cost as u64;
-    }
-    Ok(costs)
+fn in_equal_numbers(costs: &[Cost], replicas: usize) -> Result<Vec<RankAssignment>> {
+    let work: Vec<_> = costs.iter().map(|cost| cost.work).collect();
+    let without_padding = |mut groups: Vec<usize>| {
+        groups.retain(|&group| group < costs.len());
+        RankAssignment::Listed(groups.into())
+    };
+    Ok(dispatch(&work, replicas, 1)?.into_iter().map(without_padding).collect())
 }

@@ -1,4 +1,4 @@
-//! The micro-batches that a rank goes through, numbered from 0 with the skipped steps left out.
+//! What a rank goes through, numbered from 0 with the skipped steps left out.
 
 use std::ops::Range;
 
@@ -6,6 +6,9 @@ use super::rank::Layout;
 use crate::plan::Plan;
 use crate::settings::StepSet;
 
+/// A list of **loads**, each of which one thread reads at once. A load is a micro-batch. Under a
+/// budget it is all the rank's micro-batches of a step, since only the data can say how many those
+/// are.
 pub struct BatchSchedule {
     ranges: Vec<StepRange>,
     len: u64,
@@ -18,7 +21,7 @@ struct StepRange {
     batches_per_step: u64,
 }
 
-/// Where a micro-batch lies.
+/// Where a micro-batch lies, or a load.
 #[derive(Clone, Copy)]
 pub struct BatchPosition {
     pub step: u64,
@@ -31,11 +34,6 @@ impl BatchPosition {
     pub fn ends_step(self) -> bool {
         self.place + 1 == self.micro_batches
     }
-
-    /// Its rows, counted through the rank's share of the step.
-    pub fn rows(self, layout: &Layout) -> Range<u64> {
-        self.place * layout.micro_batch_size..(self.place + 1) * layout.micro_batch_size
-    }
 }
 
 impl BatchSchedule {
@@ -43,7 +41,7 @@ impl BatchSchedule {
         let mut ranges = Vec::new();
         let mut len = 0u64;
         for (steps, stage) in skipped.gaps_in(steps).flat_map(|taken| plan.stages.over(taken)) {
-            let batches_per_step = layout.micro_batches(stage.global_batch_size);
+            let batches_per_step = layout.loads(stage.global_batch_size);
             ranges.push(StepRange { first_batch: len, first_step: steps.start, batches_per_step });
             len = len.saturating_add((steps.end - steps.start).saturating_mul(batches_per_step));
         }

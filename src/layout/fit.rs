@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::rank::Layout;
+use super::rank::{BatchSize, Layout};
 use crate::base::message::first_few;
 use crate::base::{Error, Result};
 use crate::plan::Plan;
@@ -27,7 +27,9 @@ impl Layout {
 
     /// Refuses a global batch `size` that would need padding, unless that is allowed.
     pub fn check_fits(&self, size: u64, settings: &Settings) -> Result<()> {
-        let Self { micro_batch_size: micro, replicas, group_size, .. } = *self;
+        let Self { size: BatchSize::Rows(micro), replicas, group_size, .. } = *self else {
+            return Ok(());
+        };
         let round = micro * replicas;
         if size.is_multiple_of(round) || settings.allow_padding {
             return Ok(());
@@ -55,7 +57,11 @@ impl Layout {
 }
 
 /// The numbers of ranks among which every one of the global batch `sizes` divides, in rising order.
+/// Under a budget any number fits, and none is listed.
 pub fn rank_counts_that_fit(sizes: impl Iterator<Item = u64>, settings: &Settings) -> Vec<u64> {
+    if settings.has_budget() {
+        return Vec::new();
+    }
     let sizes: Vec<_> = sizes.collect();
     let micro = settings.micro_batch_size as u64;
     let fits = |replicas: &u64| sizes.iter().all(|size| size.is_multiple_of(replicas * micro));

@@ -44,7 +44,7 @@ proptest! {
         let mut dealt = Vec::new();
         for rank in 0..ranks {
             let layout = Layout::new(&settings, rank, ranks).unwrap();
-            let rows = layout.micro_batches(groups * group_size) * layout.micro_batch_size;
+            let rows = layout.loads(groups * group_size) * micro_batch_size as u64;
             dealt.extend((0..rows).filter_map(|row| layout.slot(&layout.assignment(len), row)));
         }
         prop_assert!(order != Order::Shuffle || dealt.is_sorted());

@@ -2,7 +2,9 @@
 
 mod batch;
 mod checkpoint;
+mod costs;
 mod loss;
+mod notices;
 mod plan_file;
 mod plan_view;
 mod prefetch;
@@ -21,11 +23,12 @@ pub use self::batch::buffers::RawArrays;
 pub use self::batch::row::{Record, Row, RowInfo, SampleId};
 pub use self::batch::{Batch, BatchInfo};
 pub use self::checkpoint::Checkpoints;
+pub(crate) use self::costs::Costs;
 pub use self::loss::{Loss, LossSum, ValidationLoss};
 pub use self::plan_view::{Extent, PlanView};
 pub use self::rank_spec::RankSpec;
 pub(crate) use self::rank_spec::{needs_group, uncounted_targets};
-pub use self::sampler::{BatchSampler, IndexBatch, IndexBatches};
+pub use self::sampler::{BatchSampler, Dataset, IndexBatch, IndexBatches};
 pub use self::steps::{Step, Validation};
 pub use self::training::Loader;
 pub(crate) use self::whole_step::{prepare_step, whole_step};

@@ -28,8 +28,8 @@ pub struct PlanView {
 pub struct Extent {
     /// The steps, skipped ones aside.
     pub steps: u64,
-    /// The micro-batches in those steps.
-    pub micro_batches: u64,
+    /// The micro-batches in those steps. Under a budget that is known only step by step.
+    pub micro_batches: Option<u64>,
 }
 
 impl PlanView {
@@ -101,7 +101,11 @@ impl PlanView {
     fn extent_of(&self, plan: &Plan, steps: Range<u64>, skipped: &StepSet) -> Extent {
         Extent {
             steps: steps.end - steps.start - skipped.count_in(steps.clone()),
-            micro_batches: BatchSchedule::new(plan, steps, skipped, &self.layout).len(),
+            micro_batches: self
+                .layout
+                .budget()
+                .is_none()
+                .then(|| BatchSchedule::new(plan, steps, skipped, &self.layout).len()),
         }
     }
 }

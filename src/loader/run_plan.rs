@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::shared_settings;
-use crate::base::Result;
 use crate::base::progress::{Deadline, Heartbeat};
+use crate::base::{Error, Result};
 use crate::catalogue::Catalogue;
 use crate::comm::{self, Comm, SharedSetting};
 use crate::layout::{Layout, rank_counts_that_fit};
@@ -35,6 +35,7 @@ impl RunPlan {
         needs_index: impl Fn(Phase) -> Option<&'static str>,
         comm: &dyn Comm,
     ) -> Result<Self> {
+        settings.check_budget_holds_any_group().map_err(Error::on_every_rank)?;
         let seed = comm::from_rank_0(comm, || Ok(settings.seed.draw()))?;
         let mut catalogue = Catalogue::share(settings, comm)?;
         comm::agree(comm, &shared_settings::of_data(&catalogue))?;
@@ -89,6 +90,12 @@ impl RunPlan {
         let name = if is_consumed { "the step of --consumed-samples" } else { "--start-step" };
         self.training.check_start(name, self.steps.start)?;
         layout.check_steps_fit(&self.training, self.steps.clone(), &self.settings)
+    }
+
+    /// In samples, of training or of validation.
+    pub fn largest_step(&self) -> u64 {
+        let sizes = self.training.stages.all().iter().map(|stage| stage.global_batch_size);
+        sizes.fold(self.settings.global_batch_size, u64::max)
     }
 
     /// Whether the number of targets in a step depends on the data.

@@ -5,10 +5,12 @@
 //! another's tokens, and none waits unless it is a whole step ahead.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::batch::Batch;
 use super::batch::buffer_pool::Pooled;
 use super::batch::raw_batch::RawBatch;
+use super::notices::Notices;
 use super::prefetch::prefetcher::Prefetcher;
 use crate::base::{Error, Result};
 use crate::comm::{self, Comm, Pending, Reduce};
@@ -23,6 +25,7 @@ pub struct Steps {
     /// The step after it, if targets are counted.
     counted: Option<CountedStep>,
     failure: Option<Error>,
+    notices: Arc<Notices>,
 }
 
 /// Where the number of a step's targets comes from.
@@ -40,7 +43,9 @@ struct CurrentStep {
     /// Of its next micro-batch.
     position: BatchPosition,
     global_targets: Option<u64>,
-    /// Its micro-batches, if they were taken early.
+    /// Over all replicas, those that were dropped or cut down to no targets.
+    lost_groups: u64,
+    /// Those of its micro-batches that have been taken from the prefetcher.
     raw_batches: RawBatches,
 }
 
@@ -51,16 +56,15 @@ impl CurrentStep {
 }
 
 struct CountedStep {
-    /// Of its first micro-batch.
-    position: BatchPosition,
+    number: u64,
     raw_batches: Result<RawBatches>,
-    /// The targets, and the ranks that failed.
+    /// The targets, the lost groups, and the ranks that failed.
     sums: Pending,
 }
 
 impl Steps {
-    pub fn new(prefetcher: Prefetcher, targets: Targets) -> Self {
-        Self { prefetcher, targets, current: None, counted: None, failure: None }
+    pub fn new(prefetcher: Prefetcher, targets: Targets, notices: Arc<Notices>) -> Self {
+        Self { prefetcher, targets, current: None, counted: None, failure: None, notices }
     }
 
     /// The step under way, or else the one after the last that was handed out.
@@ -75,23 +79,19 @@ impl Steps {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let next = match &self.counted {
-            Some(counted) => Some(counted.position),
-            None => self.prefetcher.next_position(),
-        };
-        Ok(next.map(|position| position.step))
+        Ok(match &self.counted {
+            Some(counted) => Some(counted.number),
+            None => self.prefetcher.next_position().map(|position| position.step),
+        })
     }
 
     /// Every rank must call this, once [`finish_step`](Self::finish_step) has found a next step.
     pub fn begin_step(&mut self, comm: &dyn Comm) -> Result<Step<'_>> {
         let current = match self.targets {
-            Targets::Planned => self.take_planned(),
-            Targets::Unknown => CurrentStep { global_targets: None, ..self.take_planned() },
-            Targets::Counted => {
-                self.take_counted(comm).inspect_err(|error| self.failure = Some(error.clone()))?
-            }
+            Targets::Planned | Targets::Unknown => self.take_uncounted(),
+            Targets::Counted => self.take_counted(comm),
         };
-        self.current = Some(current);
+        self.current = Some(current.inspect_err(|error| self.failure = Some(error.clone()))?);
         Ok(Step(self))
     }
 
@@ -100,54 +100,72 @@ impl Steps {
         self.current.is_some().then_some(Step(self))
     }
 
-    fn take_planned(&self) -> CurrentStep {
-        let position = self.prefetcher.next_position().expect("there is a next step");
-        let global_targets =
-            self.prefetcher.batch_reader().plan.step(position.step).window_targets();
-        CurrentStep { position, global_targets: Some(global_targets), raw_batches: VecDeque::new() }
+    fn take_uncounted(&mut self) -> Result<CurrentStep> {
+        let mut position = self.prefetcher.next_position().expect("there is a next step");
+        let mut raw_batches = self.spare_queue();
+        if self.prefetcher.batch_reader().layout.budget().is_some() {
+            self.take_early(position.micro_batches, &mut raw_batches)?;
+            position.micro_batches = raw_batches.len() as u64;
+        }
+        let planned = || self.prefetcher.batch_reader().plan.step(position.step).window_targets();
+        let global_targets = (self.targets == Targets::Planned).then(planned);
+        Ok(CurrentStep { position, global_targets, lost_groups: 0, raw_batches })
     }
 
     fn take_counted(&mut self, comm: &dyn Comm) -> Result<CurrentStep> {
-        let counted = self.counted.take().or_else(|| self.count_next(comm, vec![0; 2]));
-        let CountedStep { position, raw_batches, sums } = counted.expect("there is a next step");
+        let counted = self.counted.take().or_else(|| self.count_next(comm, vec![0; 3]));
+        let CountedStep { number, raw_batches, sums } = counted.expect("there is a next step");
         let sums = comm.finish_all_reduce(sums)?;
-        let global_targets = Some(sums[0] as u64);
-        let has_any_rank_failed = sums[1] > 0;
+        let [targets, lost_groups, failed_ranks] = std::array::from_fn(|nth| sums[nth] as u64);
         let raw_batches =
-            if has_any_rank_failed { comm::settle(comm, raw_batches)? } else { raw_batches? };
+            if failed_ranks > 0 { comm::settle(comm, raw_batches)? } else { raw_batches? };
         self.counted = self.count_next(comm, sums);
-        Ok(CurrentStep { position, global_targets, raw_batches })
+
+        let micro_batches = raw_batches.len() as u64;
+        let position = BatchPosition { step: number, place: 0, micro_batches };
+        Ok(CurrentStep { position, global_targets: Some(targets), lost_groups, raw_batches })
     }
 
     /// A rank that fails still joins in, so that the collectives stay in order until its step.
-    /// The last step's `sums` and its queue are used again, so that a step allocates nothing.
+    /// The last step's `sums` are used again, so that a step allocates nothing.
     fn count_next(&mut self, comm: &dyn Comm, mut sums: Vec<i64>) -> Option<CountedStep> {
         let position = self.prefetcher.next_position()?;
-        let mut raw_batches = match &mut self.current {
-            Some(current) => std::mem::take(&mut current.raw_batches),
-            None => VecDeque::new(),
-        };
+        let mut raw_batches = self.spare_queue();
         let taken = self.take_early(position.micro_batches, &mut raw_batches);
+
+        let batch_reader = self.prefetcher.batch_reader();
         let mut targets = 0;
-        if self.prefetcher.batch_reader().layout.speaks_for_replica {
-            targets = raw_batches.iter().map(|raw| raw.targets()).sum();
+        let mut lost_groups = 0;
+        for raw in raw_batches.iter().filter(|_| batch_reader.layout.speaks_for_replica) {
+            targets += raw.targets();
+            lost_groups += raw.lost_groups(batch_reader.plan.group_size);
         }
-        sums.copy_from_slice(&[targets as i64, taken.is_err().into()]);
+        sums.copy_from_slice(&[targets as i64, lost_groups as i64, taken.is_err().into()]);
         let sums = comm.start_all_reduce(sums, Reduce::Sum);
-        Some(CountedStep { position, raw_batches: taken.map(|()| raw_batches), sums })
+        Some(CountedStep { number: position.step, raw_batches: taken.map(|()| raw_batches), sums })
     }
 
-    fn take_early(&mut self, count: u64, raw_batches: &mut RawBatches) -> Result<()> {
-        for _ in 0..count {
-            raw_batches.push_back(self.prefetcher.next()?);
+    /// That of the step which is over, for its memory.
+    fn spare_queue(&mut self) -> RawBatches {
+        let queue = self.current.as_mut().map(|current| std::mem::take(&mut current.raw_batches));
+        queue.unwrap_or_default()
+    }
+
+    fn take_early(&mut self, loads: u64, raw_batches: &mut RawBatches) -> Result<()> {
+        for _ in 0..loads {
+            self.prefetcher.next()?.append_to(raw_batches);
         }
         Ok(())
     }
 
     fn next_batch(&mut self) -> Option<Result<Batch>> {
         let CurrentStep { position, global_targets, .. } = *self.current.as_ref()?;
-        let raw = self.next_raw_batch()?;
-        Some(raw.map(|raw| self.prefetcher.batch_reader().finish(raw, position, global_targets)))
+        Some(self.next_raw_batch()?.map(|raw| {
+            if raw.has_lost_rows {
+                self.notices.warn_of_lost_rows(&raw, position.step);
+            }
+            self.prefetcher.batch_reader().finish(raw, position, global_targets)
+        }))
     }
 
     fn next_raw_batch(&mut self) -> Option<Result<Pooled<RawBatch>>> {
@@ -155,15 +173,14 @@ impl Steps {
         if self.failure.is_some() || current.batches_left() == 0 {
             return None;
         }
-        let raw = match current.raw_batches.pop_front() {
-            Some(raw) => Ok(raw),
-            None => self.prefetcher.next(),
-        };
-        match &raw {
-            Ok(_) => current.position.place += 1,
-            Err(error) => self.failure = Some(error.clone()),
+        if current.raw_batches.is_empty() {
+            match self.prefetcher.next() {
+                Ok(load) => load.append_to(&mut current.raw_batches),
+                Err(error) => return Some(Err(self.failure.insert(error).clone())),
+            }
         }
-        Some(raw)
+        current.position.place += 1;
+        current.raw_batches.pop_front().map(Ok)
     }
 }
 
@@ -183,10 +200,11 @@ impl Step<'_> {
     }
 
     /// The number of groups in the whole step, padding aside, for a loss that is taken per group.
-    /// Without a `group_size` it is the number of samples.
+    /// Without a `group_size` it is the number of samples. A group that was dropped, or cut down to
+    /// no targets, does not count.
     pub fn global_groups(&self) -> u64 {
         let plan = &self.0.prefetcher.batch_reader().plan;
-        plan.step(self.number()).len / plan.group_size
+        plan.step(self.number()).len / plan.group_size - self.current().lost_groups
     }
 
     /// How many micro-batches it has. That is the same on every rank.

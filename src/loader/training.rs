@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::batch::spec;
 use super::loss::LossSum;
+use super::notices::Notices;
 use super::plan_view::PlanView;
 use super::prefetch::batch_reader::BatchReader;
 use super::prefetch::memory::Memory;
@@ -38,6 +39,7 @@ pub struct Loader {
     agreed_at: Option<u64>,
     pool: Option<Arc<WorkerPool<Task>>>,
     memory: Memory,
+    notices: Arc<Notices>,
 }
 
 impl Loader {
@@ -90,10 +92,10 @@ impl Loader {
             Targets::Unknown
         };
 
-        let sizes = run.training.stages.all().iter().map(|stage| stage.global_batch_size);
-        let per_step = layout.micro_batches(sizes.fold(settings.global_batch_size, u64::max));
+        let largest = run.largest_step();
+        let step = [layout.loads(largest), layout.rows_per_load(largest)];
         let counts_ahead = targets == Targets::Counted;
-        let memory = Memory::new(settings, run.reader.shards(), threads, per_step, counts_ahead)?;
+        let memory = Memory::new(settings, run.reader.shards(), threads, step, counts_ahead)?;
         let pool = match threads {
             0 => None,
             _ => Some(Arc::new(WorkerPool::new(threads, memory.depth, Task::run)?)),
@@ -106,6 +108,7 @@ impl Loader {
             agreed_at: None,
             pool,
             memory,
+            notices: Arc::new(Notices::new()),
             run,
         })
     }
@@ -288,6 +291,7 @@ impl Loader {
         Steps::new(
             Prefetcher::new(batch_reader, self.pool.as_ref(), self.memory.depth),
             self.targets,
+            Arc::clone(&self.notices),
         )
     }
 }

@@ -1,7 +1,7 @@
 //! Any step as one batch, read on the caller's thread and with no other rank.
 
 use super::batch::Batch;
-use super::prefetch::batch_reader::BatchReader;
+use super::prefetch::batch_reader::{BatchReader, Load};
 use super::prefetch::memory::Memory;
 use super::run_plan::RunPlan;
 use crate::base::{Error, Result};
@@ -25,7 +25,7 @@ pub fn prepare_step(run: &mut RunPlan, step: u64) -> Result<()> {
     run.prepare(step, &Solo)
 }
 
-/// Its rows are in the order of their slots.
+/// Its rows are in the order of their slots, and padded even under a budget.
 pub fn whole_step(run: &mut RunPlan, step: u64) -> Result<Batch> {
     prepare_step(run, step)?;
     let plan = &run.training;
@@ -37,13 +37,11 @@ pub fn whole_step(run: &mut RunPlan, step: u64) -> Result<Batch> {
         )));
     }
 
-    let mut unbalanced = run.clone();
-    unbalanced.settings.balance = None;
     let layout = Layout::whole_step(&run.settings, rows);
     let schedule = BatchSchedule::new(plan, step..step + 1, &StepSet::default(), &layout);
-    let reader = BatchReader::new(&unbalanced, plan, schedule, layout, &Memory::unrecycled());
+    let reader = BatchReader::new(run, plan, schedule, layout, &Memory::unrecycled());
     reader.announce(reader.rows_of(0..1), ReadingThread::Own);
-    let raw = reader.read(0)?;
+    let Load::Batch(raw) = reader.read(0)? else { unreachable!("this layout has no budget") };
     let targets = raw.targets();
     Ok(reader.finish(raw, reader.schedule.locate(0), Some(targets)))
 }

@@ -69,6 +69,7 @@ impl Order {
                     is_seeded: true,
                     pads_rows: false,
                     has_row_per_document: false,
+                    separates_documents: false,
                 }),
                 has_source_per_shard: true,
             },

@@ -10,6 +10,8 @@ pub enum Purpose {
     ValidationSubset = 2,
     /// The order of documents in a pass.
     DocumentOrder = 3,
+    /// The groups that a random split holds out.
+    RandomSplit = 4,
 }
 
 /// Selects a permutation.

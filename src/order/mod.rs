@@ -12,6 +12,7 @@ pub mod packing;
 pub mod peers;
 mod permutation;
 mod search;
+mod selection;
 mod shard_index;
 mod stream;
 
@@ -20,6 +21,7 @@ pub use self::dispatch::dispatch;
 pub use self::key::{Key, Purpose, mix};
 pub use self::mixture::{Mixture, integer_weights};
 pub use self::permutation::Permutation;
+pub use self::selection::Selection;
 pub use self::shard_index::ShardIndex;
 pub use self::stream::{Cut, Part, TokenSpan, TokenStream, Unit};
 

@@ -18,6 +18,18 @@ pub trait ShardIndex {
     /// a search, these are checked against its length.
     fn tokens_of(&self, shard: usize, unit: Unit, nth: u64) -> Result<Range<u64>>;
 
+    /// Appends the lengths of some `items`, none of which is over 2^32 tokens.
+    fn extend_lengths(
+        &self,
+        shard: usize,
+        unit: Unit,
+        items: Range<u64>,
+        lengths: &mut Vec<u32>,
+    ) -> Result<()>;
+
+    /// An error that names the shard's file.
+    fn error_in(&self, shard: usize, problem: String) -> Error;
+
     /// The error for entries, somewhere in `entries`, that contradict each other.
     fn out_of_order(&self, shard: usize, entries: Range<u64>) -> Error;
 

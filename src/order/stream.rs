@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::selection::Selection;
+
 /// A run of tokens within one shard.
 #[derive(Clone, Debug)]
 pub struct TokenSpan {
@@ -44,10 +46,20 @@ pub struct Part {
     pub before: Cut,
 }
 
+impl Part {
+    /// Where this `token` of its shard lies in the stream.
+    pub fn in_stream(&self, token: u64) -> u64 {
+        self.before.token + (token - self.tokens.start)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct TokenStream {
     parts: Vec<Part>,
     end: Cut,
+    /// Which of the parts' items it has, if not all. Its tokens are still all of theirs, so only a
+    /// packing that goes by items can use such a stream.
+    selection: Option<Selection>,
 }
 
 impl TokenStream {
@@ -61,6 +73,11 @@ impl TokenStream {
         self.end.item += end.item - start.item;
     }
 
+    /// Keeps only the items of `selection`, which must have been made for so many as it has.
+    pub fn select(&mut self, selection: Selection) {
+        self.selection = Some(selection);
+    }
+
     pub fn parts(&self) -> &[Part] {
         &self.parts
     }
@@ -70,13 +87,18 @@ impl TokenStream {
     }
 
     pub fn items(&self) -> u64 {
-        self.end.item
+        self.selection.as_ref().map_or(self.end.item, Selection::len)
+    }
+
+    /// The place of the part that holds this `token` of the stream.
+    pub fn part_holding(&self, token: u64) -> usize {
+        self.parts.partition_point(|part| part.before.token <= token) - 1
     }
 
     /// Where these `tokens` of the stream lie: in one span, unless they cross from shard to shard.
     pub fn spans(&self, tokens: Range<u64>) -> impl Iterator<Item = TokenSpan> {
         let Range { start, end } = tokens;
-        let first = self.parts.partition_point(|part| part.before.token <= start) - 1;
+        let first = self.part_holding(start);
         let parts = self.parts[first..].iter().take_while(move |part| part.before.token < end);
         parts.map(move |part| {
             let in_shard = |token: u64| part.tokens.start + token.saturating_sub(part.before.token);
@@ -87,7 +109,15 @@ impl TokenStream {
 
     /// The part that holds the stream's `nth` item, and that item's number in its shard.
     pub fn item(&self, nth: u64) -> (&Part, u64) {
+        let nth = self.selection.as_ref().map_or(nth, |selection| selection.item(nth));
         let part = &self.parts[self.parts.partition_point(|part| part.before.item <= nth) - 1];
         (part, part.items.start + (nth - part.before.item))
+    }
+
+    /// The inverse of [`item`](Self::item), if the stream has that item.
+    pub fn place_of(&self, part: usize, item: u64) -> Option<u64> {
+        let Part { items, before, .. } = &self.parts[part];
+        let among_all = items.contains(&item).then(|| before.item + (item - items.start))?;
+        self.selection.as_ref().map_or(Some(among_all), |selection| selection.place_of(among_all))
     }
 }

@@ -27,6 +27,6 @@ mod weighted_blend;
 pub use self::outline::{Outline, SourceOutline, SourceUse, StageOutline};
 pub use self::source::{Identity, Source};
 pub use self::state::State;
-pub use self::steps::{Plan, Sample, StepPlan};
+pub use self::steps::{LeftOut, Plan, Sample, StepPlan};
 pub use self::timeline::Remainder;
 pub use self::warnings::warn_of_surprises;

@@ -34,7 +34,8 @@ pub struct Outline {
     pub leftover_samples: u64,
     /// The tokens, at the end of one pass over each source, that are too few to make a sample.
     pub leftover_tokens: u64,
-    /// The numbers of ranks that every step divides among with no padding.
+    /// The numbers of ranks that every step divides among with no padding. Under a budget any number
+    /// will do, and this is empty.
     pub world_sizes: Vec<u64>,
     /// By name.
     pub sources: BTreeMap<String, SourceOutline>,

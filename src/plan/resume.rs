@@ -9,7 +9,7 @@ use super::steps::Plan;
 use super::timeline::Remainder;
 use crate::base::message::{first_few, name_of};
 use crate::base::{Error, Result};
-use crate::settings::{Seed, Settings};
+use crate::settings::{Seed, Settings, TooLong};
 
 type Weights = BTreeMap<String, u64>;
 
@@ -102,6 +102,11 @@ impl State {
         found.compare("--order", name_of(&self.order), name_of(&ours.order));
         found.compare("--packing", name_of(&self.packing), name_of(&ours.packing));
         found.compare("--group-size", self.group_size, ours.group_size);
+        // Steps that held no document that was too long are the same in every way.
+        let ways = [self.too_long, ours.too_long].map(|way| way.unwrap_or(TooLong::Truncate));
+        if !ways.contains(&TooLong::Error) {
+            found.compare("--too-long", name_of(&ways[0]), name_of(&ways[1]));
+        }
         if ours.order.rules().is_seeded || ours.packing.rules().is_seeded {
             found.compare("--seed", self.seed, ours.seed);
         }

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::order::{Cut, TokenStream, Unit};
+use crate::order::{Cut, Selection, TokenStream, Unit};
+use crate::settings::{Phase, Split};
 
 #[derive(Debug)]
 pub struct Source {
@@ -46,6 +47,21 @@ impl Source {
             scanned_documents: None,
             corrections: Vec::new(),
         }
+    }
+
+    /// Keeps a random share of its groups: that which `split` gives to `phase`. Counting their
+    /// tokens would take a pass over the index, so those are estimated.
+    pub fn select_randomly(&mut self, split: Split, phase: Phase, group_size: u64) {
+        let part_of = |count| {
+            let [first, second] = split.edges(count);
+            if phase == Phase::Training { 0..first } else { first..second }
+        };
+        let groups = self.stream.items() / group_size;
+        let positions = part_of(groups);
+        let tokens = part_of(self.identity.tokens);
+        self.identity.tokens = tokens.end - tokens.start;
+        self.identity.fingerprint += &format!(", random groups {positions:?}");
+        self.stream.select(Selection::new(groups, positions, group_size));
     }
 
     pub fn tokens(&self) -> u64 {

@@ -11,7 +11,7 @@ use super::timeline::Remainder;
 use crate::base::version::known_version;
 use crate::order::packing::Packing;
 use crate::order::{self, Order};
-use crate::settings::{Settings, StepSet};
+use crate::settings::{Settings, StepSet, TooLong};
 
 /// The newest. A plan that uses nothing new since version 1 keeps writing that, and the release that
 /// knows only version 1 refuses the others.
@@ -46,6 +46,9 @@ pub struct State {
     /// a release that does not know it loses only this check.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) scanned_documents: BTreeMap<String, String>,
+    /// `None` for the default. Since version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) too_long: Option<TooLong>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +103,7 @@ impl State {
             skip_steps: skip_steps.clone(),
             megatron: plan.order.megatron_run(),
             scanned_documents,
+            too_long: Some(settings.too_long).filter(|&way| way != TooLong::Truncate),
         }
     }
 

@@ -10,7 +10,7 @@ use super::timeline::{Remainder, Timeline};
 use crate::base::{Error, Result};
 use crate::order::packing::Pack;
 use crate::order::{ShardIndex, TokenSpan, Unit};
-use crate::settings::Settings;
+use crate::settings::{Settings, TooLong};
 
 /// All that decides what each step of training, or of one validation, holds.
 #[derive(Clone, Debug)]
@@ -19,6 +19,7 @@ pub struct Plan {
     pub seed: u64,
     pub seq_length: usize,
     pub group_size: u64,
+    pub too_long: TooLong,
     pub stages: ResolvedStages,
     /// By source.
     pub samplers: Vec<SourceSampler>,
@@ -41,6 +42,15 @@ pub struct Sample {
     pub source: usize,
     pub pass: u64,
     pub number: u64,
+}
+
+/// What a row lacks of its sample, since that is too long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeftOut {
+    /// So many from its end, and usually none.
+    Tokens(u64),
+    /// Its group is dropped.
+    All,
 }
 
 impl Plan {
@@ -83,8 +93,22 @@ impl Plan {
         StepPlan { plan: self, number, len, draws }
     }
 
-    /// Appends the spans of `sample`, none of them empty. Gives the tokens that were cut off it.
+    /// Appends the spans of `sample`, none of them empty, and says what was left out of them.
+    #[inline]
     pub fn spans(
+        &self,
+        sample: Sample,
+        index: &impl ShardIndex,
+        spans: &mut Vec<TokenSpan>,
+    ) -> Result<LeftOut> {
+        if self.too_long != TooLong::Truncate && self.is_dropped(sample, index, spans)? {
+            return Ok(LeftOut::All);
+        }
+        self.truncated_spans(sample, index, spans).map(LeftOut::Tokens)
+    }
+
+    /// The same, whatever `--too-long` is. Gives the tokens that were cut off.
+    pub fn truncated_spans(
         &self,
         sample: Sample,
         index: &impl ShardIndex,
@@ -92,6 +116,36 @@ impl Plan {
     ) -> Result<u64> {
         let sampler = &self.samplers[sample.source];
         sampler.packer.spans(sampler.pass(sample.pass, index), sample.number, spans)
+    }
+
+    /// Whether any document of the sample's group is too long. It leaves `scratch` as it was.
+    fn is_dropped(
+        &self,
+        sample: Sample,
+        index: &impl ShardIndex,
+        scratch: &mut Vec<TokenSpan>,
+    ) -> Result<bool> {
+        let first = sample.number - sample.number % self.group_size;
+        let kept = scratch.len();
+        for number in first..first + self.group_size {
+            let excess = self.truncated_spans(Sample { number, ..sample }, index, scratch)?;
+            scratch.truncate(kept);
+            if excess == 0 {
+                continue;
+            }
+            if self.too_long == TooLong::Drop {
+                return Ok(true);
+            }
+            let (part, document) = self.samplers[sample.source].source.stream.item(number);
+            let most = self.seq_length as u64 + 1;
+            let problem = format!(
+                "document {document} has {} tokens, and a row holds {most}; raise --seq-length, or \
+                 give --too-long truncate or drop",
+                most + excess
+            );
+            return Err(index.error_in(part.shard, problem));
+        }
+        Ok(false)
     }
 
     /// Appends the places in the `spans` of one of a source's samples, after the first, at which a

@@ -82,7 +82,7 @@ fn sixteen_thousand_ranks_share_ten_trillion_tokens_exactly() {
         let mut dealt = Vec::new();
         for rank in 0..RANKS {
             let layout = Layout::new(&settings, rank, RANKS).unwrap();
-            assert_eq!(layout.micro_batches(65_536), 2);
+            assert_eq!(layout.loads(65_536), 2);
             let slots = (0..4).filter_map(|row| layout.slot(&layout.assignment(step.len), row));
             dealt.extend(slots.map(|slot| step.sample(slot).number));
         }

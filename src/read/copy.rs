@@ -87,7 +87,11 @@ impl ReadGuard<'_> {
         self.with_bytes(ShardFile::tokens(shard), bytes, |stored| {
             record.bytes.extend_from_slice(stored)
         })?;
+        self.copy_note(shard, nth, record)
+    }
 
+    /// Copies only its member's name and its entry.
+    pub fn copy_note(&self, shard: usize, nth: u64, record: &mut StoredRecord) -> Result<()> {
         let mut note = mem::take(&mut record.note).into_bytes();
         note.clear();
         record.note = self.with_index(shard, |index, file| {

@@ -36,6 +36,28 @@ impl ShardIndex for ReadGuard<'_> {
         Ok(tokens)
     }
 
+    fn extend_lengths(
+        &self,
+        shard: usize,
+        unit: Unit,
+        items: Range<u64>,
+        lengths: &mut Vec<u32>,
+    ) -> Result<()> {
+        if unit == Unit::Sequence && self.shard(shard).scanned.is_none() {
+            return self.with_index(shard, |index, file| index.read_lengths(file, items, lengths));
+        }
+        for nth in items {
+            let tokens = self.tokens_of(shard, unit, nth)?;
+            let length = (tokens.end - tokens.start).try_into();
+            lengths.push(length.map_err(|_| self.out_of_order(shard, nth..nth + 1))?);
+        }
+        Ok(())
+    }
+
+    fn error_in(&self, shard: usize, problem: String) -> Error {
+        Error::file(&self.shard(shard).name, problem)
+    }
+
     fn out_of_order(&self, shard: usize, entries: Range<u64>) -> Error {
         self.shard(shard).out_of_order(entries)
     }

@@ -13,7 +13,8 @@ pub struct StepInfo {
     /// How many micro-batches it has. That is the same on every rank.
     pub micro_batches: u64,
     /// The number of groups in the whole step, padding aside. Without a `group_size` it is the
-    /// number of samples.
+    /// number of samples. A group that was dropped, or cut down to no targets, does not count,
+    /// unless the other replicas are out of reach.
     pub global_groups: u64,
     global_targets: Option<u64>,
     serial: u64,

@@ -65,6 +65,6 @@ pub use self::training::{Options, Session};
 pub use self::validation::ValidationPass;
 pub use crate::base::interrupt::interruptible;
 pub use crate::loader::{
-    BatchInfo, BatchSampler, Extent, IndexBatch, IndexBatches, PlanView, RankSpec, RawArray,
-    RawArrays, RowInfo,
+    BatchInfo, BatchSampler, Dataset, Extent, IndexBatch, IndexBatches, PlanView, RankSpec,
+    RawArray, RawArrays, RowInfo,
 };

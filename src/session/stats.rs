@@ -35,6 +35,9 @@ pub struct Stats {
     pub truncated_before_targets: u64,
     /// The tokens that were cut off.
     pub truncated_tokens: u64,
+    /// The documents that were dropped for their length, or for that of another in their group.
+    /// Their rows count as padding.
+    pub dropped_documents: u64,
     /// The rows that held a record.
     pub records: u64,
     /// The size of those records' members.
@@ -69,6 +72,7 @@ impl Stats {
         for row in batch.rows() {
             let Some(sample) = row.sample else {
                 self.padding_rows += 1;
+                self.dropped_documents += u64::from(row.dropped.is_some());
                 continue;
             };
             if self.samples.len() <= sample.source {

@@ -86,10 +86,22 @@ impl ValidationPass {
     /// Adds a batch, given for each row the **sum** of the losses of its targets. A row with no
     /// targets weighs nothing, whatever its loss.
     ///
+    /// Under a token budget each document is a row. If there is only one source, one loss for the
+    /// whole joined row will do, though its last bits then depend on the layout.
+    ///
     /// It is an error, and adds nothing, if the batch is not from this pass or has been added
     /// already, or if the losses are not as many as its rows.
     pub fn add(&mut self, batch: &BatchInfo, losses: &[f64]) -> Result<()> {
-        self.accept(batch, losses.len(), 1, "row")?;
+        if let &[whole] = losses
+            && batch.is_joined()
+            && batch.rows().len() > 1
+            && !self.sum.has_several_sources()
+        {
+            let mut by_row = vec![0.0; batch.rows().len()];
+            by_row[batch.rows().position(|row| row.targets > 0).unwrap_or(0)] = whole;
+            return self.add(batch, &by_row);
+        }
+        self.accept(batch, losses.len(), 1, if batch.is_joined() { "document" } else { "row" })?;
         for (row, &loss) in batch.rows().zip(losses) {
             self.sum.add(&without_arrays(row), loss);
         }

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use super::sources::check_weight;
-use super::{Named, Order, Packing, RowKind, Settings};
+use super::{Budget, Named, Order, Packing, RowKind, Settings, SplitBy, TooLong};
 use crate::base::message::{first_few, name_of};
 use crate::base::{Error, Result};
+use crate::order::packing::LONGEST_BEST_FIT_ROW;
 
 const MOST_SAMPLES_IN_A_STEP: u64 = 1 << 30;
 const MOST_SAMPLES_BALANCED: u64 = 1 << 22;
@@ -28,6 +29,8 @@ impl Settings {
         self.check_records(&sources)?;
         self.check_data(&sources)?;
         self.check_stages(&sources)?;
+        self.check_budget()?;
+        self.check_packing()?;
         self.check_groups()?;
         self.check_order(&sources)
     }
@@ -40,6 +43,12 @@ impl Settings {
             ("seq-length", size(self.seq_length), 1..=1 << 26),
             ("micro-batch-size", size(self.micro_batch_size), 1..=rows_in_2_gib.min(1 << 20)),
             ("global-batch-size", Some(self.global_batch_size), 1..=MOST_SAMPLES_IN_A_STEP),
+            (
+                "max-tokens-per-micro-batch",
+                self.max_tokens_per_micro_batch.and_then(size),
+                1..=1 << 28,
+            ),
+            ("pad-to-multiple-of", self.pad_to_multiple_of.and_then(size), 1..=1 << 28),
             ("group-size", Some(self.group_size), 1..=1 << 20),
             ("epochs", self.epochs, 1..=u64::MAX),
             ("eval-samples", self.eval_samples, 1..=u64::MAX),
@@ -174,6 +183,7 @@ impl Settings {
             (self.eod_mask_loss, "--eod-mask-loss"),
             (self.separators().is_some(), "--eod-token or --bos-token"),
             (self.tokenizer.is_some(), "--tokenizer"),
+            (self.too_long != TooLong::Truncate, "--too-long"),
         ];
         let cause = if self.as_records { "--as-records" } else { "a manifest" };
         for (is_set, flag) in for_tokens {
@@ -240,6 +250,29 @@ impl Settings {
         Ok(())
     }
 
+    fn check_packing(&self) -> Result<()> {
+        let for_documents = [
+            (self.too_long != TooLong::Truncate, "--too-long"),
+            (self.split_by == SplitBy::Random, "--split-by random"),
+        ];
+        for (is_set, flag) in for_documents {
+            refuse_if!(
+                is_set && !self.packing.rules().has_row_per_document,
+                "{flag} is for one document a row, so it needs --packing documents"
+            );
+        }
+        refuse_if!(
+            self.split_by == SplitBy::Random && self.split.is_none(),
+            "--split-by random needs the shares; give --split, such as --split 99,1"
+        );
+        refuse_if!(
+            self.packing == Packing::BestFit && self.seq_length > LONGEST_BEST_FIT_ROW,
+            "--seq-length is {}; under --packing best-fit it must be at most {LONGEST_BEST_FIT_ROW}",
+            self.seq_length
+        );
+        Ok(())
+    }
+
     fn check_groups(&self) -> Result<()> {
         let group = self.group_size;
         refuse_if!(
@@ -250,8 +283,10 @@ impl Settings {
             self.eval_samples.is_some_and(|cap| cap < group),
             "--eval-samples is less than one group of --group-size {group}; raise it"
         );
+        let rows = if self.has_budget() { group } else { self.micro_batch_size as u64 };
+        let deals_by_cost = self.budget().map(Budget::flag).or(self.balance.map(|_| "--balance"));
         let flags = [
-            ("--micro-batch-size".to_owned(), self.micro_batch_size as u64),
+            ("--micro-batch-size".to_owned(), rows),
             ("--global-batch-size".to_owned(), self.global_batch_size),
         ];
         let of_stages = self.stage.iter().filter_map(|stage| {
@@ -265,9 +300,10 @@ impl Settings {
                 size.next_multiple_of(group)
             );
             refuse_if!(
-                self.balance.is_some() && size > MOST_SAMPLES_BALANCED,
-                "{flag} is {size}; with --balance every rank weighs the whole step, so it must be \
-                 at most {MOST_SAMPLES_BALANCED}"
+                deals_by_cost.is_some() && size > MOST_SAMPLES_BALANCED,
+                "{flag} is {size}; with {} every rank weighs the whole step, so it must be at most \
+                 {MOST_SAMPLES_BALANCED}",
+                deals_by_cost.unwrap_or_default()
             );
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Balance, Packing, RowKind, Settings, TextUnit};
+use super::{Balance, Packing, RowKind, Settings, Split, SplitBy, TextUnit, TooLong};
 use crate::base::progress::Deadline;
 use crate::base::tokens::Separators;
 use crate::base::{Error, Result};
@@ -106,8 +106,21 @@ impl Settings {
             self.train_on.is_some(),
             self.keys.is_some(),
             self.as_records,
+            self.packing == Packing::BestFit,
+            self.too_long != TooLong::Truncate,
+            self.random_split().is_some(),
         ];
         features.contains(&true)
+    }
+
+    /// The split, if it cuts each shard in place.
+    pub(crate) fn split_by_position(&self) -> Option<Split> {
+        self.split.filter(|_| self.split_by == SplitBy::Position)
+    }
+
+    /// The split, if it takes a random share of each source.
+    pub(crate) fn random_split(&self) -> Option<Split> {
+        self.split.filter(|_| self.split_by == SplitBy::Random)
     }
 
     /// `mid_level_dataset_surplus`, unless it is Megatron's default.

@@ -1,5 +1,6 @@
 //! What a user can set, and how it is read from text and checked. [`Settings`] is in `fields.rs`.
 
+mod budget;
 mod check;
 mod choices;
 mod data_path;
@@ -16,6 +17,7 @@ mod split;
 mod step_set;
 mod tables;
 
+pub use self::budget::{Budget, nanoseconds_in};
 pub use self::choices::{
     Balance, Io, Order, OutputDtype, Packing, SplitBy, TextUnit, TooLong, TrainOn,
 };

@@ -16,6 +16,10 @@ fn alternatives_to(key: &str) -> &'static [&'static str] {
         "train_samples" => &["epochs", "train_iters"],
         "start_step" => &["consumed_samples"],
         "consumed_samples" => &["start_step"],
+        "micro_batch_size" => {
+            &["max_tokens_per_micro_batch", "pad_to_multiple_of", "batch_duration"]
+        }
+        "max_tokens_per_micro_batch" | "batch_duration" => &["micro_batch_size"],
         "data_path" => &["source", "train_data_path", "data_args_path", "per_split_data_args_path"],
         "train_data_path" => &["source", "data_path", "data_args_path", "per_split_data_args_path"],
         "data_args_path" => &["source", "data_path", "train_data_path", "per_split_data_args_path"],
@@ -71,6 +75,7 @@ impl Settings {
     /// |---|---|
     /// | the run's length | `epochs`, `train_iters` or `train_samples` |
     /// | its start | `start_step` or `consumed_samples` |
+    /// | a micro-batch's size | `micro_batch_size`, or `max_tokens_per_micro_batch` or `batch_duration` |
     /// | its data | `data_path`, Megatron's three other names, or `source`, which also resets `manifest` |
     pub fn clear_alternatives_to(&mut self, key: &str) {
         for alternative in alternatives_to(key) {

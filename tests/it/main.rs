@@ -6,6 +6,8 @@
 #![cfg_attr(not(feature = "mpi"), allow(dead_code))]
 
 mod bench;
+mod best_fit;
+mod budgets;
 mod checkpoint_folders;
 mod command_line;
 mod conformance;
@@ -34,6 +36,7 @@ mod plan_files;
 mod prepare;
 mod preview;
 mod random_plans;
+mod random_split;
 mod records;
 mod released;
 mod resume;
@@ -44,6 +47,7 @@ mod structure;
 mod support;
 #[cfg(all(feature = "mpi", feature = "prepare"))]
 mod surface;
+mod too_long;
 mod verify;
 
 #[cfg(feature = "mpi")]

@@ -45,7 +45,12 @@ fn case() -> impl Strategy<Value = Case> {
     );
     let order =
         select(&[Order::Shuffle, Order::Shuffle, Order::Sequential, Order::Torch, Order::Megatron]);
-    let packing = select(&[Packing::Windows, Packing::ShuffledDocuments, Packing::Documents]);
+    let packing = select(&[
+        Packing::Windows,
+        Packing::ShuffledDocuments,
+        Packing::Documents,
+        Packing::BestFit,
+    ]);
     let weights = || [1..4u8, 0..4u8, 0..4u8];
     (
         corpus,

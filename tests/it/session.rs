@@ -59,7 +59,7 @@ fn every_way_through_a_session_gives_the_loaders_batches() {
     }
     assert_eq!(labels(&batches), expected);
     let extent = session.plan_view().extent();
-    assert_eq!((extent.steps, extent.micro_batches), (5, 40));
+    assert_eq!((extent.steps, extent.micro_batches), (5, Some(40)));
 }
 
 #[test]

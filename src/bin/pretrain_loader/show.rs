@@ -100,7 +100,11 @@ fn describe(shown: &ShownStep, sources: &[String], ranks: Option<&[Option<usize>
         let mut row_cells = [
             slot.to_string(),
             or_dash(ranks.and_then(|ranks| ranks[slot])),
-            row.sample.map_or("(padding)", |sample| &sources[sample.source]).to_owned(),
+            match (row.sample, row.dropped) {
+                (Some(sample), _) => sources[sample.source].clone(),
+                (None, Some(_)) => "(too long)".to_owned(),
+                (None, None) => "(padding)".to_owned(),
+            },
             or_dash(row.sample.map(|sample| sample.pass)),
         ];
         for [file, document, range, begins] in span_cells(&row, spans) {

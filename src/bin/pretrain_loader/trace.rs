@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use pretrain_loader::comm::Comm;
-use pretrain_loader::{Batch, Loader, Record, Result, RowKind};
+use pretrain_loader::{Batch, Loader, Record, Result, Row, RowKind};
 use serde::Serialize;
 
 use crate::errors::file_error;
@@ -63,11 +63,16 @@ impl<'a> Rows<'a> {
                 records: batch.rows().map(|row| row.record.map(TracedRecord::of)).collect(),
             },
             _ => Self::Tokens {
-                tokens: batch.rows().map(|row| row.tokens).collect(),
-                labels: batch.rows().map(|row| row.labels).collect(),
+                tokens: model_rows(batch).iter().map(|row| row.tokens).collect(),
+                labels: model_rows(batch).iter().map(|row| row.labels).collect(),
             },
         }
     }
+}
+
+/// The rows as a model gets them.
+fn model_rows(batch: &Batch) -> Vec<Row<'_>> {
+    batch.joined_row().map_or_else(|| batch.rows().collect(), |row| vec![row])
 }
 
 impl<'a> Line<'a> {
@@ -82,7 +87,7 @@ impl<'a> Line<'a> {
             sources: samples().map(|sample| Some(sources[sample?.source].as_str())).collect(),
             samples: samples().map(|sample| Some(sample?.number)).collect(),
             rows: Rows::of(batch),
-            position_ids: batch.rows().map(|row| row.position_ids).collect(),
+            position_ids: model_rows(batch).iter().map(|row| row.position_ids).collect(),
             cu_seqlens: batch.cu_seqlens(),
             max_seqlen: batch.max_seqlen(),
         }

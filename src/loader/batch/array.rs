@@ -1,5 +1,6 @@
 //! Two-dimensional arrays, and the memory under them.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
@@ -18,6 +19,11 @@ pub struct ArrayView<'a, T> {
 impl<'a, T> ArrayView<'a, T> {
     pub(super) fn row(&self, row: usize) -> &'a [T] {
         &self.values[row * self.stride..][..self.columns]
+    }
+
+    /// Some `columns` of its first row.
+    pub(super) fn part(&self, columns: Range<usize>) -> &'a [T] {
+        &self.values[columns]
     }
 
     /// The inputs and the labels of these windows, each of which is `seq_length + 1` tokens.

@@ -16,8 +16,8 @@ use crate::layout::BatchPosition;
 use crate::loader::rank_spec::uncounted_targets;
 use crate::settings::RowKind;
 
-/// Exactly `micro_batch_size` rows. Keep it as long as you like: its memory is reused only after
-/// it is dropped.
+/// Exactly `micro_batch_size` rows, or as many as a budget holds. Keep it as long as you like: its
+/// memory is reused only after it is dropped.
 pub struct Batch {
     info: BatchInfo,
     /// For [`rows`](Self::rows) under another `output_dtype`.
@@ -45,7 +45,8 @@ impl Batch {
         Self { info, widened: OnceLock::new() }
     }
 
-    /// The rows, padding included. Each run of `group_size` is one group, or all padding.
+    /// The rows, padding included. Each run of `group_size` is one group, or all padding. Under a
+    /// token budget each is one document's part of the [joined row](Self::joined_row).
     ///
     /// If the batch's [`dtype`](Self::dtype) is not `int64`, the first call makes a wider copy.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
@@ -71,6 +72,25 @@ impl Batch {
         self.arrays().map(|arrays| self.rows_of(arrays))
     }
 
+    /// Under `max_tokens_per_micro_batch`, the one row to give the model: all its documents end to
+    /// end, and then any padding. It has no `sample` of its own.
+    pub fn joined_row(&self) -> Option<Row<'_>> {
+        let BatchInfo { spec, raw, .. } = &self.info;
+        spec.joins_rows().then(|| {
+            let arrays = self.arrays().unwrap_or_else(|| self.widened_arrays());
+            Row {
+                tokens: arrays.tokens.row(0),
+                labels: arrays.labels.row(0),
+                position_ids: arrays.position_ids.map(|ids| ids.row(0)),
+                targets: raw.targets() as usize,
+                truncated: raw.facts.iter().map(|row| row.truncated).sum(),
+                sample: None,
+                dropped: None,
+                record: None,
+            }
+        })
+    }
+
     /// The type of its tokens and labels. It is the same for all of a loader's batches.
     pub fn dtype(&self) -> Dtype {
         self.info.spec.output
@@ -81,7 +101,7 @@ impl Batch {
         self.info.spec.kind
     }
 
-    /// The length of each row. It is 0 for records.
+    /// The length of each row, or under a token budget the most. It is 0 for records.
     pub fn seq_length(&self) -> usize {
         self.info.spec.seq_length
     }
@@ -93,7 +113,8 @@ impl Batch {
 
     /// Where each segment begins in the flattened micro-batch, and then where the last one ends, as
     /// variable-length attention kernels take them. A segment is a document, or a row's padding,
-    /// under `reset_position_ids`; and a whole row under `eod_mask_loss` alone.
+    /// under `reset_position_ids`, `best-fit` or a token budget; and a whole row under
+    /// `eod_mask_loss` alone.
     pub fn cu_seqlens(&self) -> Option<&[i32]> {
         self.info.spec.is_document_aware().then_some(&self.info.raw.cu_seqlens)
     }
@@ -163,9 +184,14 @@ impl Batch {
         arrays: Arrays<'a, T>,
     ) -> impl ExactSizeIterator<Item = Row<'a, T>> {
         (0..self.info.raw.facts.len()).map(move |row| {
-            let position_ids = arrays.position_ids.map(|ids| ids.row(row));
             let info = self.info.row(row);
-            info.with_arrays(arrays.tokens.row(row), arrays.labels.row(row), position_ids)
+            let Arrays { tokens, labels, position_ids } = &arrays;
+            if self.info.spec.joins_rows() {
+                let own = || info.first_input..info.first_input + info.inputs;
+                let position_ids = position_ids.map(|ids| ids.part(own()));
+                return info.with_arrays(tokens.part(own()), labels.part(own()), position_ids);
+            }
+            info.with_arrays(tokens.row(row), labels.row(row), position_ids.map(|ids| ids.row(row)))
         })
     }
 }
@@ -202,7 +228,18 @@ impl BatchInfo {
 
     /// The number of inputs, padding included. It is 0 for records.
     pub fn tokens(&self) -> u64 {
-        (self.raw.facts.len() * self.spec.seq_length) as u64
+        self.raw.inputs as u64
+    }
+
+    /// Whether its rows are [joined](Batch::joined_row) into one.
+    pub fn is_joined(&self) -> bool {
+        self.spec.joins_rows()
+    }
+
+    /// Whether the model must keep its documents apart, by [`Batch::cu_seqlens`], though
+    /// `reset_position_ids` may not be set. That is so under `best-fit` and a token budget.
+    pub fn is_packed(&self) -> bool {
+        self.spec.is_packed
     }
 
     /// As [`Batch::targets`].
@@ -245,12 +282,15 @@ impl BatchInfo {
 
     #[inline]
     fn row(&self, row: usize) -> RowInfo<'_> {
-        let RowFacts { sample, targets, truncated, .. } = self.raw.facts[row];
+        let RowFacts { sample, is_dropped, len, targets, truncated, first_input } =
+            self.raw.facts[row];
+        let (sample, dropped) = if is_dropped { (None, sample) } else { (sample, None) };
         let record = sample.and(self.raw.records.get(row)).map(|stored| {
             let (member, entry) = stored.member_and_entry();
             Record { member, bytes: &stored.bytes, entry }
         });
-        RowInfo { targets, truncated, sample, record }
+        let inputs = self.spec.inputs_of(len);
+        RowInfo { first_input, inputs, targets, truncated, sample, dropped, record }
     }
 
     fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -20,11 +20,12 @@ pub struct Arrays<'a, T> {
 #[non_exhaustive]
 pub struct RawArrays {
     /// The inputs: a row of `seq_length` for each row of the batch. Records have rows of 0.
+    /// Under a token budget it is the one [joined row](crate::Batch::joined_row).
     pub tokens: RawArray,
     /// The labels, in the same shape and type. They may overlap `tokens`, unless the session is
     /// [`contiguous`](crate::session::Options::contiguous).
     pub labels: RawArray,
-    /// Each input's position as `int64`, under `reset_position_ids` or `eod_mask_loss`.
+    /// Each input's position as `int64`, if the batch has [segments](crate::Batch::cu_seqlens).
     pub position_ids: Option<RawArray>,
     /// With those, [`Batch::cu_seqlens`](crate::Batch::cu_seqlens) as one row of `int32`.
     pub cu_seqlens: Option<RawArray>,
@@ -50,7 +51,7 @@ enum Placement {
 
 impl Placement {
     fn of<T: Token>(raw: &RawBatch, spec: BatchSpec) -> Self {
-        if spec.is_contiguous || !raw.ignored.is_empty() {
+        if spec.is_contiguous || spec.joins_rows() || !raw.ignored.is_empty() {
             Self::Separate
         } else if T::DTYPE == spec.raw_dtype {
             Self::RawWindows
@@ -62,8 +63,8 @@ impl Placement {
 
 impl BatchBuffers {
     pub fn write<T: Token>(&mut self, raw: &RawBatch, spec: BatchSpec) {
-        let rows = raw.facts.len();
-        let len = spec.seq_length;
+        let (rows, len) =
+            if spec.joins_rows() { (1, raw.inputs) } else { (raw.facts.len(), spec.seq_length) };
         let raw_dtype = spec.raw_dtype;
         let width = raw_dtype.width() as usize;
         match Placement::of::<T>(raw, spec) {
@@ -78,10 +79,14 @@ impl BatchBuffers {
             Placement::Separate => {
                 self.tokens.shape::<T>(rows, len, Spacing::Contiguous);
                 self.labels.shape::<T>(rows, len, Spacing::Contiguous);
-                for row in 0..rows {
-                    let window = raw.windows.row_bytes(row, width);
-                    widen::<T>(raw_dtype, &window[..len * width], self.tokens.row_mut(row));
-                    widen::<T>(raw_dtype, &window[width..], self.labels.row_mut(row));
+                if spec.joins_rows() {
+                    self.join_rows::<T>(raw, spec);
+                } else {
+                    for row in 0..rows {
+                        let window = raw.windows.row_bytes(row, width);
+                        widen::<T>(raw_dtype, &window[..len * width], self.tokens.row_mut(row));
+                        widen::<T>(raw_dtype, &window[width..], self.labels.row_mut(row));
+                    }
                 }
                 let labels = self.labels.values_mut();
                 for ignored in &raw.ignored {
@@ -93,6 +98,22 @@ impl BatchBuffers {
             self.position_ids.shape::<i64>(rows, len, Spacing::Contiguous);
             number_segments(self.position_ids.values_mut(), &raw.cu_seqlens);
         }
+    }
+
+    /// It leaves the labels that follow no token as they were.
+    fn join_rows<T: Token>(&mut self, raw: &RawBatch, spec: BatchSpec) {
+        let width = spec.raw_dtype.width() as usize;
+        let mut windows = raw.windows.row_bytes(0, width);
+        let mut tokens = self.tokens.row_mut::<T>(0);
+        let labels = self.labels.row_mut::<T>(0);
+        for row in raw.facts.iter().filter(|row| row.len > 0) {
+            let window = windows.split_off(..row.len * width).expect("it was written there");
+            let inputs = spec.inputs_of(row.len);
+            let own_tokens = tokens.split_off_mut(..inputs).expect("it was counted");
+            widen(spec.raw_dtype, &window[..inputs * width], own_tokens);
+            widen(spec.raw_dtype, &window[width..], &mut labels[row.first_input..][..row.len - 1]);
+        }
+        tokens.fill(T::cast(0));
     }
 
     /// What was last written, given the same arguments.

@@ -15,44 +15,94 @@ use crate::read::StoredRecord;
 #[derive(Clone, Copy, Default)]
 pub struct RowFacts {
     pub sample: Option<SampleId>,
+    /// Whether the sample was too long, so that the row is padding in its place.
+    pub is_dropped: bool,
     /// The real tokens in its window.
     pub len: usize,
     pub truncated: u64,
     pub targets: usize,
+    /// Where its inputs begin in the flattened batch.
+    pub first_input: usize,
+}
+
+impl RowFacts {
+    pub fn was_cut_before_targets(&self) -> bool {
+        self.truncated > 0 && self.targets == 0
+    }
 }
 
 #[derive(Default)]
 pub struct RawBatch {
     /// Of the rows that have been added.
     pub facts: Vec<RowFacts>,
-    /// A row's window is L + 1 tokens: the inputs are its front, and the labels its back.
+    /// A row's window is L + 1 tokens: the inputs are its front, and the labels its back. Rows that
+    /// are to be joined have only their real tokens, end to end.
     pub windows: AlignedBuffer,
+    /// The real tokens in those.
+    tokens: usize,
+    /// Of the flattened batch, padding included.
+    pub inputs: usize,
     /// The labels that are no targets, counted through the flattened batch.
     pub ignored: Vec<Range<usize>>,
     pub cu_seqlens: Vec<i32>,
     /// By row, under a manifest. Those beyond the rows are kept for their memory.
     pub records: Vec<StoredRecord>,
+    /// Whether any row was dropped, or cut before its first target.
+    pub has_lost_rows: bool,
 }
 
 impl RawBatch {
-    /// Empties it, to take `rows` rows of `T`.
-    pub fn begin<T>(&mut self, rows: usize, spec: BatchSpec) {
-        self.windows.shape::<T>(rows, spec.seq_length + 1, Spacing::Aligned);
+    /// Empties it, to take `rows` rows of `T`, with so many real `tokens` in all.
+    pub fn begin<T>(&mut self, rows: usize, tokens: usize, spec: BatchSpec) {
+        if spec.joins_rows() {
+            self.windows.shape::<T>(1, tokens, Spacing::Contiguous);
+        } else {
+            self.windows.shape::<T>(rows, spec.seq_length + 1, Spacing::Aligned);
+        }
         self.facts.clear();
+        self.tokens = 0;
+        self.inputs = 0;
         self.ignored.clear();
         self.cu_seqlens.clear();
+        self.has_lost_rows = false;
         if spec.is_document_aware() {
             self.cu_seqlens.push(0);
         }
+    }
+
+    /// Pads joined rows, once all have been added. No model takes a row of no tokens.
+    pub fn end(&mut self, spec: BatchSpec) {
+        let Some(multiple) = spec.joined_to_multiple_of else { return };
+        let padded = self.inputs.max(1).next_multiple_of(multiple);
+        self.ignored.push(self.inputs..padded);
+        self.end_segment(padded);
+        self.inputs = padded;
     }
 
     pub fn targets(&self) -> u64 {
         self.facts.iter().map(|row| row.targets as u64).sum()
     }
 
-    /// The window of the row to be added next.
-    pub fn next_window<T: Token>(&mut self) -> &mut [T] {
-        self.windows.row_mut(self.facts.len())
+    /// The groups that were dropped, or cut down to no targets.
+    pub fn lost_groups(&self, group_size: u64) -> u64 {
+        if !self.has_lost_rows {
+            return 0;
+        }
+        let is_lost = |group: &&[RowFacts]| {
+            group.iter().all(|row| row.targets == 0)
+                && group.iter().any(|row| row.is_dropped || row.truncated > 0)
+        };
+        self.facts.chunks(group_size as usize).filter(is_lost).count() as u64
+    }
+
+    /// The room for the `len` real tokens of the row to be added next.
+    pub fn next_window<T: Token>(&mut self, len: usize, spec: BatchSpec) -> &mut [T] {
+        if spec.joins_rows() {
+            return &mut self.windows.row_mut(0)[self.tokens..][..len];
+        }
+        let (real, padding) = self.windows.row_mut(self.facts.len()).split_at_mut(len);
+        padding.fill(T::cast(0));
+        real
     }
 
     /// Adds a row of padding, or one with a `sample`, for whose record it gives the room.
@@ -71,18 +121,13 @@ impl RawBatch {
     /// Adds the row whose real tokens are in the next window. Documents begin at `starts`, which
     /// rise from above 0 to below its length. `mask` is empty, or has a 0 for each token that is no
     /// target.
-    pub fn add_row<T: Token>(
-        &mut self,
-        spec: BatchSpec,
-        facts: RowFacts,
-        starts: &[usize],
-        mask: &mut [u8],
-    ) {
-        self.next_window()[facts.len..].fill(T::cast(0));
-        let seq_length = spec.seq_length;
-        let first = self.facts.len() * seq_length;
+    pub fn add_row(&mut self, spec: BatchSpec, facts: RowFacts, starts: &[usize], mask: &mut [u8]) {
+        let inputs = spec.inputs_of(facts.len);
+        let first = self.inputs;
+        self.inputs += inputs;
+        self.tokens += facts.len;
 
-        let mut targets = seq_length;
+        let mut targets = inputs;
         // A token's label lies one place before it.
         let mut ignore = |tokens: Range<usize>| {
             targets -= tokens.len();
@@ -96,17 +141,19 @@ impl RawBatch {
             masked_starts.iter().for_each(|&start| mask[start] = 0);
             runs_of_zeros(mask, 1).for_each(&mut ignore);
         }
-        ignore(facts.len.max(1)..seq_length + 1);
+        ignore(facts.len.max(1)..inputs + 1);
 
         if spec.resets_positions {
             for &start in starts.iter().chain([&facts.len]) {
-                self.end_segment(first + start.min(seq_length));
+                self.end_segment(first + start.min(inputs));
             }
         }
         if spec.is_document_aware() {
-            self.end_segment(first + seq_length);
+            self.end_segment(first + inputs);
         }
-        self.facts.push(RowFacts { targets, ..facts });
+        let facts = RowFacts { targets, first_input: first, ..facts };
+        self.has_lost_rows |= facts.is_dropped || facts.was_cut_before_targets();
+        self.facts.push(facts);
     }
 
     /// Unless it would be empty.

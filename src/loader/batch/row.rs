@@ -4,11 +4,11 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Row<'a, T = i64> {
-    /// `seq_length` inputs. Padding is 0.
+    /// `seq_length` inputs, of which padding is 0; or under a token budget only the real ones.
     pub tokens: &'a [T],
     /// The token that follows each input, or [`IGNORE_LABEL`](crate::IGNORE_LABEL).
     pub labels: &'a [T],
-    /// Each input's position, under `reset_position_ids` or `eod_mask_loss`.
+    /// Each input's position, if the batch has [segments](crate::Batch::cu_seqlens).
     pub position_ids: Option<&'a [i64]>,
     /// How many of the labels count.
     pub targets: usize,
@@ -16,7 +16,9 @@ pub struct Row<'a, T = i64> {
     pub truncated: u64,
     /// Which sample it is, or `None` for a padding row.
     pub sample: Option<SampleId>,
-    /// With a `manifest`, what it holds in place of tokens and labels. It counts as one target.
+    /// The sample that this padding stands for, under `too_long = "drop"`.
+    pub dropped: Option<SampleId>,
+    /// With a `manifest` or `as_records`, what it holds in place of tokens and labels. It counts as one target.
     pub record: Option<Record<'a>>,
 }
 
@@ -24,12 +26,18 @@ pub struct Row<'a, T = i64> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RowInfo<'a> {
+    /// Where its inputs begin in the flattened batch.
+    pub first_input: usize,
+    /// How many they are, with any padding.
+    pub inputs: usize,
     /// As [`Row::targets`].
     pub targets: usize,
     /// As [`Row::truncated`].
     pub truncated: u64,
     /// As [`Row::sample`].
     pub sample: Option<SampleId>,
+    /// As [`Row::dropped`].
+    pub dropped: Option<SampleId>,
     /// As [`Row::record`].
     pub record: Option<Record<'a>>,
 }
@@ -41,8 +49,8 @@ impl<'a> RowInfo<'a> {
         labels: &'a [T],
         position_ids: Option<&'a [i64]>,
     ) -> Row<'a, T> {
-        let Self { targets, truncated, sample, record } = self;
-        Row { tokens, labels, position_ids, targets, truncated, sample, record }
+        let Self { targets, truncated, sample, dropped, record, .. } = self;
+        Row { tokens, labels, position_ids, targets, truncated, sample, dropped, record }
     }
 }
 

@@ -2,15 +2,21 @@
 
 use crate::base::tokens::{Dtype, TokenLimit};
 use crate::base::{Error, Result};
+use crate::layout::Layout;
 use crate::loader::run_plan::RunPlan;
 use crate::plan::Remainder;
-use crate::settings::{OutputDtype, RowKind};
+use crate::settings::{Budget, OutputDtype, RowKind};
 
 #[derive(Clone, Copy)]
 pub struct BatchSpec {
     pub kind: RowKind,
-    /// The columns of the batch's arrays. Records have none.
+    /// The inputs of a row, with its padding. Records have none.
     pub seq_length: usize,
+    /// Under a token budget, the rows are joined into one with no padding between them. Its length
+    /// is then padded to a multiple of this.
+    pub joined_to_multiple_of: Option<usize>,
+    /// As [`BatchInfo::is_packed`](super::BatchInfo::is_packed).
+    pub is_packed: bool,
     /// The type of a raw batch's tokens.
     pub raw_dtype: Dtype,
     /// The type of a finished one's.
@@ -23,7 +29,7 @@ pub struct BatchSpec {
 impl BatchSpec {
     /// Raw batches are as narrow as the data, unless they stay on one thread and the batch can be a
     /// view of them. Then widening them at once saves a copy.
-    pub fn new(run: &RunPlan, crosses_threads: bool) -> Self {
+    pub fn new(run: &RunPlan, layout: &Layout, crosses_threads: bool) -> Self {
         let settings = &run.settings;
         let (stored, output) = stored_and_output(run);
         let stays_narrow = crosses_threads
@@ -31,22 +37,44 @@ impl BatchSpec {
             || run.has_uneven_targets()
             || output.width() <= stored.width();
         let kind = settings.row_kind();
+        let joined_to_multiple_of = match layout.budget() {
+            Some(Budget::Tokens { multiple, .. }) => Some(multiple as usize),
+            _ => None,
+        };
+        let separates_documents = settings.packing.rules().separates_documents;
         Self {
             kind,
+            joined_to_multiple_of,
+            is_packed: separates_documents || joined_to_multiple_of.is_some(),
             seq_length: match kind {
                 RowKind::Tokens => settings.seq_length,
                 RowKind::Records => 0,
             },
             raw_dtype: if stays_narrow { stored } else { output },
             output,
-            resets_positions: settings.reset_position_ids,
-            masks_first_labels: settings.eod_mask_loss,
+            resets_positions: settings.reset_position_ids || separates_documents,
+            masks_first_labels: settings.eod_mask_loss || separates_documents,
             is_contiguous: settings.contiguous,
         }
     }
 
-    pub fn is_document_aware(self) -> bool {
+    pub fn joins_rows(self) -> bool {
+        self.joined_to_multiple_of.is_some()
+    }
+
+    /// Those of a row with `len` real tokens.
+    pub fn inputs_of(self, len: usize) -> usize {
+        if self.joins_rows() { len.min(self.seq_length) } else { self.seq_length }
+    }
+
+    /// Whether it matters where documents begin within a row.
+    pub fn looks_within_rows(self) -> bool {
         self.resets_positions || self.masks_first_labels
+    }
+
+    /// Whether a batch has positions and segments.
+    pub fn is_document_aware(self) -> bool {
+        self.looks_within_rows() || self.joins_rows()
     }
 }
 

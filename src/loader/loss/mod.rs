@@ -49,6 +49,13 @@ pub struct Loss {
     pub samples: u64,
     /// How many of those are documents that were cut short.
     pub truncated_documents: u64,
+    /// The samples that were left out besides, under `too_long = "drop"`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dropped_documents: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl LossSum {
@@ -58,21 +65,28 @@ impl LossSum {
         Self { expected, tallies, speaks_for_replica }
     }
 
-    /// Adds a row, given the **sum** of the losses of its targets. Add every row that is not
-    /// padding. One with no targets weighs nothing, whatever `loss` is, and neither do padding or
-    /// the rows of a replica's other ranks.
+    /// Adds a row, given the **sum** of the losses of its targets. Add every row that has a
+    /// `sample` or stands for a `dropped` one. One with no targets weighs nothing, whatever `loss`
+    /// is, and neither do padding or the rows of a replica's other ranks.
     pub fn add<T>(&mut self, row: &Row<'_, T>, loss: f64) {
         self.add_weighted(std::slice::from_ref(row), loss, row.targets);
     }
 
     /// Instead, for a loss that is taken per group: adds one group's `rows`, given its loss. The
-    /// result is then the mean over groups. A group of padding weighs nothing.
+    /// result is then the mean over groups. A group weighs nothing if it is padding, or was cut
+    /// down to no targets.
     pub fn add_group<T>(&mut self, rows: &[Row<'_, T>], loss: f64) {
-        self.add_weighted(rows, loss, 1);
+        let is_lost = rows.iter().all(|row| row.targets == 0)
+            && rows.iter().any(|row| row.dropped.is_some() || row.truncated > 0);
+        self.add_weighted(rows, loss, usize::from(!is_lost));
+    }
+
+    pub(crate) fn has_several_sources(&self) -> bool {
+        self.expected.len() > 1
     }
 
     fn add_weighted<T>(&mut self, rows: &[Row<'_, T>], loss: f64, weight: usize) {
-        let Some(sample) = rows.first().and_then(|row| row.sample) else { return };
+        let Some(sample) = rows.first().and_then(|row| row.sample.or(row.dropped)) else { return };
         if !self.speaks_for_replica {
             return;
         }
@@ -80,7 +94,8 @@ impl LossSum {
         let counts = Counts {
             weight: weight as u64,
             targets: rows.iter().map(|row| row.targets as u64).sum(),
-            samples: rows.len() as u64,
+            samples: rows.iter().filter(|row| row.sample.is_some()).count() as u64,
+            dropped_documents: rows.iter().filter(|row| row.dropped.is_some()).count() as u64,
             truncated_documents: rows.iter().filter(|row| row.truncated > 0).count() as u64,
         };
         let total = self.expected.len();
@@ -108,11 +123,12 @@ impl LossSum {
     fn check(&self, total: &Loss, by_source: &[Loss]) -> Result<()> {
         let expected = self.expected.iter().map(|&(_, samples)| samples);
         let samples: u64 = expected.clone().sum();
-        if total.samples != samples || expected.ne(by_source.iter().map(|loss| loss.samples)) {
+        let added = |loss: &Loss| loss.samples + loss.dropped_documents;
+        if added(total) != samples || expected.ne(by_source.iter().map(added)) {
             return Err(Error::settings(format!(
                 "the ranks added {} validation rows, but there are {samples}; add each row of one \
                  validation exactly once, even a row with no targets",
-                total.samples
+                added(total)
             )));
         }
         if total.targets == 0 {
@@ -128,7 +144,7 @@ impl LossSum {
 
 impl Loss {
     fn of(tally: &Tally) -> Self {
-        let Counts { targets, samples, truncated_documents, .. } = tally.counts;
-        Self { loss: tally.mean(), targets, samples, truncated_documents }
+        let Counts { targets, samples, truncated_documents, dropped_documents, .. } = tally.counts;
+        Self { loss: tally.mean(), targets, samples, truncated_documents, dropped_documents }
     }
 }

@@ -4,6 +4,7 @@
 //! step → this rank's slots → samples → spans of shards → a raw batch → a batch
 //! ```
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,27 +12,29 @@ use super::memory::{self, Memory};
 use crate::base::Result;
 use crate::base::tokens::with_token_type;
 use crate::base::tokens::{Separators, Token, TokenLimit};
-use crate::layout::{Assigner, BatchPosition, BatchSchedule, Layout};
+use crate::layout::{Assigner, BatchPosition, BatchSchedule, Layout, RankAssignment};
 use crate::loader::batch::Batch;
 use crate::loader::batch::buffer_pool::{BufferPool, Pooled};
 use crate::loader::batch::buffers::BatchBuffers;
 use crate::loader::batch::raw_batch::{RawBatch, RowFacts};
 use crate::loader::batch::row::SampleId;
 use crate::loader::batch::spec::{BatchSpec, output_limit};
+use crate::loader::costs::Costs;
 use crate::loader::run_plan::RunPlan;
 use crate::order::TokenSpan;
-use crate::plan::{Plan, Sample};
+use crate::plan::{LeftOut, Plan, Sample, StepPlan};
 use crate::read::{Preloader, ReadGuard, Reader, ReadingThread};
 use crate::settings::RowKind;
 
-/// Reads any of this rank's micro-batches, on any thread.
+/// Reads any of this rank's loads, on any thread.
 pub struct BatchReader {
     pub plan: Arc<Plan>,
     pub schedule: BatchSchedule,
     pub layout: Layout,
     pub reader: Arc<Reader>,
-    /// Of a raw batch.
-    pub bytes_per_batch: u64,
+    /// Under a budget, these two are estimates.
+    pub rows_per_load: u64,
+    pub bytes_per_load: u64,
     assigner: Assigner,
     spec: BatchSpec,
     separators: Option<Separators>,
@@ -39,6 +42,21 @@ pub struct BatchReader {
     raw_batches: Arc<BufferPool<RawBatch>>,
     buffers: Arc<BufferPool<BatchBuffers>>,
     scratch: Arc<BufferPool<Scratch>>,
+}
+
+/// What one thread reads at once: an item of the [`BatchSchedule`].
+pub enum Load {
+    Batch(Pooled<RawBatch>),
+    Step(Vec<Pooled<RawBatch>>),
+}
+
+impl Load {
+    pub fn append_to(self, queue: &mut VecDeque<Pooled<RawBatch>>) {
+        match self {
+            Self::Batch(batch) => queue.push_back(batch),
+            Self::Step(batches) => queue.extend(batches),
+        }
+    }
 }
 
 /// One thread's room to work in.
@@ -61,15 +79,21 @@ impl BatchReader {
     ) -> Self {
         let RunPlan { settings, reader, .. } = run;
         let limits = [settings.vocab_size.map(TokenLimit::of_vocabulary), output_limit(run)];
+        let rows_per_load = layout.rows_per_load(run.largest_step());
+        let spec = BatchSpec::new(run, &layout, memory.crosses_threads);
         Self {
             plan: Arc::clone(plan),
             schedule,
             layout,
             reader: Arc::clone(reader),
-            bytes_per_batch: memory::bytes_per_batch(settings, reader.shards()),
-            assigner: Assigner::new(layout, settings.balance),
-            spec: BatchSpec::new(run, memory.crosses_threads),
-            separators: settings.separators(),
+            rows_per_load,
+            bytes_per_load: memory::bytes_of(rows_per_load, settings, reader.shards()),
+            assigner: Assigner::new(layout),
+            spec,
+            // A piece of a document that was cut begins at no separator.
+            separators: settings
+                .separators()
+                .filter(|_| !settings.packing.rules().separates_documents),
             limit: limits.into_iter().flatten().min_by_key(|limit| limit.end),
             raw_batches: Arc::clone(&memory.raw_batches),
             buffers: Arc::clone(&memory.buffers),
@@ -77,23 +101,28 @@ impl BatchReader {
         }
     }
 
-    /// Reads the schedule's micro-batch `number`.
-    pub fn read(&self, number: u64) -> Result<Pooled<RawBatch>> {
+    /// Reads the schedule's load `number`.
+    pub fn read(&self, number: u64) -> Result<Load> {
         let position = self.schedule.locate(number);
-        let rows = self.layout.micro_batch_size as usize;
-        let mut batch = self.raw_batches.lend();
+        let step = self.plan.step(position.step);
         let mut scratch = self.scratch.lend();
-        self.reader.read(|guard| {
-            self.find_spans(position.step, position.rows(&self.layout), guard, &mut scratch)?;
-            with_token_type!(self.spec.raw_dtype, T => {
-                batch.begin::<T>(rows, self.spec);
-                match self.spec.kind {
-                    RowKind::Tokens => self.copy_rows::<T>(guard, &mut scratch, &mut batch),
-                    RowKind::Records => self.copy_records(guard, &scratch, &mut batch),
-                }
+        if self.layout.budget().is_none() {
+            return self.reader.read(|guard| {
+                let assignment = self.assign(&step, guard)?;
+                let rows = self.layout.rows_of_load(&assignment, position.place);
+                self.find_spans(&step, &assignment, rows, guard, &mut scratch)?;
+                self.copy_batch(guard, &mut scratch).map(Load::Batch)
+            });
+        }
+        let assignment = self.reader.read(|guard| self.assign(&step, guard))?;
+        let read_batch = |rows| {
+            self.reader.read(|guard| {
+                self.find_spans(&step, &assignment, rows, guard, &mut scratch)?;
+                self.copy_batch(guard, &mut scratch)
             })
-        })?;
-        Ok(batch)
+        };
+        let batches = self.layout.micro_batches(&assignment, position.place);
+        batches.map(read_batch).collect::<Result<_>>().map(Load::Step)
     }
 
     /// Call this on the thread that will use the batch.
@@ -106,51 +135,67 @@ impl BatchReader {
         Batch::finish(raw, self.spec, self.buffers.lend(), position, global_targets)
     }
 
-    /// The rows of those of these micro-batches that there are, counted through the schedule.
-    pub fn rows_of(&self, batches: Range<u64>) -> Range<u128> {
-        let first_row = |batch: u64| {
-            u128::from(batch.min(self.schedule.len())) * u128::from(self.layout.micro_batch_size)
-        };
-        first_row(batches.start)..first_row(batches.end)
+    /// The rows of those of these `loads` that there are, counted through the schedule as if each
+    /// had `rows_per_load`.
+    pub fn rows_of(&self, loads: Range<u64>) -> Range<u128> {
+        let first_row =
+            |load: u64| u128::from(load.min(self.schedule.len())) * u128::from(self.rows_per_load);
+        first_row(loads.start)..first_row(loads.end)
     }
 
     /// Has the back ends start reading these `rows`. Any error comes again, in its proper place,
     /// when they are read.
     pub fn announce(&self, mut rows: Range<u128>, thread: ReadingThread) {
-        let rows_per_batch = u128::from(self.layout.micro_batch_size);
+        let rows_per_load = u128::from(self.rows_per_load);
         while !rows.is_empty() {
-            let position = self.schedule.locate((rows.start / rows_per_batch) as u64);
-            let skipped = rows.start % rows_per_batch;
-            let count = (rows.end - rows.start).min(rows_per_batch - skipped);
+            let position = self.schedule.locate((rows.start / rows_per_load) as u64);
+            let skipped = rows.start % rows_per_load;
+            let count = (rows.end - rows.start).min(rows_per_load - skipped);
             rows.start += count;
 
-            let first = position.rows(&self.layout).start + skipped as u64;
+            let step = self.plan.step(position.step);
             let mut scratch = self.scratch.lend();
             let _ = self.reader.read_on(thread, |guard| {
-                self.find_spans(position.step, first..first + count as u64, guard, &mut scratch)?;
+                let assignment = self.assign(&step, guard)?;
+                let all = self.layout.rows_of_load(&assignment, position.place);
+                // The same share of the rows that the load really has.
+                let real =
+                    |row| all.start + row as u64 * (all.end - all.start) / self.rows_per_load;
+                let rows = real(skipped)..real(skipped + count);
+                self.find_spans(&step, &assignment, rows, guard, &mut scratch)?;
                 scratch.spans.iter().try_for_each(|span| guard.will_need(span))
             });
         }
     }
 
+    #[inline]
+    fn assign(&self, step: &StepPlan<'_>, guard: &ReadGuard<'_>) -> Result<RankAssignment> {
+        let mut costs = None;
+        self.assigner.assign(step, |sample| {
+            costs.get_or_insert_with(|| Costs::new(&self.plan, &self.layout, guard)).of(sample)
+        })
+    }
+
     /// Of some `rows` of this rank's share of `step`. Padding has no spans, so it touches no file.
     fn find_spans(
         &self,
-        step: u64,
+        step: &StepPlan<'_>,
+        assignment: &RankAssignment,
         rows: Range<u64>,
         guard: &ReadGuard<'_>,
         scratch: &mut Scratch,
     ) -> Result<()> {
         scratch.rows.clear();
         scratch.spans.clear();
-        let step = self.plan.step(step);
-        let assignment = self.assigner.assign(&self.plan, &step, guard)?;
         for row in rows {
             let mut facts = RowFacts::default();
             let first_span = scratch.spans.len();
-            if let Some(slot) = self.layout.slot(&assignment, row) {
+            if let Some(slot) = self.layout.slot(assignment, row) {
                 let sample = step.sample(slot);
-                facts.truncated = self.plan.spans(sample, guard, &mut scratch.spans)?;
+                match self.plan.spans(sample, guard, &mut scratch.spans)? {
+                    LeftOut::Tokens(truncated) => facts.truncated = truncated,
+                    LeftOut::All => facts.is_dropped = true,
+                }
                 facts.len = scratch.spans[first_span..].iter().map(TokenSpan::len).sum();
                 let Sample { source, pass, number } = sample;
                 facts.sample = Some(SampleId { slot, source, pass, number });
@@ -158,6 +203,20 @@ impl BatchReader {
             scratch.rows.push((facts, first_span..scratch.spans.len()));
         }
         Ok(())
+    }
+
+    /// The micro-batch whose spans have been found.
+    fn copy_batch(&self, guard: &ReadGuard<'_>, scratch: &mut Scratch) -> Result<Pooled<RawBatch>> {
+        let mut batch = self.raw_batches.lend();
+        let tokens = scratch.rows.iter().map(|(facts, _)| facts.len).sum();
+        with_token_type!(self.spec.raw_dtype, T => {
+            batch.begin::<T>(scratch.rows.len(), tokens, self.spec);
+            match self.spec.kind {
+                RowKind::Tokens => self.copy_rows::<T>(guard, scratch, &mut batch),
+                RowKind::Records => self.copy_records(guard, scratch, &mut batch),
+            }
+        })?;
+        Ok(batch)
     }
 
     fn copy_records(
@@ -186,7 +245,7 @@ impl BatchReader {
         let mut preloader = Preloader::start(guard, spans);
         for (facts, own_spans) in &*rows {
             let spans = &spans[own_spans.clone()];
-            let window = &mut batch.next_window::<T>()[..facts.len];
+            let window = batch.next_window::<T>(facts.len, self.spec);
             let mut filled = 0;
             for span in spans {
                 guard.copy(
@@ -199,7 +258,7 @@ impl BatchReader {
             }
 
             document_starts.clear();
-            if let Some(sample) = facts.sample.filter(|_| self.spec.is_document_aware()) {
+            if let Some(sample) = facts.sample.filter(|_| self.spec.looks_within_rows()) {
                 match self.separators {
                     Some(separators) => {
                         separators.find_starts(window, &mut |start| document_starts.push(start))
@@ -210,8 +269,9 @@ impl BatchReader {
                 }
             }
             guard.copy_mask(spans, mask)?;
-            batch.add_row::<T>(self.spec, *facts, document_starts, mask);
+            batch.add_row(self.spec, *facts, document_starts, mask);
         }
+        batch.end(self.spec);
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ const MOST_BYTES: u64 = 32 << 30;
 
 /// What training and validation recycle.
 pub struct Memory {
-    /// The raw batches in a queue.
+    /// The loads in a queue.
     pub depth: usize,
     /// Whether other threads read them.
     pub crosses_threads: bool,
@@ -35,15 +35,16 @@ impl Memory {
         }
     }
 
-    /// For steps of `per_step` micro-batches. To count targets ahead, a rank holds two steps.
+    /// For steps of `per_step` loads of so many `rows`. To count targets ahead, a rank holds two
+    /// steps.
     pub fn new(
         settings: &Settings,
         shards: &[Shard],
         threads: usize,
-        per_step: u64,
+        [per_step, rows]: [u64; 2],
         counts_ahead: bool,
     ) -> Result<Self> {
-        let bytes = bytes_per_batch(settings, shards);
+        let bytes = bytes_of(rows, settings, shards);
         let most = (MOST_BYTES / bytes).max(1);
         let default = (BYTES_PREFETCHED_BY_DEFAULT / bytes).min(MOST_PREFETCHED_BY_DEFAULT);
         let default = default.max(2 * threads as u64).min(most);
@@ -66,28 +67,31 @@ impl Memory {
         }
 
         // Validation has a queue of its own, and the caller may keep a whole step.
-        let kept = per_step as usize + 2;
+        let most_batches_per_load = if settings.has_budget() { rows as usize } else { 1 };
+        let kept = (per_step as usize + 2) * most_batches_per_load;
         Ok(Self {
             depth: depth as usize,
             crosses_threads: threads > 0,
-            raw_batches: BufferPool::new(2 * depth as usize + 3 * kept),
+            raw_batches: BufferPool::new(2 * depth as usize * most_batches_per_load + 3 * kept),
             buffers: BufferPool::new(kept),
         })
     }
 }
 
-/// Of a raw batch. For records, that of one of the mean size.
-pub fn bytes_per_batch(settings: &Settings, shards: &[Shard]) -> u64 {
+/// What so many `rows` take in a raw batch. Where their sizes vary, it goes by the mean.
+pub fn bytes_of(rows: u64, settings: &Settings, shards: &[Shard]) -> u64 {
     let total = |count: fn(&Shard) -> u64| shards.iter().map(count).fold(0, u64::saturating_add);
+    let mean_len = || total(|shard| shard.tokens) / total(|shard| shard.end().item).max(1);
+    let width = Dtype::holding(shards.iter().map(|shard| shard.dtype)).width();
     let per_row = match settings.row_kind() {
-        RowKind::Tokens => {
-            settings.seq_length as u64
-                * Dtype::holding(shards.iter().map(|shard| shard.dtype)).width()
+        RowKind::Tokens if settings.has_budget() => {
+            mean_len().min(settings.seq_length as u64) * width
         }
-        RowKind::Records => total(|shard| shard.tokens) / total(|shard| shard.end().item).max(1),
+        RowKind::Tokens => settings.seq_length as u64 * width,
+        RowKind::Records => mean_len(),
     };
     // A row has notes as well, and begins on a cache line.
-    per_row.saturating_add(128).saturating_mul(settings.micro_batch_size as u64)
+    per_row.saturating_add(128).saturating_mul(rows)
 }
 
 #[cfg(test)]
@@ -99,7 +103,7 @@ mod tests {
         let settings = Settings { seq_length: 1 << 16, ..Settings::default() };
         let per_step = 500;
         let depth = |counts_ahead| {
-            Memory::new(&settings, &[], 1, per_step, counts_ahead).unwrap().depth as u64
+            Memory::new(&settings, &[], 1, [per_step, 1], counts_ahead).unwrap().depth as u64
         };
         assert!(depth(false) < per_step);
         assert!(depth(true) > per_step);

@@ -1,14 +1,12 @@
-//! One rank's micro-batches in order, whichever thread reads them.
+//! One rank's loads in order, whichever thread reads them.
 
 use std::sync::Arc;
 
-use super::batch_reader::BatchReader;
+use super::batch_reader::{BatchReader, Load};
 use super::worker_pool::WorkerPool;
 use super::workers::{Task, Workers};
 use crate::base::{Error, Result};
 use crate::layout::BatchPosition;
-use crate::loader::batch::buffer_pool::Pooled;
-use crate::loader::batch::raw_batch::RawBatch;
 use crate::read::{ReadAhead, ReadingThread};
 
 /// After an error it gives only that error.
@@ -33,9 +31,8 @@ impl Prefetcher {
         depth: usize,
     ) -> Self {
         let batch_reader = Arc::new(batch_reader);
-        let read_ahead = batch_reader
-            .reader
-            .read_ahead(batch_reader.layout.micro_batch_size, batch_reader.bytes_per_batch);
+        let read_ahead =
+            batch_reader.reader.read_ahead(batch_reader.rows_per_load, batch_reader.bytes_per_load);
         let threads = match pool {
             Some(pool) => Threads::Workers(Workers::new(&batch_reader, read_ahead, pool, depth)),
             None => Threads::Caller(read_ahead),
@@ -47,14 +44,14 @@ impl Prefetcher {
         &self.batch_reader
     }
 
-    /// Where the next micro-batch lies, if there is one.
+    /// Where the next load lies, if there is one.
     pub fn next_position(&self) -> Option<BatchPosition> {
         let schedule = &self.batch_reader.schedule;
         (self.delivered < schedule.len()).then(|| schedule.locate(self.delivered))
     }
 
-    /// There must be a next micro-batch.
-    pub fn next(&mut self) -> Result<Pooled<RawBatch>> {
+    /// There must be a next load.
+    pub fn next(&mut self) -> Result<Load> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }

@@ -2,7 +2,8 @@
 //!
 //! The consumer hands out tasks, each a run of micro-batches, and never has more than `depth`
 //! micro-batches outstanding. So a worker never waits on the channel, an idle consumer means idle
-//! workers, and what arrives early has a place to wait for its turn.
+//! workers, and what arrives early has a place to wait for its turn. Under a budget,
+//! each "micro-batch" here is a whole step's load.
 
 use std::mem;
 use std::ops::Range;
@@ -12,19 +13,17 @@ use std::sync::{Arc, Mutex};
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
 use super::announcer::Announcer;
-use super::batch_reader::BatchReader;
+use super::batch_reader::{BatchReader, Load};
 use super::worker_pool::WorkerPool;
 use crate::base::threads::{catch_panic, lock};
 use crate::base::{Error, Result};
-use crate::loader::batch::buffer_pool::Pooled;
-use crate::loader::batch::raw_batch::RawBatch;
 use crate::read::ReadAhead;
 
 /// Waking a thread costs the caller as much as some 20 kB of batches, so a task is well above that.
 const BYTES_PER_TASK: u64 = 1 << 20;
 
 /// A micro-batch's number, and what came of reading it.
-type Delivery = (u64, Result<Pooled<RawBatch>>);
+type Delivery = (u64, Result<Load>);
 
 /// The consumer's end. Dropping it cancels the tasks that have not begun.
 pub struct Workers {
@@ -32,7 +31,7 @@ pub struct Workers {
     shared: Arc<Shared>,
     deliveries: Receiver<Delivery>,
     /// Micro-batch n waits for its turn at n modulo the length, which is the depth.
-    arrived: Box<[Option<Result<Pooled<RawBatch>>>]>,
+    arrived: Box<[Option<Result<Load>>]>,
     /// The micro-batches before this one have been handed out.
     requested: u64,
     batches_per_task: u64,
@@ -75,14 +74,14 @@ impl Workers {
             deliveries,
             arrived: (0..depth).map(|_| None).collect(),
             requested: 0,
-            batches_per_task: (BYTES_PER_TASK / batch_reader.bytes_per_batch)
+            batches_per_task: (BYTES_PER_TASK / batch_reader.bytes_per_load)
                 .min(largest_task)
                 .max(1),
         }
     }
 
     /// Micro-batch `number`, which must be the one after the last.
-    pub fn take(&mut self, number: u64) -> Result<Pooled<RawBatch>> {
+    pub fn take(&mut self, number: u64) -> Result<Load> {
         self.top_up(number)?;
         let depth = self.arrived.len() as u64;
         loop {

@@ -3,6 +3,7 @@
 
 mod batches;
 mod check;
+mod dataset;
 
 use std::fmt;
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 pub use self::batches::{IndexBatch, IndexBatches};
 use self::check::check;
+pub use self::dataset::Dataset;
 use super::rank_spec::RankSpec;
 use super::shared_settings;
 use crate::base::{Error, Result};
@@ -40,6 +42,7 @@ use crate::settings::{Packing, Phase, Seed, Settings, StepSet};
 #[derive(Clone)]
 pub struct BatchSampler {
     settings: Settings,
+    dataset: Dataset,
     source: Arc<Source>,
     phase: Phase,
     layout: Layout,
@@ -50,29 +53,29 @@ pub struct BatchSampler {
 
 impl BatchSampler {
     /// Every rank must call this, with settings that name no data. Makes the sampler that trains on
-    /// `len` items. `comm` is as for [`Options::rank`](crate::session::Options::rank).
+    /// `dataset`, which may be only its length. `comm` is as for [`Options::rank`](crate::session::Options::rank).
     pub fn training(
-        len: u64,
+        dataset: impl Into<Dataset>,
         settings: &Settings,
         rank: RankSpec,
         comm: &dyn Comm,
     ) -> Result<Self> {
-        Self::new(len, Phase::Training, settings, rank, comm)
+        Self::new(dataset.into(), Phase::Training, settings, rank, comm)
     }
 
     /// Every rank must call this. The same, but it gives each item once, in stored order, and pads
     /// the last step.
     pub fn validation(
-        len: u64,
+        dataset: impl Into<Dataset>,
         settings: &Settings,
         rank: RankSpec,
         comm: &dyn Comm,
     ) -> Result<Self> {
-        Self::new(len, Phase::Validation, settings, rank, comm)
+        Self::new(dataset.into(), Phase::Validation, settings, rank, comm)
     }
 
     fn new(
-        len: u64,
+        dataset: Dataset,
         phase: Phase,
         settings: &Settings,
         rank: RankSpec,
@@ -86,9 +89,11 @@ impl BatchSampler {
             allow_padding: settings.allow_padding || is_validation,
             ..settings.clone()
         };
-        comm::settle(comm, check(len, phase, &settings))?;
+        let len = dataset.len;
+        comm::settle(comm, check(&dataset, phase, &settings))?;
         let mut shared = shared_settings::of_settings(&settings);
         shared.push(SharedSetting::new("the dataset's length", len));
+        shared.push(SharedSetting::optional("the hash of its lengths", dataset.hash_of_lengths()));
         shared.push(SharedSetting::new("validation", is_validation));
         comm::agree(comm, &shared)?;
         let layout = Layout::of_rank(&settings, rank, comm)?;
@@ -100,6 +105,7 @@ impl BatchSampler {
             skip_steps: settings.skip_steps.clone(),
             start: settings.start_step,
             settings,
+            dataset,
             source,
             phase,
             layout,
@@ -143,7 +149,8 @@ impl BatchSampler {
             steps = steps.start.max(in_epoch.start)..steps.end.min(in_epoch.end);
         }
         let Self { plan, layout, skip_steps, .. } = self;
-        Ok(IndexBatches::new(plan, *layout, BatchSchedule::new(plan, steps, skip_steps, layout)))
+        let schedule = BatchSchedule::new(plan, steps, skip_steps, layout);
+        Ok(IndexBatches::new(plan, *layout, schedule, self.dataset.clone()))
     }
 
     /// The first step: `start_step`, or that of the state that was resumed.

@@ -12,6 +12,7 @@ pub const RULES: PackingRules = PackingRules {
     is_seeded: false,
     pads_rows: true,
     has_row_per_document: true,
+    separates_documents: false,
 };
 
 #[derive(Clone, Debug)]
@@ -50,10 +51,6 @@ impl Pack for Documents {
         pass: Pass<'_, impl ShardIndex>,
         document: &DocumentInPart,
     ) -> Result<Vec<u64>> {
-        let part = pass.part(document.part);
-        if !part.items.contains(&document.number) {
-            return Ok(Vec::new());
-        }
-        Ok(vec![part.before.item + (document.number - part.items.start)])
+        Ok(Vec::from_iter(pass.stream.place_of(document.part, document.number)))
     }
 }

@@ -3,19 +3,23 @@
 //! Each is one file, with its [`PackingRules`] and a type that implements [`Pack`]. This file is
 //! the only one that lists them.
 
+mod best_fit;
 mod documents;
 mod listed;
 mod pack;
+mod row_filler;
 mod rules;
 mod shuffled_documents;
 mod windows;
 
 use serde::{Deserialize, Serialize};
 
+use self::best_fit::BestFit;
 use self::documents::Documents;
 pub use self::listed::ListedWindows;
 use self::pack::DocumentInPart;
 pub use self::pack::{Pack, Pass};
+pub use self::row_filler::LONGEST_ROW as LONGEST_BEST_FIT_ROW;
 pub use self::rules::{Items, PackingRules};
 use self::shuffled_documents::ShuffledDocuments;
 use self::windows::Windows;
@@ -36,6 +40,8 @@ pub enum Packing {
     ShuffledDocuments,
     /// One document a row, padded or truncated
     Documents,
+    /// Rows of whole documents, which do not attend to each other
+    BestFit,
 }
 
 impl Packing {
@@ -49,6 +55,7 @@ impl Packing {
             Self::Windows => windows::RULES,
             Self::ShuffledDocuments => shuffled_documents::RULES,
             Self::Documents => documents::RULES,
+            Self::BestFit => best_fit::RULES,
         }
     }
 
@@ -56,7 +63,7 @@ impl Packing {
     pub(crate) fn for_validation(self) -> Self {
         match self {
             Self::Windows | Self::ShuffledDocuments => Self::Windows,
-            Self::Documents => Self::Documents,
+            Self::Documents | Self::BestFit => self,
         }
     }
 }
@@ -67,6 +74,7 @@ pub enum Packer {
     Windows(Windows),
     ShuffledDocuments(ShuffledDocuments),
     Documents(Documents),
+    BestFit(BestFit),
     Listed(ListedWindows),
 }
 
@@ -82,6 +90,7 @@ impl Packer {
             Packing::Documents => {
                 Self::Documents(Documents { count: stream.items(), longest: seq_length + 1 })
             }
+            Packing::BestFit => Self::BestFit(BestFit { tokens: stream.tokens(), seq_length }),
         }
     }
 
@@ -98,6 +107,7 @@ macro_rules! with_packer {
             Packer::Windows($inner) => $call,
             Packer::ShuffledDocuments($inner) => $call,
             Packer::Documents($inner) => $call,
+            Packer::BestFit($inner) => $call,
             Packer::Listed($inner) => $call,
         }
     };

@@ -13,6 +13,8 @@ pub struct PackingRules {
     pub pads_rows: bool,
     /// Whether sample n is document n. Only then can documents be kept in groups.
     pub has_row_per_document: bool,
+    /// Whether each span of a row stands alone: its positions restart, and it begins with no target.
+    pub separates_documents: bool,
 }
 
 /// What a packing takes from a shard's index. A split then cuts between two of them.

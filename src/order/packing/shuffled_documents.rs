@@ -17,6 +17,7 @@ pub const RULES: PackingRules = PackingRules {
     is_seeded: true,
     pads_rows: false,
     has_row_per_document: false,
+    separates_documents: false,
 };
 
 #[derive(Clone, Debug)]

@@ -15,6 +15,7 @@ pub const RULES: PackingRules = PackingRules {
     is_seeded: false,
     pads_rows: false,
     has_row_per_document: false,
+    separates_documents: false,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -68,10 +69,8 @@ impl Pack for Windows {
         document: &DocumentInPart,
     ) -> Result<Vec<u64>> {
         let part = pass.part(document.part);
-        let in_stream = |token| part.before.token + (token - part.tokens.start);
-        Ok(self
-            .touching(in_stream(document.tokens.start)..in_stream(document.tokens.end))
-            .collect())
+        let tokens = part.in_stream(document.tokens.start)..part.in_stream(document.tokens.end);
+        Ok(self.touching(tokens).collect())
     }
 
     fn has_span_per_document(&self) -> bool {

@@ -72,7 +72,10 @@ impl Preview {
             .read(|guard| guard.tokens_of(shard, Unit::Document, document_in_file))?;
 
         let mut parts = source.stream.parts().iter();
-        let part = parts.position(|part| part.shard == shard && has_any(&part.tokens, &tokens));
+        let mut part = parts.position(|part| part.shard == shard && has_any(&part.tokens, &tokens));
+        if self.run.settings.random_split().is_some() {
+            part = part.filter(|&part| source.stream.place_of(part, document_in_file).is_some());
+        }
         let mut rows = Vec::new();
         let mut is_complete = true;
         if let Some(part) = part {

@@ -10,7 +10,7 @@ use super::plan::Preview;
 use crate::base::Result;
 use crate::layout::Assigner;
 use crate::loader::run_plan::RunPlan;
-use crate::loader::{Batch, prepare_step, whole_step};
+use crate::loader::{Batch, Costs, prepare_step, whole_step};
 use crate::order::{ShardIndex, TokenSpan, Unit};
 use crate::plan::Source;
 use crate::read::ReadGuard;
@@ -61,9 +61,10 @@ impl Preview {
         let rows = plan.stages.at(step).global_batch_size;
         layout.check_fits(rows, settings)?;
 
-        let assigner = Assigner::new(layout, settings.balance);
-        let assignments =
-            reader.read(|guard| assigner.assign_all(plan, &plan.step(step), guard))?;
+        let assignments = reader.read(|guard| {
+            let mut costs = Costs::new(plan, &layout, guard);
+            Assigner::new(layout).assign_all(&plan.step(step), |sample| costs.of(sample))
+        })?;
         let mut ranks = vec![None; rows as usize];
         for (replica, assignment) in assignments.iter().enumerate() {
             for slot in (0..).map_while(|row| layout.slot(assignment, row)) {

@@ -31,6 +31,17 @@ pub fn assert_mentions(text: impl Display, parts: &[&str]) {
     }
 }
 
+/// Seeded lengths whose logarithms are normal, as those of real documents nearly are.
+pub fn log_normal_lengths(count: usize, median: f64, sigma: f64) -> Vec<usize> {
+    let mut state = 1u64;
+    let mut uniform = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 11) as f64 / (1u64 << 53) as f64
+    };
+    let mut normal = || (0..12).map(|_| uniform()).sum::<f64>() - 6.0;
+    (0..count).map(|_| (median * (sigma * normal()).exp()).ceil() as usize).collect()
+}
+
 /// Every micro-batch that is left to train on.
 pub fn drain(loader: &mut Loader, comm: &dyn Comm) -> Vec<Batch> {
     training_batches(loader, comm).unwrap()

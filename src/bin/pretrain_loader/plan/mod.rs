@@ -3,7 +3,7 @@
 mod chart;
 
 use indicatif::HumanCount;
-use pretrain_loader::{Outline, Preview, Result, RowKind, Settings, SourceUse};
+use pretrain_loader::{Fit, Outline, Preview, Result, RowKind, Settings, SourceUse, TooLong};
 use serde::Serialize;
 
 use crate::cli::Invocation;
@@ -15,11 +15,14 @@ struct DryRun<'a> {
     world_size: Option<usize>,
     #[serde(flatten)]
     outline: &'a Outline,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lengths: Option<Fit>,
 }
 
 pub fn plan(mut call: Invocation) -> Result<()> {
     let mut preview = open_preview(&mut call, Preview::new)?;
     let outline = preview.outline()?;
+    let fit = preview.fit()?;
     let Invocation { settings, options, .. } = call;
     if let Some(ranks) = options.world_size {
         preview.check_launch(ranks)?;
@@ -41,29 +44,72 @@ pub fn plan(mut call: Invocation) -> Result<()> {
         let note = "a source has bytes, not tokens, and each record taken counts as one";
         lines.push(note.to_owned());
     } else if settings.packing.pads_rows() {
-        let note = "tokens are whole rows, padding included; `run` counts what is truncated";
-        lines.push(note.to_owned());
+        lines.push("tokens are whole rows of --seq-length, however full".to_owned());
     }
+    lines.extend(fit.iter().flat_map(|fit| describe_fit(fit, &settings)));
     lines.push(describe_leftovers(&outline));
     if !outline.validation_samples.is_empty() {
         let samples = outline.validation_samples.values().sum::<u64>();
         lines.push(format!("each validation has {}", count(samples, "sample")));
     }
+    lines.push(describe_rank_counts(&outline, &settings));
+    if let Some(ranks) = options.world_size {
+        lines.push(format!("it can be launched on {}", count(ranks, "rank")));
+    }
+    let dry_run = DryRun { world_size: options.world_size, outline: &outline, lengths: fit };
+    output::result(&lines.join("\n"), &dry_run, options.json)
+}
+
+fn describe_rank_counts(outline: &Outline, settings: &Settings) -> String {
     let fitting: Vec<_> = outline.world_sizes.iter().map(u64::to_string).collect();
-    let fitting = if fitting.is_empty() {
+    let fitting = if settings.has_budget() {
+        "any".to_owned()
+    } else if fitting.is_empty() {
         "none, without --allow-padding".to_owned()
     } else {
         fitting.join(", ")
     };
-    lines.push(format!(
-        "rank counts that fit, with micro-batches of {}: {fitting}",
-        settings.micro_batch_size
-    ));
-    if let Some(ranks) = options.world_size {
-        lines.push(format!("it can be launched on {}", count(ranks, "rank")));
+    format!("rank counts that fit, with {}: {fitting}", describe_micro_batches(settings))
+}
+
+pub fn describe_micro_batches(settings: &Settings) -> String {
+    match (settings.max_tokens_per_micro_batch, settings.batch_duration) {
+        (Some(tokens), _) => format!("micro-batches of up to {}", count(tokens, "token")),
+        (_, Some(seconds)) => format!("micro-batches of up to {seconds} s"),
+        _ => format!("micro-batches of {}", settings.micro_batch_size),
     }
-    let dry_run = DryRun { world_size: options.world_size, outline: &outline };
-    output::result(&lines.join("\n"), &dry_run, options.json)
+}
+
+/// What `--seq-length` cuts off, and what it pads.
+fn describe_fit(fit: &Fit, settings: &Settings) -> Vec<String> {
+    let share = |part: u64, whole: u64| percent(part as f64 / whole.max(1) as f64);
+    let about = if fit.examined < fit.documents { "about " } else { "" };
+    let fate = match settings.too_long {
+        _ if fit.too_long_documents == 0 => String::new(),
+        TooLong::Drop => "; they are dropped, with their groups".to_owned(),
+        TooLong::Error => "; the first to come ends the run, by --too-long error".to_owned(),
+        _ => format!(
+            "; truncating cuts off {} ({}), and leaves {} with no target",
+            count(fit.truncated_tokens, "token"),
+            share(fit.truncated_tokens, fit.tokens),
+            HumanCount(fit.truncated_before_targets),
+        ),
+    };
+    let mut lines = vec![format!(
+        "too long for --seq-length {}: {about}{} of {} ({}){fate}",
+        settings.seq_length,
+        HumanCount(fit.too_long_documents),
+        count(fit.documents, "document"),
+        share(fit.too_long_documents, fit.documents),
+    )];
+    if !settings.has_budget() {
+        let inputs = fit.documents.saturating_mul(settings.seq_length as u64);
+        lines.push(format!(
+            "padding: {about}{} of the inputs; --max-tokens-per-micro-batch would leave it out",
+            share(fit.padding_tokens, inputs)
+        ));
+    }
+    lines
 }
 
 pub fn describe_length(outline: &Outline, settings: &Settings) -> String {

@@ -1,6 +1,5 @@
 //! A job that has started: its training loop, validations, checkpoints and end.
 
-use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use pretrain_loader::comm::{self, Comm};
@@ -129,19 +128,12 @@ impl Job<'_> {
     }
 
     fn train_on(&mut self, batch: &Batch) -> Result<()> {
-        static WARNED: Once = Once::new();
-
         self.trace(Phase::Train, batch)?;
         self.training_stats.count_batch(batch.info());
         if !self.session.loader().speaks_for_replica() {
             return Ok(());
         }
         self.training_stats.count_rows(batch.info());
-        if self.training_stats.truncated_before_targets > 0 {
-            WARNED.call_once(|| {
-                log::warn!("a document was cut before its first target; raise --seq-length");
-            });
-        }
         self.model.learn(batch);
         Ok(())
     }

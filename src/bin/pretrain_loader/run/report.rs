@@ -21,11 +21,13 @@ pub struct RankReport {
     pub first_batch_s: Option<f64>,
 }
 
-/// What the `documents` packing cut off the rows that were trained on.
+/// What the `documents` packing cut off, or dropped from, the rows that were trained on.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Truncated {
     truncated_documents: u64,
     truncated_tokens: u64,
+    truncated_before_targets: u64,
+    dropped_documents: u64,
 }
 
 impl Truncated {
@@ -33,6 +35,8 @@ impl Truncated {
         Self {
             truncated_documents: stats.truncated_documents,
             truncated_tokens: stats.truncated_tokens,
+            truncated_before_targets: stats.truncated_before_targets,
+            dropped_documents: stats.dropped_documents,
         }
     }
 
@@ -40,6 +44,8 @@ impl Truncated {
         Self {
             truncated_documents: self.truncated_documents + more.truncated_documents,
             truncated_tokens: self.truncated_tokens + more.truncated_tokens,
+            truncated_before_targets: self.truncated_before_targets + more.truncated_before_targets,
+            dropped_documents: self.dropped_documents + more.dropped_documents,
         }
     }
 }
@@ -126,6 +132,14 @@ impl Report {
             let tokens = count(self.truncated.truncated_tokens, "token");
             lines.push(format!("truncated {documents} to fit --seq-length, cutting off {tokens}"));
         }
+        if self.truncated.truncated_before_targets > 0 {
+            let documents = count(self.truncated.truncated_before_targets, "document");
+            lines.push(format!("that left {documents} with no target"));
+        }
+        if self.truncated.dropped_documents > 0 {
+            let documents = count(self.truncated.dropped_documents, "document");
+            lines.push(format!("dropped {documents} for being longer than --seq-length"));
+        }
         if let Some(Records { records, record_bytes }) = self.records {
             let records = count(records, "record");
             lines.push(format!("delivered {records}, of {}", HumanBytes(record_bytes)));
@@ -176,5 +190,9 @@ pub fn describe_loss(loss: &Loss, row_kind: RowKind) -> String {
         0 => String::new(),
         documents => format!(", {} of them truncated", HumanCount(documents)),
     };
-    format!("validation loss {} over {targets} in {samples}{truncated}", loss.loss)
+    let dropped = match loss.dropped_documents {
+        0 => String::new(),
+        documents => format!(", without {} that were dropped", HumanCount(documents)),
+    };
+    format!("validation loss {} over {targets} in {samples}{truncated}{dropped}", loss.loss)
 }

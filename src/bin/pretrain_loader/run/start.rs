@@ -12,7 +12,7 @@ use crate::cli::{Invocation, Options};
 use crate::errors::bad_settings;
 use crate::launch::open_session;
 use crate::output::count;
-use crate::plan::{describe_leftovers, describe_length};
+use crate::plan::{describe_leftovers, describe_length, describe_micro_batches};
 use crate::trace::Trace;
 
 /// Every rank must call this.
@@ -106,9 +106,9 @@ fn log_plan(outline: &Outline, loader: &Loader, settings: &Settings, ranks: usiz
     log::info!("plan: {}", describe_length(outline, settings));
     log::info!("{}", describe_leftovers(outline));
     log::info!(
-        "layout: {}, micro-batches of {}, {} on this rank",
+        "layout: {}, {}, {} on this rank",
         count(ranks, "rank"),
-        settings.micro_batch_size,
+        describe_micro_batches(settings),
         count(loader.threads(), "loader thread"),
     );
     if is_data_smaller_than_a_step(outline, settings) {

@@ -1,0 +1,97 @@
+//! What the sequence length does to the documents, when each has a row of its own.
+
+use serde::Serialize;
+
+use super::plan::Preview;
+use crate::base::Result;
+use crate::order::{Key, Permutation, Purpose, TokenSpan};
+use crate::plan::{Plan, Sample};
+use crate::read::ReadGuard;
+use crate::settings::RowKind;
+
+/// Over all sources. Enough for three digits, and few enough to take a moment.
+const MOST_EXAMINED: u64 = 200_000;
+
+/// The training documents of one pass over each source, measured against `seq_length`.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Fit {
+    /// How many there are.
+    pub documents: u64,
+    /// How many were looked at. If that is fewer, the figures below are estimates from them.
+    pub examined: u64,
+    /// Their tokens.
+    pub tokens: u64,
+    /// Those that are longer than a row.
+    pub too_long_documents: u64,
+    /// The tokens that truncating those cuts off.
+    pub truncated_tokens: u64,
+    /// The documents that this leaves with no target.
+    pub truncated_before_targets: u64,
+    /// The inputs that are padding, with one document a row.
+    pub padding_tokens: u64,
+}
+
+impl Preview {
+    /// What `seq_length` cuts off and pads. `None` unless the packing is `documents`, of tokens.
+    pub fn fit(&self) -> Result<Option<Fit>> {
+        let settings = &self.run.settings;
+        if settings.row_kind() != RowKind::Tokens || !settings.packing.rules().has_row_per_document
+        {
+            return Ok(None);
+        }
+        let plan = &self.run.training;
+        let most = MOST_EXAMINED.div_ceil(plan.samplers.len().max(1) as u64);
+        let mut total = Fit::default();
+        for (source, sampler) in plan.samplers.iter().enumerate() {
+            let documents = sampler.source.stream.items();
+            let choice = Permutation::new(documents, Key::new(0, Purpose::TrainingOrder, ""));
+            let mut numbers: Vec<_> = (0..documents.min(most)).map(|nth| choice.at(nth)).collect();
+            numbers.sort_unstable();
+
+            let mut found = Fit::default();
+            for some in numbers.chunks(256) {
+                self.run.reader.read(|guard| {
+                    let mut samples = some.iter().map(|&number| Sample { source, pass: 0, number });
+                    samples.try_for_each(|sample| found.examine(sample, plan, guard))
+                })?;
+            }
+            total.add_scaled(found, documents);
+        }
+        Ok(Some(total))
+    }
+}
+
+impl Fit {
+    fn examine(&mut self, sample: Sample, plan: &Plan, guard: &ReadGuard<'_>) -> Result<()> {
+        let mut spans = Vec::new();
+        let truncated = plan.truncated_spans(sample, guard, &mut spans)?;
+        let kept = spans.iter().map(TokenSpan::len).sum::<usize>();
+        self.examined += 1;
+        self.tokens += kept as u64 + truncated;
+        self.padding_tokens += plan.seq_length.saturating_sub(kept) as u64;
+        if truncated > 0 {
+            let mut mask = Vec::new();
+            guard.copy_mask(&spans, &mut mask)?;
+            let has_target = mask.is_empty() || mask[1..].iter().any(|&byte| byte != 0);
+            self.too_long_documents += 1;
+            self.truncated_tokens += truncated;
+            self.truncated_before_targets += u64::from(!has_target);
+        }
+        Ok(())
+    }
+
+    /// Adds a source of so many `documents`, given what was `found` in some of them.
+    fn add_scaled(&mut self, found: Self, documents: u64) {
+        let scaled = |count: u64| {
+            (u128::from(count) * u128::from(documents) / u128::from(found.examined.max(1))) as u64
+        };
+        self.documents += documents;
+        self.examined += found.examined;
+        self.tokens += scaled(found.tokens);
+        self.too_long_documents += scaled(found.too_long_documents);
+        self.truncated_tokens += scaled(found.truncated_tokens);
+        self.truncated_before_targets += scaled(found.truncated_before_targets);
+        self.padding_tokens += scaled(found.padding_tokens);
+    }
+}
