@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from . import _native
@@ -28,21 +28,30 @@ class Prepared:
     empty_documents: int
     """Those among them that have no tokens."""
     vocab_size: int
-    """One more than the tokenizer's greatest id."""
+    """One more than the tokenizer's greatest id, or 0 if there was no tokenizer."""
     eod_token: int | None
     """The token that was put at the end of each document."""
     skipped_records: int = 0
     """The unusable records that `max_bad_records` let it leave out."""
+    targets: int | None = None
+    """The tokens that are trained on. `None` if an earlier version made the output."""
+    target_share: float | None = None
+    """Their share of all the tokens, from 0 to 1."""
+    lengths: Mapping[str, int] | None = dataclasses.field(default=None, hash=False)
+    """The tokens in a document: its `median`, `p99` and `longest`."""
 
 
 def prepare(
     input: Path | Sequence[Path],
     output_prefix: Path,
     *,
-    tokenizer: Path,
+    tokenizer: Path | None = None,
     append_eod: bool = False,
     field: str | None = None,
     text_unit: Literal["line", "paragraph", "file"] | None = None,
+    chat_template: Path | None = None,
+    train_on: Literal["assistant", "last", "all"] | None = None,
+    keys: str | Mapping[str, str] | None = None,
     max_bad_records: int = 0,
     eod_token: int | None = None,
     bos_token: int | None = None,
@@ -50,18 +59,22 @@ def prepare(
     timeout: float | None = None,
     group: GroupChoice = None,
 ) -> Prepared:
-    """Every rank must call this. Tokenizes text into `{output_prefix}_text_document`.
+    """Every rank must call this. Tokenizes the input into `{output_prefix}_text_document`.
 
     A call that is broken off leaves no output, and the next goes on from where it stopped. An
     output that exists is accepted if it was made in the same way, and is otherwise an error.
 
     Args:
-        input: Files, folders or patterns of JSON, Parquet or plain text.
+        input: Files, folders or patterns of JSON, Parquet, Arrow or plain text.
         output_prefix: The start of the output's name.
         tokenizer: A `tokenizer.json`, a folder with one, or a name on the Hugging Face hub.
+            Records that are tokenized already need none.
         append_eod: End each document with the tokenizer's end token, or with `eod_token`.
         field: The key or column that holds the text.
         text_unit: What a document of a `.txt` file is. By default, a line.
+        chat_template: A file with the template for conversations. By default, the tokenizer's.
+        train_on: Which turns of a conversation are targets. By default, the assistant's.
+        keys: The data's names for the keys of a layout, such as `{"prompt": "question"}`.
         max_bad_records: Skip up to this many unusable records in all, with a warning for each.
         eod_token: The token that ends a document.
         bos_token: The token that begins one.
@@ -78,6 +91,9 @@ def prepare(
         "append_eod": append_eod,
         "field": field,
         "text_unit": text_unit,
+        "chat_template": chat_template,
+        "train_on": train_on,
+        "keys": keys,
         "max_bad_records": max_bad_records,
         "eod_token": eod_token,
         "bos_token": bos_token,
@@ -86,4 +102,4 @@ def prepare(
     }
     with Ranks(None, None, group, settings) as ranks:
         report = json.loads(_native.prepare(encode(request), encode(settings), ranks.group))
-    return Prepared(**{key.name: report[key.name] for key in dataclasses.fields(Prepared)})
+    return Prepared(**{key.name: report.get(key.name) for key in dataclasses.fields(Prepared)})

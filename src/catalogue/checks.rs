@@ -6,7 +6,8 @@ use super::shard::Shard;
 use super::sources::Catalogue;
 use crate::base::{Error, Result, message};
 use crate::format::Format;
-use crate::settings::Settings;
+use crate::order::Unit;
+use crate::settings::{Packing, Settings};
 
 /// A separator that cannot occur would switch masks and resets off without a word.
 pub fn check_separators_fit(shards: &[Shard], settings: &Settings) -> Result<()> {
@@ -43,6 +44,37 @@ pub fn check_fields_alike(catalogue: &Catalogue) -> Result<()> {
     Ok(())
 }
 
+/// Each file is indexed by itself, but the limit is for all.
+pub fn check_bad_records(shards: &[Shard], settings: &Settings) -> Result<()> {
+    let with_bad =
+        || shards.iter().filter(|shard| shard.format == Format::Records && shard.skipped > 0);
+    let count: u64 = with_bad().map(|shard| shard.skipped).sum();
+    let most = settings.max_bad_records;
+    if let Some(first) = with_bad().next().filter(|_| count > most) {
+        let problem = format!(
+            "bad records in it and the other files: {count}, which is more than --max-bad-records \
+             {most} allows; correct or remove them, or raise it"
+        );
+        return Err(Error::file(&first.name, problem));
+    }
+    warn_of(&format!("{count} bad record(s) are left out of"), with_bad());
+    Ok(())
+}
+
+impl Catalogue {
+    /// Windows suit pre-training, and they are what a user gets who has not chosen.
+    pub fn warn_of_masked_windows(&self, settings: &Settings) {
+        let has_masked_documents =
+            |shard: &&Shard| shard.mask.is_some() && shard.count(Unit::Document).is_some();
+        if settings.packing == Packing::Windows {
+            let what = "--packing windows joins masked documents and cuts them anywhere, so \
+                        answers lose their prompts; to keep each whole, give --packing documents, \
+                        with --max-tokens-per-micro-batch to avoid padding";
+            warn_of(what, self.shards.iter().filter(has_masked_documents));
+        }
+    }
+}
+
 pub fn warn_of_likely_slips(catalogue: &Catalogue) {
     warn_of("shards with no tokens", catalogue.shards.iter().filter(|shard| shard.tokens == 0));
     report_records_left_out(&catalogue.shards);
@@ -57,7 +89,8 @@ pub fn warn_of_likely_slips(catalogue: &Catalogue) {
 }
 
 fn report_records_left_out(shards: &[Shard]) {
-    let sum = |count: fn(&Shard) -> u64| shards.iter().map(count).sum::<u64>();
+    let tars = || shards.iter().filter(|shard| shard.format == Format::Nemo);
+    let sum = |count: fn(&Shard) -> u64| tars().map(count).sum::<u64>();
     let outside_durations = sum(|shard| shard.remarks.outside_durations);
     let unlisted_members = sum(|shard| shard.remarks.unlisted_members);
     let marked = sum(|shard| shard.skipped).saturating_sub(outside_durations + unlisted_members);

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::cache::{fetch, indexing};
-use super::inputs::{self, Place, SourceInputs};
+use super::inputs::{self, Place, Reading, SourceInputs};
 use super::prepared;
 use super::shard::{CutRules, Shard};
 use crate::base::progress::{Deadline, Heartbeat};
@@ -186,9 +186,9 @@ impl Describer {
         let input = place.input(&self.sources);
         let rules = self.rules[source.phase as usize];
         let file = Blob::open(&input.path, Access::Header)?;
-        let indexing = match &source.manifests {
-            Some(_) => None,
-            None => match format::recognise(&file, &source.hints)? {
+        let indexing = match (&source.manifests, source.reading) {
+            (Some(_), _) | (_, Reading::AsRecords { .. }) => None,
+            (None, _) => match format::recognise(&file, &source.hints)? {
                 Recognised::NeedsIndex(indexing) => Some(indexing),
                 Recognised::Header(header) => {
                     let shard = Shard::new(&input.name, &file, *header, rules)?;

@@ -14,7 +14,7 @@ use crate::discovery::{Finder, PassedOver, braces};
 use crate::format::{Hints, nemo};
 use crate::order::mix;
 use crate::prepare;
-use crate::settings::{DataPath, Phase, RowKind, Settings, SourceSettings};
+use crate::settings::{DataPath, Phase, Settings, SourceSettings};
 use crate::storage::{Lookup, Pipe, has_extension};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,8 +25,20 @@ pub struct SourceInputs {
     pub hints: Hints,
     pub shards: Vec<Input>,
     pub manifests: Option<Manifests>,
+    pub reading: Reading,
     /// What its folders and globs hold that only looks like tokens, and is not read.
     pub not_tokens: Vec<PathBuf>,
+}
+
+/// What becomes of a source's files of JSON, Parquet, Arrow or plain text.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reading {
+    /// They are refused, as nothing says how to read them.
+    InPlace,
+    /// They are replaced by a copy of their tokens.
+    Prepared,
+    /// Each line or row is a record.
+    AsRecords { max_bad_records: u64 },
 }
 
 /// What makes a source's tars give records.
@@ -111,14 +123,13 @@ pub fn of(settings: &Settings, heartbeat: &Heartbeat) -> Result<Vec<SourceInputs
     let lookup = Arc::new(Lookup::default());
     let shared_hints = Hints::new(Arc::clone(&lookup));
     let finder = Finder { lookup: &lookup, heartbeat };
-    let row_kind = settings.row_kind();
     let found = heartbeat.map(
         &sources,
         |(_, (_, source))| first_few(&source.path),
         |(phase, (name, source))| {
-            let mut names =
-                Names { settings, row_kind, finder, passed_over: PassedOver::default() };
+            let mut names = Names { settings, finder, passed_over: PassedOver::default() };
             let (shards, manifests) = names.files_of(name, source)?;
+            let reading = names.reading_of(&shards)?;
             let dtype = source.dtype.or(settings.dtype);
             let field = source.field.clone().or(settings.field.clone());
             let hints = shared_hints.for_source(dtype, field);
@@ -130,6 +141,7 @@ pub fn of(settings: &Settings, heartbeat: &Heartbeat) -> Result<Vec<SourceInputs
                 hints,
                 shards,
                 manifests,
+                reading,
                 not_tokens,
             };
             Ok((inputs, names.passed_over))
@@ -149,7 +161,6 @@ pub fn of(settings: &Settings, heartbeat: &Heartbeat) -> Result<Vec<SourceInputs
 /// Turns what the settings name into inputs.
 struct Names<'a> {
     settings: &'a Settings,
-    row_kind: RowKind,
     finder: Finder<'a>,
     passed_over: PassedOver,
 }
@@ -162,6 +173,14 @@ impl Names<'_> {
     ) -> Result<(Vec<Input>, Option<Manifests>)> {
         if let Some(weight) = &source.written_weight {
             self.finder.check_is_not_data(weight)?;
+        }
+        if self.settings.as_records {
+            let expected = "names that end in .parquet, .jsonl, .json or .ndjson, or what \
+                            `save_to_disk` writes";
+            let has_records =
+                |path: &Path| prepare::is_input_of_folder(path) && !has_extension(path, "txt");
+            let find = |names: &[DataPath]| self.finder.files(names, has_records, expected);
+            return Ok((self.expand(&source.path, find)?, None));
         }
         if source.manifest.is_empty() {
             return Ok((self.tokens_or_text(source)?, None));
@@ -183,13 +202,33 @@ impl Names<'_> {
                     passed_over.extend(found.passed_over);
                     Ok(found.files)
                 }
-                Err(error) if has_tokenizer => {
-                    self.finder.files(names, prepare::is_input, "text").map_err(|_| error)
-                }
-                Err(error) => Err(error),
+                Err(error) => match self.finder.files(names, prepare::is_input_of_folder, "text") {
+                    Ok(files) if has_tokenizer || self.holds_tokens(files.iter())? => Ok(files),
+                    _ => Err(error),
+                },
             });
         self.passed_over = passed_over;
         inputs
+    }
+
+    fn reading_of(&self, shards: &[Input]) -> Result<Reading> {
+        let Settings { as_records, max_bad_records, tokenizer, .. } = self.settings;
+        let local = shards.iter().filter(|input| input.pipe.is_none()).map(|input| &input.path);
+        Ok(if *as_records {
+            Reading::AsRecords { max_bad_records: *max_bad_records }
+        } else if tokenizer.is_some() || self.holds_tokens(local)? {
+            Reading::Prepared
+        } else {
+            Reading::InPlace
+        })
+    }
+
+    /// Whether the first of `files` that can be prepared needs no tokenizer.
+    fn holds_tokens<'a>(&self, mut files: impl Iterator<Item = &'a PathBuf>) -> Result<bool> {
+        match files.find(|path| prepare::is_input(path)) {
+            Some(path) => prepare::holds_tokens(path, self.settings, self.finder.heartbeat),
+            None => Ok(false),
+        }
     }
 
     fn tars_and_manifests(&self, source: &SourceSettings) -> Result<(Vec<Input>, Manifests)> {
@@ -264,7 +303,7 @@ impl Names<'_> {
         if pattern.contains("_OP_") && pattern.contains("_CL_") {
             pattern = pattern.replace("_OP_", "{").replace("_CL_", "}");
         }
-        if self.row_kind == RowKind::Records {
+        if self.settings.has_manifest() {
             pattern = nemo::with_bracket_ranges(&pattern);
         }
         if pattern == name.pattern || self.finder.exists(name) {
@@ -276,7 +315,7 @@ impl Names<'_> {
 
 /// open_lm lists its tars in a `manifest.jsonl`.
 fn is_text_of_dataset(path: &Path) -> bool {
-    prepare::is_input(path) && !path.ends_with("manifest.jsonl")
+    prepare::is_input_of_folder(path) && !path.ends_with("manifest.jsonl")
 }
 
 fn names_of(inputs: &[Input]) -> Vec<&str> {

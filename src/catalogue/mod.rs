@@ -14,6 +14,7 @@ mod prepared;
 mod shard;
 mod sources;
 mod start_up;
+mod statistics;
 mod summary;
 
 pub use self::headers::{Headers, read_headers};

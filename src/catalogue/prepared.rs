@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::inputs::{Input, SourceInputs};
+use super::inputs::{Input, Reading, SourceInputs};
 use super::shard::Shard;
 use super::sources::Catalogue;
 use crate::base::message::warn_of;
@@ -12,16 +12,17 @@ use crate::prepare::{self, Provenance};
 use crate::settings::Settings;
 use crate::storage::Lookup;
 
-/// Every rank must call this. With a tokenizer, each run of text files in a source becomes one
+/// Every rank must call this. Each run of text files in a source that is to be prepared becomes one
 /// shard in the cache.
 pub fn tokenize_text(
     sources: &mut [SourceInputs],
     settings: &Settings,
     comm: &dyn Comm,
 ) -> Result<()> {
-    let is_text = |input: &Input| {
-        settings.tokenizer.is_some() && input.pipe.is_none() && prepare::is_input(&input.path)
-    };
+    let is_text = |input: &Input| input.pipe.is_none() && prepare::is_input(&input.path);
+    let mut sources: Vec<_> = (sources.iter_mut())
+        .filter(|source| source.reading == Reading::Prepared && source.manifests.is_none())
+        .collect();
     // Ranks cannot bring their own copies, as they share the reading of rank 0's.
     let texts = sources.iter().flat_map(|source| {
         let texts = source.shards.iter().enumerate().filter(|(_, input)| is_text(input));
@@ -29,7 +30,7 @@ pub fn tokenize_text(
     });
     comm::agree(comm, &[SharedSetting::list("the text to tokenize", texts)])?;
 
-    for source in sources.iter_mut().filter(|source| source.manifests.is_none()) {
+    for source in &mut sources {
         let named = std::mem::take(&mut source.shards);
         for run in named.chunk_by(|one, next| is_text(one) == is_text(next)) {
             if is_text(&run[0]) {

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::sources::{Catalogue, NamedSource};
+use super::statistics::{Described, statistics_of};
 use crate::base::Result;
+use crate::base::progress::Heartbeat;
 use crate::base::tokens::Dtype;
 use crate::comm::Solo;
 use crate::format::Format;
 use crate::order::Unit;
 use crate::plan::Source;
-use crate::prepare::Preparation;
+use crate::prepare::{Preparation, Statistics};
 use crate::settings::{RowKind, Settings};
 use crate::storage::Lookup;
 
-/// What the data paths hold, from headers alone.
+/// What the data paths hold, from headers and a bounded sample.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DataSummary {
@@ -28,6 +30,11 @@ pub struct DataSummary {
     pub training_tokens: u64,
     /// Tokens to validate on.
     pub validation_tokens: u64,
+    /// The targets and lengths of [`shards`](Self::shards), if they hold tokens. Only
+    /// [`read`](Self::read) looks these up.
+    pub statistics: Option<Statistics>,
+    /// The same for [`valid_shards`](Self::valid_shards).
+    pub valid_statistics: Option<Statistics>,
 }
 
 /// One token file.
@@ -50,7 +57,7 @@ pub struct ShardSummary {
     pub field: Option<String>,
     /// Whether a loss mask lies beside it.
     pub has_mask: bool,
-    /// Records that its manifest says to leave out.
+    /// Records that are left out: by its manifest, or as unusable.
     pub skipped_records: u64,
     /// How `prepare` made it, if it did. Only [`DataSummary::read`] looks this up.
     pub prepared: Option<Preparation>,
@@ -60,7 +67,10 @@ impl ShardSummary {
     /// What it gives. For records, [`tokens`](Self::tokens) counts bytes and
     /// [`documents`](Self::documents) counts records.
     pub fn row_kind(&self) -> RowKind {
-        if self.format == Format::Nemo { RowKind::Records } else { RowKind::Tokens }
+        match self.format {
+            Format::Nemo | Format::Records => RowKind::Records,
+            _ => RowKind::Tokens,
+        }
     }
 }
 
@@ -74,13 +84,22 @@ impl DataSummary {
         let mut summary = Self::of(&catalogue);
 
         let sources = catalogue.named_sources.iter().chain(&catalogue.named_valid_sources);
-        let shards = sources.flat_map(|source| catalogue.shards_of(source));
-        let paths: Vec<_> = shards.map(|shard| shard.file.path.clone()).collect();
+        let shards: Vec<_> = sources.flat_map(|source| catalogue.shards_of(source)).collect();
+        let paths: Vec<_> = shards.iter().map(|shard| shard.file.path.clone()).collect();
         let preparations = settings.deadline()?.watch(move |heartbeat| {
             let lookup = Lookup::default();
             let name = |path: &PathBuf| path.display().to_string();
             heartbeat.map(&paths, name, |path| Preparation::of(path, &lookup))
         })?;
+        if settings.row_kind() == RowKind::Tokens {
+            let mut training: Vec<_> =
+                shards.into_iter().cloned().zip(preparations.clone()).collect();
+            let validation = training.split_off(summary.shards.len());
+            let measure = move |heartbeat: &Heartbeat| {
+                Ok([training, validation].map(|shards| statistics_if_any(&shards, heartbeat)))
+            };
+            [summary.statistics, summary.valid_statistics] = settings.deadline()?.watch(measure)?;
+        }
         let shards = summary.shards.iter_mut().chain(&mut summary.valid_shards);
         for (shard, preparation) in shards.zip(preparations) {
             shard.prepared = preparation;
@@ -112,6 +131,8 @@ impl DataSummary {
             valid_shards: catalogue.named_valid_sources.iter().flat_map(shards_of).collect(),
             training_tokens: tokens(&catalogue.training),
             validation_tokens: tokens(&catalogue.validation),
+            statistics: None,
+            valid_statistics: None,
         }
     }
 
@@ -120,4 +141,13 @@ impl DataSummary {
         let all = self.shards.iter().chain(&self.valid_shards).map(|shard| shard.tokens);
         all.sum::<u64>() - self.training_tokens - self.validation_tokens
     }
+}
+
+/// An index that is damaged further in does not keep the headers from being told.
+fn statistics_if_any(shards: &[Described], heartbeat: &Heartbeat) -> Option<Statistics> {
+    if shards.is_empty() {
+        return None;
+    }
+    let statistics = statistics_of(shards, heartbeat);
+    statistics.inspect_err(|error| log::warn!("the lengths are not known: {error}")).ok()
 }

@@ -37,7 +37,10 @@ const TOKEN_FILES: Wanted<'_> = Wanted {
     is_named_so: format::is_token_file,
     expected: "token files, such as .bin, .npy, .ds, .mds or .tar",
     is_text: |_| false,
-    listed_in: format::shards_listed_in,
+    listed_in: |folder, lookup| match format::shards_listed_in(folder, lookup)? {
+        None => format::saved_files_in(folder, lookup),
+        listed => Ok(listed),
+    },
 };
 
 /// What a name is that a glob has matched.
@@ -83,7 +86,7 @@ impl Finder<'_> {
         expected: &str,
     ) -> Result<Vec<PathBuf>> {
         let wanted =
-            Wanted { is_named_so, expected, is_text: |_| false, listed_in: |_, _| Ok(None) };
+            Wanted { is_named_so, expected, is_text: |_| false, listed_in: format::saved_files_in };
         let found = self.expand_all(names, wanted)?;
         found.passed_over.log();
         Ok(found.files)

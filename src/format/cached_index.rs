@@ -152,6 +152,16 @@ impl<'a> IndexWriter<'a> {
         self.add(member.bytes.end - member.bytes.start, member.bytes.start)
     }
 
+    /// A record that is nothing but its `entry`, which is then its bytes too. So the data is in here.
+    pub fn add_entry(&mut self, entry: &str) -> Result<()> {
+        self.unpacked_hash = Some(0);
+        let start = self.written + "\n".len() as u64;
+        self.add_record(
+            &Member { name: String::new(), bytes: start..start + entry.len() as u64 },
+            entry,
+        )
+    }
+
     /// The mask of the last document. If one has a mask, all must.
     pub fn add_mask(&mut self, mask: &[u8]) -> Result<()> {
         self.has_masked_token |= mask.contains(&0);

@@ -19,11 +19,12 @@ const MAGICS: [(&[u8], &str); 9] = [
     (b"version https://git-lfs", "a Git LFS pointer to data that was not fetched"),
 ];
 
-const SUFFIXES: [(&[&str], &str); 4] = [
+const SUFFIXES: [(&[&str], &str); 5] = [
     (&["gz", "tgz", "zst", "zstd", "xz", "bz2", "lz4", "br"], "compressed"),
     (&["txt", "md", "json", "jsonl", "csv"], TEXT),
     (&["toml", "yaml", "yml", "log", "py", "sh"], "text"),
-    (&["arrow", "pkl", "pt", "safetensors", "index", "metadata", "loss"], "in another format"),
+    (&["arrow"], "Arrow (--tokenizer reads local .arrow files)"),
+    (&["pkl", "pt", "safetensors", "index", "metadata", "loss"], "in another format"),
 ];
 
 /// What a file is, judging by its first 512 bytes.

@@ -1,6 +1,9 @@
 //! What stands in for the rest of this folder in a build without the `prepare` feature.
 
+use std::path::Path;
+
 use super::request::{Progress, Report, Request};
+use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
 use crate::comm::Comm;
 use crate::settings::Settings;
@@ -23,6 +26,22 @@ impl Tokenizer {
 
 pub fn make(_: Request, _: &dyn Comm, _: Progress<'_>) -> Result<Report> {
     Err(absent().on_every_rank())
+}
+
+pub fn holds_tokens(_: &Path, _: &Settings, _: &Heartbeat) -> Result<bool> {
+    Ok(false)
+}
+
+pub fn read_entries(
+    _: &Path,
+    _: u64,
+    _: &Heartbeat,
+    _: impl FnMut(&str) -> Result<()>,
+) -> Result<u64> {
+    Err(Error::settings(
+        "--as-records needs the `prepare` feature, but this program was built without it; build it \
+         with the default features, or add `--features prepare`",
+    ))
 }
 
 fn absent() -> Error {

@@ -14,9 +14,9 @@ use crate::settings::{DataPath, Settings};
 use crate::storage::with_suffix;
 
 /// Every rank must call this. Tokenizes rank 0's `inputs` into `{output_prefix}_text_document`, as
-/// `tokenizer`, `field`, `text_unit`, `max_bad_records`, `append_eod`, `eod_token`, `bos_token` and
-/// `threads` in `settings` say. `progress` is told the bytes that an activity has done, and has in
-/// all.
+/// `tokenizer`, `field`, `keys`, `text_unit`, `chat_template`, `train_on`, `max_bad_records`,
+/// `append_eod`, `eod_token`, `bos_token` and `threads` in `settings` say. `progress` is told the
+/// bytes that an activity has done, and has in all.
 ///
 /// A call that fails or is killed leaves no output, and the next goes on from where it stopped. An
 /// output that exists is never replaced: it is accepted if it was made from the same inputs in the

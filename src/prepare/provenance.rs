@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::statistics::{Lengths, Statistics};
 use crate::base::text::without_bom;
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
@@ -18,7 +19,7 @@ const MOST_BYTES: u64 = 1 << 20;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provenance {
     pub(super) version: u64,
-    /// As the user gave it. Only for messages.
+    /// As the user gave it. Only for messages. It is empty if the input was tokens, and had none.
     pub(super) tokenizer: String,
     /// The same for every copy of a tokenizer, whatever its name and however it was saved.
     pub(super) tokenizer_fingerprint: String,
@@ -27,6 +28,9 @@ pub struct Provenance {
     pub(super) eod_token: Option<u32>,
     /// The keys or columns that held the text.
     pub(super) fields: Vec<String>,
+    /// Version 0.1.0 left these to be told from the fields.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) contents: Option<Contents>,
     pub(super) dtype: Dtype,
     pub(super) tokens: u64,
     pub(super) documents: u64,
@@ -37,11 +41,19 @@ pub struct Provenance {
     pub(super) made_from: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contents {
+    pub has_mask: bool,
+    pub has_pairs: bool,
+    pub targets: u64,
+    pub lengths: Lengths,
+}
+
 /// How [`prepare`](super::prepare) made a token file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Preparation {
-    /// The tokenizer, as it was named then.
+    /// The tokenizer, as it was named then. It is empty if the input was tokens, and had none.
     pub tokenizer: String,
     /// The same for every copy of that tokenizer, whatever its name.
     pub tokenizer_fingerprint: String,
@@ -53,6 +65,8 @@ pub struct Preparation {
     pub eod_token: Option<u32>,
     /// The unusable records that were left out.
     pub skipped_records: u64,
+    #[serde(skip)]
+    pub(crate) contents: Option<Contents>,
 }
 
 impl Preparation {
@@ -66,6 +80,7 @@ impl Preparation {
             bos_token: found.bos_token,
             eod_token: found.eod_token,
             skipped_records: found.skipped_records,
+            contents: found.contents,
         }))
     }
 }
@@ -99,18 +114,25 @@ impl Provenance {
     }
 
     pub fn has_mask(&self) -> bool {
-        self.fields.len() > 1
+        self.contents.map_or(self.fields.len() > 1, |contents| contents.has_mask)
     }
 
     pub fn has_pairs(&self) -> bool {
-        self.has_mask() && self.fields.iter().any(|field| field == "rejected")
+        let by_fields = self.has_mask() && self.fields.iter().any(|field| field == "rejected");
+        self.contents.map_or(by_fields, |contents| contents.has_pairs)
+    }
+
+    pub(super) fn statistics(&self) -> Option<Statistics> {
+        let Contents { targets, lengths, .. } = self.contents?;
+        Some(Statistics::new(targets, self.tokens, Some(lengths), false))
     }
 
     /// Refuses token files whose ids, or whose documents' edges, do not mean the same. Their fields
-    /// and their widths may differ.
+    /// and their widths may differ. Those with no tokenizer cannot be compared.
     pub fn refuse_mix(files: &[(PathBuf, Self)]) -> Result<()> {
-        let Some(((first_path, first), others)) = files.split_first() else { return Ok(()) };
-        for (path, other) in others {
+        let mut known = files.iter().filter(|(_, provenance)| !provenance.tokenizer.is_empty());
+        let Some((first_path, first)) = known.next() else { return Ok(()) };
+        for (path, other) in known {
             if let Some([this, that]) = first.difference_from(other) {
                 return Err(Error::settings(format!(
                     "{} was prepared with {this}, but {} with {that}; prepare them alike, or give \

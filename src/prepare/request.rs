@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::statistics::Statistics;
 use crate::base::tokens::Dtype;
 use crate::settings::{DataPath, Settings};
 
@@ -54,7 +55,10 @@ pub struct Report {
     pub empty_documents: u64,
     /// The unusable records that `max_bad_records` let it leave out.
     pub skipped_records: u64,
-    /// One more than the tokenizer's greatest id.
+    /// The targets and the lengths, unless an earlier version made the output.
+    #[serde(flatten)]
+    pub statistics: Option<Statistics>,
+    /// One more than the tokenizer's greatest id, or 0 if the input needed no tokenizer and had none.
     pub vocab_size: u64,
     /// The token that was put at the end of each document.
     pub eod_token: Option<u32>,

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub const EXPECTED: &str =
-    "names that end in .parquet, or in .jsonl, .json, .ndjson or .txt and perhaps .gz or .zst";
+pub const EXPECTED: &str = "names that end in .parquet, or in .jsonl, .json, .ndjson or .txt and \
+                            perhaps .gz or .zst, or what `save_to_disk` writes";
 
 /// The names of cached copies depend on the names of its variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub enum Syntax {
     /// One document.
     WholeText,
     Parquet,
+    /// A stream of record batches.
+    Arrow,
 }
 
 impl Syntax {
@@ -36,6 +38,7 @@ impl Syntax {
             "jsonl" | "json" | "ndjson" => Some(Self::JsonLines),
             "txt" => Some(Self::PlainText),
             "parquet" => Some(Self::Parquet),
+            "arrow" => Some(Self::Arrow),
             _ => None,
         }
     }
@@ -44,6 +47,12 @@ impl Syntax {
 /// Whether `path` is named like a file that can be prepared.
 pub fn is_input(path: &Path) -> bool {
     Syntax::by_name(path).is_some()
+}
+
+/// Whether a folder stands for such a file in it. `datasets` leaves copies beside its Arrow files,
+/// so those count only if the folder lists them.
+pub fn is_input_of_folder(path: &Path) -> bool {
+    Syntax::by_name(path).is_some_and(|syntax| syntax != Syntax::Arrow)
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
-//! `inspect`: what the data holds, from headers alone.
+//! `inspect`: what the data holds, from headers and a bounded sample.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use indicatif::{HumanBytes, HumanCount};
-use pretrain_loader::prepare::Preparation;
+use pretrain_loader::prepare::{Lengths, Preparation, Statistics};
 use pretrain_loader::{DataSummary, Result, RowKind, ShardSummary};
 use serde::Serialize;
 
@@ -20,6 +20,8 @@ pub struct Contents<'a> {
     tokens: u64,
     /// `None` unless every shard has an index.
     documents: Option<u64>,
+    #[serde(flatten)]
+    statistics: Option<Statistics>,
     files: &'a [ShardSummary],
 }
 
@@ -39,17 +41,22 @@ pub fn inspect(call: &Invocation) -> Result<()> {
     }
     let summary = DataSummary::read(&call.settings)?;
     let found = Inspection {
-        data: Contents::of(&summary.shards),
-        valid_data: (!summary.valid_shards.is_empty()).then(|| Contents::of(&summary.valid_shards)),
+        data: Contents { statistics: summary.statistics, ..Contents::of(&summary.shards) },
+        valid_data: (!summary.valid_shards.is_empty()).then(|| Contents {
+            statistics: summary.valid_statistics,
+            ..Contents::of(&summary.valid_shards)
+        }),
         training_tokens: summary.training_tokens,
         validation_tokens: summary.validation_tokens,
         held_out_tokens: summary.held_out_tokens(),
     };
 
     let mut text = vec![found.data.table(), format!("data: {}", found.data)];
+    text.extend(found.data.statistics.map(describe_statistics));
     text.extend(found.data.preparations());
     if let Some(valid) = &found.valid_data {
         text.extend([String::new(), valid.table(), format!("validation data: {valid}")]);
+        text.extend(valid.statistics.map(describe_statistics));
         text.extend(valid.preparations());
     }
     if call.settings.split.is_some() {
@@ -68,7 +75,23 @@ pub fn describe_split(data: &DataSummary, row_kind: RowKind) -> String {
     )
 }
 
+pub fn describe_statistics(statistics: Statistics) -> String {
+    let lengths = statistics.lengths.map(|Lengths { median, p99, longest, .. }| {
+        let [median, p99, longest] = [median, p99, longest].map(HumanCount);
+        format!("; tokens in a document: median {median}, 99th percentile {p99}, longest {longest}")
+    });
+    format!(
+        "{:.1}% of the tokens are targets{}{}",
+        100.0 * statistics.target_share,
+        lengths.unwrap_or_default(),
+        if statistics.is_sampled { " (from a sample)" } else { "" }
+    )
+}
+
 fn describe_preparation(preparation: &Preparation) -> String {
+    if preparation.tokenizer.is_empty() {
+        return "prepared from tokens, with no tokenizer".to_owned();
+    }
     let token = |role, token: Option<u32>| match token {
         Some(token) => format!("{role} token {token}"),
         None => format!("no {role} token"),
@@ -94,6 +117,7 @@ impl<'a> Contents<'a> {
             shards: files.len(),
             tokens: files.iter().map(|file| file.tokens).sum(),
             documents: files.iter().map(|file| file.documents).sum(),
+            statistics: None,
             files,
         }
     }

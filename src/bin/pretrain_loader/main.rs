@@ -8,6 +8,7 @@ mod find;
 mod inspect;
 mod launch;
 mod logging;
+mod marked_text;
 mod outcome;
 mod output;
 mod plan;

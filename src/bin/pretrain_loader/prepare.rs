@@ -9,6 +9,7 @@ use pretrain_loader::prepare::{self, Activity, Report};
 
 use crate::cli::Invocation;
 use crate::errors::bad_settings;
+use crate::inspect::describe_statistics;
 use crate::output::{self, count, si};
 use crate::progress::Progress;
 
@@ -65,12 +66,13 @@ fn describe(report: &Report) -> String {
     };
     let ends = match report.eod_token {
         Some(token) => format!("each ended by {token}"),
-        None => "with no end token".to_owned(),
+        None => "with no end token added".to_owned(),
     };
     let skipped = match report.skipped_records {
         0 => String::new(),
         skipped => format!("; {} skipped", count(skipped, "bad record")),
     };
+    let statistics = report.statistics.map(|found| describe_statistics(found) + "\n");
     let work = match input_bytes.saturating_sub(report.reused_bytes) {
         0 => "it had been tokenized already".to_owned(),
         read => format!(
@@ -80,9 +82,10 @@ fn describe(report: &Report) -> String {
         ),
     };
     format!(
-        "{}: {} of {dtype} in {}{empty}, {ends}{skipped}\n{work}",
+        "{}: {} of {dtype} in {}{empty}, {ends}{skipped}\n{}{work}",
         output::name_of(&report.path),
         count(report.tokens, "token"),
         count(report.documents, "document"),
+        statistics.unwrap_or_default(),
     )
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::cli::Invocation;
 use crate::errors::bad_settings;
 use crate::launch::open_preview;
+use crate::marked_text::{Marking, Stretch, stretches_of};
 use crate::output::{self, count};
 use crate::trace::{Line, Phase};
 
@@ -22,6 +23,9 @@ struct StepLine<'a> {
     ranks: Option<&'a [Option<usize>]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     text: Option<&'a [String]>,
+    /// By row, where some tokens are not targets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    marked_text: Option<&'a [Option<Vec<Stretch>>]>,
 }
 
 pub fn show(mut call: Invocation) -> Result<()> {
@@ -37,6 +41,7 @@ pub fn show(mut call: Invocation) -> Result<()> {
         let shown = preview.show(step)?;
         let ranks = call.options.world_size.map(|ranks| preview.ranks(step, ranks)).transpose()?;
         let texts = tokenizer.as_ref().map(|tokenizer| texts_of(&shown, tokenizer)).transpose()?;
+        let marked = marked_rows(&shown, tokenizer.as_ref())?;
         let text = if call.options.json {
             let line = Line::new(Phase::Train, &shown.batch, &sources);
             output::json(&StepLine {
@@ -45,15 +50,10 @@ pub fn show(mut call: Invocation) -> Result<()> {
                 spans: &shown.spans,
                 ranks: ranks.as_deref(),
                 text: texts.as_deref(),
+                marked_text: texts.is_some().then_some(&marked),
             })
         } else {
-            let mut text = describe(&shown, &sources, ranks.as_deref());
-            for (slot, row_text) in texts.iter().flatten().enumerate() {
-                if !row_text.is_empty() {
-                    text += &format!("\nrow {slot}:\n{}", quoted(row_text));
-                }
-            }
-            text
+            describe(&shown, &sources, ranks.as_deref()) + &quote_rows(texts.as_deref(), &marked)
         };
         if !output::print_to_reader(text)? {
             break;
@@ -76,19 +76,27 @@ fn length_of(span: &Span) -> usize {
     (span.tokens.end - span.tokens.start) as usize
 }
 
-/// Indented, and with control characters spelled out, so that the data cannot drive the terminal.
-fn quoted(text: &str) -> String {
+/// Those that have tokens which are not targets.
+fn marked_rows(
+    shown: &ShownStep,
+    tokenizer: Option<&Tokenizer>,
+) -> Result<Vec<Option<Vec<Stretch>>>> {
+    let rows = shown.batch.rows().zip(&shown.spans);
+    rows.map(|(row, spans)| stretches_of(&row, spans.iter().map(length_of).sum(), tokenizer))
+        .collect()
+}
+
+/// Each row that is marked, or that has a text.
+fn quote_rows(texts: Option<&[String]>, marked: &[Option<Vec<Stretch>>]) -> String {
+    let marking = Marking::for_stdout();
     let mut quoted = String::new();
-    for line in text.split('\n') {
-        quoted.push_str("  | ");
-        for character in line.chars() {
-            if character.is_control() && character != '\t' {
-                quoted.extend(character.escape_default());
-            } else {
-                quoted.push(character);
-            }
+    for (slot, stretches) in marked.iter().enumerate() {
+        let text = texts.map_or("", |texts| &texts[slot]);
+        if let Some(stretches) = stretches {
+            quoted += &format!("\nrow {slot} ({}):\n{}", marking.legend, marking.quoted(stretches));
+        } else if !text.is_empty() {
+            quoted += &format!("\nrow {slot}:\n{}", marking.quoted(&[Stretch::unmarked(text)]));
         }
-        quoted.push('\n');
     }
     quoted
 }
@@ -132,6 +140,7 @@ fn span_cells(row: &Row<'_>, spans: &[Span]) -> Vec<[String; 4]> {
     let mut start = 0;
     for span in spans {
         let begins = match row.record {
+            Some(record) if record.member.is_empty() => format!("{:.80}", record.entry),
             Some(record) => record.member.escape_debug().to_string(),
             None => {
                 let tokens = row.tokens.iter().skip(start).take(length_of(span).min(TOKENS_SHOWN));

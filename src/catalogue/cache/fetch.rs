@@ -5,9 +5,10 @@ use std::path::Path;
 use super::fill::{Wanted, fill};
 use crate::base::progress::Heartbeat;
 use crate::base::{ErrorKind, Result};
-use crate::catalogue::inputs::{Input, SourceInputs};
+use crate::catalogue::inputs::{Input, Reading, SourceInputs};
 use crate::comm::Comm;
 use crate::format::{self, Hints, nemo, tar};
+use crate::prepare;
 use crate::settings::Settings;
 use crate::storage::{Access, Blob, Pipe, disk};
 
@@ -21,6 +22,7 @@ struct Fetch {
 enum Expected {
     Manifest,
     Tar,
+    Records { max_bad_records: u64 },
     Tokens(Hints),
 }
 
@@ -39,6 +41,8 @@ pub fn fetch_all(sources: &[SourceInputs], settings: &Settings, comm: &dyn Comm)
         if let Some(manifests) = &source.manifests {
             want(&manifests.files, Expected::Manifest);
             want(&source.shards, Expected::Tar);
+        } else if let Reading::AsRecords { max_bad_records } = source.reading {
+            want(&source.shards, Expected::Records { max_bad_records });
         } else {
             want(&source.shards, Expected::Tokens(source.hints.clone()));
         }
@@ -72,6 +76,9 @@ impl Fetch {
         let is_stub_of_tar = file.len() < 512 && self.pipe.to_string().contains(".tar");
         match &self.expected {
             Expected::Manifest => nemo::read_lines(path, |_| heartbeat.beat()),
+            Expected::Records { max_bad_records } => {
+                prepare::read_entries(path, *max_bad_records, heartbeat, |_| Ok(())).map(drop)
+            }
             Expected::Tokens(hints) if !is_stub_of_tar && !tar::is_tar(&file)? => {
                 match format::recognise(&file, hints) {
                     Err(error) if error.kind() == ErrorKind::File => Err(error),

@@ -9,17 +9,19 @@ use super::fill::{Wanted, fill};
 use super::names::hashed_name;
 use crate::base::progress::Heartbeat;
 use crate::base::text::bad_line;
+use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
-use crate::catalogue::inputs::{Manifests, Place, SourceInputs};
+use crate::catalogue::inputs::{Manifests, Place, Reading, SourceInputs};
 use crate::comm::Comm;
-use crate::format::cached_index::{self, Contents, IndexWriter};
+use crate::format::cached_index::{self, Contents, IndexWriter, Placement};
 use crate::format::nemo::{self, Filter, Line, LinesByTar};
-use crate::format::{self, Indexing, Recognised, Turns};
+use crate::format::{self, Format, Indexing, Recognised, Turns};
+use crate::prepare;
 use crate::settings::Settings;
 use crate::storage::disk::PartialFile;
 use crate::storage::{self, Access, Blob, PinnedFile, ReadAt};
 
-/// The name of the cached index of a source's `nth` shard, which is `file`. A tar of records has
+/// The name of the cached index of a source's `nth` shard, which is `file`. A file of records has
 /// no `indexing`.
 pub fn file_name(
     source: &SourceInputs,
@@ -42,7 +44,9 @@ pub fn file_name(
 
     // An index that 0.1.0 would have made in the same way keeps the name that it had then.
     let filter = source.manifests.as_ref().map(|manifests| manifests.filter).unwrap_or_default();
-    Ok(if filter != Filter::default() {
+    Ok(if let Reading::AsRecords { max_bad_records } = source.reading {
+        hashed_name(&(facts, "as records", max_bad_records > 0), "index")
+    } else if filter != Filter::default() {
         hashed_name(&(facts, filter), "index")
     } else if indexing.is_some_and(|indexing| indexing.has_mask_fields) {
         hashed_name(&(facts, "with masks"), "index")
@@ -106,7 +110,7 @@ impl Indexer {
 
         let input = place.input(&self.sources);
         let file = Blob::open(&input.path, Access::Index)?;
-        let contents = self.add_documents(place, &file, &mut writer);
+        let contents = self.add_documents(place, &file, &mut writer, heartbeat);
         writer.finish(contents.map_err(|error| input.blame(error))?)?;
         output.flush().map_err(|cause| Error::io("write", &path, &cause))
     }
@@ -116,8 +120,15 @@ impl Indexer {
         place: Place,
         file: &Blob,
         writer: &mut IndexWriter<'_>,
+        heartbeat: &Heartbeat,
     ) -> Result<Contents> {
         let source = &self.sources[place.source];
+        if let Reading::AsRecords { max_bad_records } = source.reading {
+            let add = |entry: &str| writer.add_entry(entry);
+            let skipped = prepare::read_entries(file.path(), max_bad_records, heartbeat, add)?;
+            let contents = Contents::new(Format::Records, Dtype::Uint8, Placement::Records);
+            return Ok(Contents { skipped, ..contents });
+        }
         if let Some(manifests) = &source.manifests {
             return self.add_records(place, manifests, file, writer).map_err(|error| {
                 manifests

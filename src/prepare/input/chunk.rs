@@ -1,5 +1,6 @@
 //! What the reader of every syntax gives.
 
+use std::borrow::Cow;
 use std::sync::{Mutex, MutexGuard};
 
 use arrayvec::ArrayVec;
@@ -8,6 +9,7 @@ use super::position::Position;
 use super::schema::MOST_KEYS;
 use crate::base::Result;
 use crate::base::threads::lock;
+use crate::prepare::chat::Conversation;
 
 /// The bytes of a line, a paragraph, a file, an element of an array or a cell.
 pub const LONGEST_RECORD: usize = 256 << 20;
@@ -34,7 +36,36 @@ pub trait Records {
     fn for_each(&self, visit: Visit<'_>) -> Result<()>;
 }
 
-pub type Visit<'a> = &'a mut dyn FnMut(Position, Result<Texts<'_>, Problem>) -> Result<()>;
+pub type Visit<'a> = &'a mut dyn FnMut(Position, Result<Record<'_>, Problem>) -> Result<()>;
+
+/// What a schema reads of a record.
+pub enum Record<'a> {
+    Texts(Texts<'a>),
+    /// One for each document.
+    Conversations(Vec<Conversation>),
+    Tokens(Tokens),
+    /// All of it, as JSON on one line.
+    Entry(Cow<'a, str>),
+}
+
+#[derive(Default)]
+pub struct Tokens {
+    pub ids: Vec<u32>,
+    /// For each of them, 1 if it is a target.
+    pub mask: Vec<u8>,
+}
+
+impl Record<'_> {
+    /// Roughly the bytes that it had in the input. Above 0.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Texts(texts) => texts.iter().map(|text| text.len() + 1).sum(),
+            Self::Conversations(all) => all.first().map_or(1, |first| first.len),
+            Self::Tokens(tokens) => tokens.ids.len() + 1,
+            Self::Entry(json) => json.len(),
+        }
+    }
+}
 
 /// One for each of the schema's keys.
 pub type Texts<'a> = ArrayVec<&'a str, MOST_KEYS>;

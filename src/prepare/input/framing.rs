@@ -29,7 +29,7 @@ impl Framer {
             Syntax::Paragraphs => Self::Paragraph { line_has_text: false },
             Syntax::WholeText => Self::Whole,
             Syntax::JsonArray => Self::Array(ArrayFramer::default()),
-            Syntax::JsonLines | Syntax::PlainText | Syntax::Parquet => Self::Line,
+            Syntax::JsonLines | Syntax::PlainText | Syntax::Parquet | Syntax::Arrow => Self::Line,
         }
     }
 

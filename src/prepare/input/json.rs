@@ -1,13 +1,16 @@
-//! Taking the text out of a JSON record, and passing over the rest without building it.
+//! Taking values out of a JSON record, and passing over the rest without building it.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::marker::PhantomData;
 
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor,
+};
 
 use super::chunk::{Problem, Texts};
-use super::schema::{PROMPT, Schema, quoted};
+use super::schema::{PROMPT, Prompt, Schema, quoted};
 use crate::base::text::{replace_non_numbers, without_bom};
 
 /// Whether a file that begins with `head` is one array of records. A line of a log, or of other
@@ -31,6 +34,31 @@ pub fn in_array(problem: String, element: &str) -> Problem {
 pub fn keys(record: &str) -> Result<Vec<String>, String> {
     let keys = as_python_reads(record, |json| read_object(json, Keys))?;
     Ok(keys.into_iter().collect())
+}
+
+pub fn check_object(record: &str) -> Result<(), String> {
+    pick::<IgnoredAny>(record, &[]).map(drop)
+}
+
+/// The value under each of `names`. A null is as good as none.
+pub fn pick<T: DeserializeOwned>(record: &str, names: &[&str]) -> Result<Vec<Option<T>>, String> {
+    as_python_reads(record, |json| read_object(json, Picker { names, kind: PhantomData }))
+}
+
+/// Whether `record` has a list or an object under `name`.
+pub fn is_nested(record: &str, name: &str) -> bool {
+    pick::<Vec<IgnoredAny>>(record, &[name]).is_ok_and(|found| found[0].is_some())
+        || pick::<BTreeMap<String, IgnoredAny>>(record, &[name])
+            .is_ok_and(|found| found[0].is_some())
+}
+
+/// What is wrong with a `record` that has no value under `name`.
+pub fn lacking(record: &str, name: &str) -> String {
+    match keys(record) {
+        Ok(keys) if keys.iter().any(|key| key == name) => format!("{name:?} is null"),
+        Ok(keys) => format!("found {}; expected {name:?}, as in the first record", quoted(&keys)),
+        Err(problem) => problem,
+    }
 }
 
 fn read_object<'a, V: Visitor<'a>>(json: &'a str, visitor: V) -> serde_json::Result<V::Value> {
@@ -77,7 +105,32 @@ impl<'de> Visitor<'de> for Keys {
     }
 }
 
-/// The values of a schema's keys. They are kept from record to record, so as to allocate once.
+struct Picker<'a, T> {
+    names: &'a [&'a str],
+    kind: PhantomData<T>,
+}
+
+impl<'de, T: DeserializeOwned> Visitor<'de> for Picker<'_, T> {
+    type Value = Vec<Option<T>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut values: Vec<_> = self.names.iter().map(|_| None).collect();
+        let mut key = String::new();
+        while object.next_key_seed(Text { into: &mut key, under: "" })?.is_some() {
+            match self.names.iter().position(|&name| name == key) {
+                Some(place) => values[place] = object.next_value()?,
+                None => object.next_value().map(|IgnoredAny| ())?,
+            }
+        }
+        Ok(values)
+    }
+}
+
+/// The strings under a schema's keys. They are kept from record to record, so as to allocate once.
 pub struct Values<'a> {
     schema: &'a Schema,
     texts: Vec<String>,
@@ -97,8 +150,7 @@ impl<'a> Values<'a> {
             read_object(json, &mut *self)
         })?;
         if let Some(key) = self.schema.keys.get(self.seen.trailing_ones() as usize) {
-            let found = quoted(&keys(record)?);
-            return Err(format!("found {found}; expected {key:?}, as in the first record"));
+            return Err(lacking(record, key));
         }
         Ok(self.texts.iter().map(String::as_str).collect())
     }
@@ -117,7 +169,8 @@ impl<'de> Visitor<'de> for &mut Values<'_> {
             if let Some(place) = schema.keys.iter().position(|wanted| wanted == key) {
                 object.next_value_seed(Text { into: &mut texts[place], under: key })?;
                 *seen |= 1 << place;
-            } else if schema.is_masked() && key == PROMPT {
+            } else if key == PROMPT && schema.has_pairs() && schema.prompt != Prompt::UnderFirstKey
+            {
                 return Err(de::Error::custom("found a \"prompt\", which the first record lacks"));
             } else {
                 object.next_value::<IgnoredAny>()?;
@@ -158,8 +211,8 @@ impl Visitor<'_> for Text<'_> {
 fn describe(cause: &serde_json::Error, record: &str) -> String {
     let whole = cause.to_string();
     let problem = whole.rsplit_once(" at line ").map_or(&*whole, |(problem, _)| problem);
-    let hint = if problem.starts_with("invalid type: sequence") {
-        " (apply any chat template first)"
+    let hint = if problem.starts_with("invalid type: sequence, expected a string") {
+        " (if it holds messages, name it in --keys, as in messages=NAME)"
     } else if problem.contains("hex escape") {
         " (half of a surrogate pair is not text)"
     } else if cause.is_syntax() && record.contains("}\r{") {

@@ -1,4 +1,6 @@
-//! Chunks of Parquet files. Only the columns that hold the text are read, a page at a time.
+//! Chunks of Parquet files. Only the columns that the schema names are read, a page at a time.
+//!
+//! Strings are taken straight from their pages. Anything else is put together row by row.
 
 use std::io;
 use std::ops::Range;
@@ -13,11 +15,14 @@ use parquet::file::reader::FileReader;
 
 use super::chunk::{
     Chunk, ChunkReader, LONG_RECORD, LONGEST_RECORD, LongRecordGuard, LongRecordLock, Problem,
-    Records, Texts, Visit, too_long,
+    Record, Records, Texts, Visit, too_long,
 };
 use super::parquet_file::{Table, open_table};
+use super::parquet_rows::{RowReader, is_nested};
+use super::parser::Parser;
 use super::position::Position;
-use super::schema::Schema;
+use super::schema::{Layout, Schema};
+use super::schema_choice::{Found, SchemaChoice};
 use super::split::Split;
 use crate::base::{Error, Result};
 use crate::storage::{Blob, ReadAt};
@@ -35,22 +40,24 @@ pub struct Footer {
     pub schema: Option<Schema>,
 }
 
-pub fn probe(file: &Blob, field: Option<&str>) -> Result<Footer> {
+pub fn probe(file: &Blob, choice: &SchemaChoice) -> Result<Footer> {
     let path = file.path();
     let table = guarded(path, || open_table(file))?;
     let footer = table.metadata().file_metadata();
     let columns = footer.schema().get_fields();
     let names: Vec<_> = columns.iter().map(|column| column.name().to_owned()).collect();
-    let schema = Schema::among(&names, field).map_err(|problem| Error::file(path, problem))?;
+    let is_nested = |name: &str| columns.iter().any(|one| one.name() == name && is_nested(one));
+    let schema = choice.among(&Found { names: &names, is_nested: &is_nested });
+    let schema = schema.map_err(|problem| Error::file(path, problem))?;
     columns_of(&table, &schema, path)?;
     let has_rows = footer.num_rows() > 0;
     Ok(Footer { groups: table.num_row_groups(), names, schema: has_rows.then_some(schema) })
 }
 
-/// The number of the column under each of the schema's keys.
+/// The number of the column under each of the schema's keys, if those hold texts.
 fn columns_of(table: &Table, schema: &Schema, path: &Path) -> Result<Vec<usize>> {
     let mut numbers = Vec::new();
-    for key in &schema.keys {
+    for key in schema.keys.iter().filter(|_| schema.layout == Layout::Texts) {
         numbers.push(column_of_strings(table, key).map_err(|found| {
             let fix = "expected strings; name a column of them in --field";
             Error::file(path, format!("the column {key:?} holds {found}; {fix}"))
@@ -84,6 +91,8 @@ pub struct RowGroupReader<'a> {
     unopened_groups: Range<usize>,
     /// One for each of `columns`, in the group that is open.
     readers: Vec<ColumnReaderImpl<ByteArrayType>>,
+    /// In their place, if the schema reads more than texts.
+    row_reader: Option<RowReader>,
     rows: Range<u64>,
     next_row: u64,
     end_of_group: u64,
@@ -116,6 +125,7 @@ impl<'a> RowGroupReader<'a> {
             columns,
             unopened_groups: groups,
             readers: Vec::new(),
+            row_reader: None,
             next_row: rows.start,
             end_of_group: rows.start,
             rows,
@@ -128,6 +138,9 @@ impl<'a> RowGroupReader<'a> {
         self.readers.clear();
         for &column in &self.columns {
             self.readers.push(get_typed_column_reader(group.get_column_reader(column)?));
+        }
+        if self.schema.layout != Layout::Texts && group.metadata().num_rows() > 0 {
+            self.row_reader = Some(RowReader::open(&*group, self.schema)?);
         }
         self.end_of_group += u64::try_from(group.metadata().num_rows())?;
         Ok(())
@@ -155,6 +168,13 @@ impl<'a> RowGroupReader<'a> {
                 column.push(if levels.get(row) == Some(&0) { None } else { values.next() });
             }
         }
+        if let Some(reader) = &mut self.row_reader {
+            for _ in 0..rows {
+                let json = reader.next()?.ok_or_else(too_few_rows)?;
+                size += size_of_val(&json) + json.as_ref().map_or_else(String::len, String::len);
+                chunk.as_json.push(json);
+            }
+        }
         if size > LONG_RECORD {
             chunk.guard.get_or_insert_with(|| self.long_records.wait());
         }
@@ -171,6 +191,7 @@ impl<'a> ChunkReader<'a> for RowGroupReader<'a> {
             schema: self.schema,
             rows: self.next_row..self.next_row,
             columns: vec![Vec::new(); self.columns.len()],
+            as_json: Vec::new(),
             guard: None,
         };
         let mut size = 0;
@@ -188,6 +209,8 @@ struct Rows<'a> {
     schema: &'a Schema,
     rows: Range<u64>,
     columns: Vec<Vec<Option<ByteArray>>>,
+    /// In their place, if the schema reads more than texts: each row, or what is wrong with it.
+    as_json: Vec<Result<String, String>>,
     guard: Option<LongRecordGuard<'a>>,
 }
 
@@ -208,8 +231,14 @@ impl Rows<'_> {
 
 impl Records for Rows<'_> {
     fn for_each(&self, visit: Visit<'_>) -> Result<()> {
+        let mut parser = Parser::new(self.schema);
         for (nth, row) in self.rows.clone().enumerate() {
-            visit(Position::Row(row), self.texts_of(nth).map_err(Problem::Skippable))?;
+            let record = match self.as_json.get(nth) {
+                Some(Ok(json)) => parser.parse(json),
+                Some(Err(problem)) => Err(Problem::Skippable(problem.clone())),
+                None => self.texts_of(nth).map(Record::Texts).map_err(Problem::Skippable),
+            };
+            visit(Position::Row(row), record)?;
         }
         Ok(())
     }

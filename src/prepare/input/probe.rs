@@ -4,13 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::arrow_stream::{CONTINUATION, FILE_MAGIC};
 use super::chunk::{LongRecordLock, Problem};
 use super::file::{Input, SeekPoints};
 use super::position::{LineCounter, Position};
 use super::raw_records::{RecordReader, is_blank};
-use super::schema::Schema;
+use super::schema::{Layout, Schema};
+use super::schema_choice::{Found, SchemaChoice};
 use super::text::unreadable;
-use super::{json, parquet};
+use super::{arrow, json, parquet};
 use crate::base::message::warn_of;
 use crate::base::progress::Heartbeat;
 use crate::base::{Error, ErrorKind, Result};
@@ -40,6 +42,7 @@ struct Contents {
 
 struct Prober<'a> {
     settings: &'a Settings,
+    choice: SchemaChoice,
     heartbeat: &'a Heartbeat,
     long_records: LongRecordLock,
 }
@@ -50,7 +53,7 @@ pub fn probe_all(
     settings: &Settings,
     heartbeat: &Heartbeat,
 ) -> Result<(Vec<Input>, Schema)> {
-    let prober = Prober { settings, heartbeat, long_records: LongRecordLock::default() };
+    let prober = Prober::new(settings, SchemaChoice::of(settings)?, heartbeat);
     let all = heartbeat.map(files, |path| path.display().to_string(), |path| prober.probe(path))?;
     let mut seen = HashSet::new();
     let (probed, repeated): (Vec<_>, Vec<_>) =
@@ -68,11 +71,26 @@ pub fn probe_all(
                     paragraphs of these, give --text-unit paragraph or file";
         warn_of_files(what, &probed, |file| file.contents.has_paragraphs);
     }
-    if settings.field.is_none() {
-        let keys: BTreeSet<_> = probed.iter().flat_map(|file| &file.contents.keys).collect();
-        schema.warn_of_left_out(keys.into_iter().map(String::as_str).collect());
-    }
+    let keys: BTreeSet<_> = probed.iter().flat_map(|file| &file.contents.keys).collect();
+    prober.choice.warn_of_surprises(&schema, keys.into_iter().map(String::as_str).collect());
     Ok((probed.into_iter().map(|file| file.input).collect(), schema))
+}
+
+/// Whether the file's records are tokenized already. What is wrong with it is for its reader to say.
+pub fn holds_tokens(path: &Path, settings: &Settings, heartbeat: &Heartbeat) -> Result<bool> {
+    let probed = Prober::new(settings, SchemaChoice::of(settings)?, heartbeat).probe(path);
+    let schema = probed.ok().and_then(|probed| probed.contents.schema);
+    Ok(schema.is_some_and(|schema| schema.layout == Layout::Tokens))
+}
+
+pub fn probe_for_entries(path: &Path, most_bad: u64, heartbeat: &Heartbeat) -> Result<Input> {
+    let settings = Settings { max_bad_records: most_bad, ..Settings::default() };
+    let input = Prober::new(&settings, SchemaChoice::of_entries(), heartbeat).probe(path)?.input;
+    if input.syntax.is_plain() {
+        let problem = "this is plain text; for --as-records, expected JSON, Parquet or Arrow";
+        return Err(Error::file(path, problem));
+    }
+    Ok(input)
 }
 
 fn warn_of_files(what: &str, files: &[Probed], is_meant: impl Fn(&Probed) -> bool) {
@@ -98,18 +116,29 @@ fn shared_schema(files: &[Probed]) -> Result<Schema> {
     Ok(schema.clone())
 }
 
-impl Prober<'_> {
+impl<'a> Prober<'a> {
+    fn new(settings: &'a Settings, choice: SchemaChoice, heartbeat: &'a Heartbeat) -> Self {
+        Self { settings, choice, heartbeat, long_records: LongRecordLock::default() }
+    }
+
     fn probe(&self, path: &Path) -> Result<Probed> {
         if path.to_str().is_none() {
             return Err(Error::file(path, "the name is not valid UTF-8; rename the file"));
         }
         let file = Blob::open(path, Access::Header)?;
-        let magic = file.head(4)?;
-        if magic == parquet::MAGIC || Syntax::by_name(path) == Some(Syntax::Parquet) {
-            let table = parquet::probe(&file, self.settings.field.as_deref())?;
+        let magic = file.head(FILE_MAGIC.len() as u64)?;
+        if magic.starts_with(parquet::MAGIC) || Syntax::by_name(path) == Some(Syntax::Parquet) {
+            let table = parquet::probe(&file, &self.choice)?;
             let input = Input::new(&file, Syntax::Parquet, SeekPoints::RowGroups(table.groups))?;
             let contents =
                 Contents { schema: table.schema, keys: table.names, ..Contents::default() };
+            return Ok(Probed { input, contents });
+        }
+        let is_arrow = magic == FILE_MAGIC || magic.starts_with(&CONTINUATION);
+        if is_arrow || Syntax::by_name(path) == Some(Syntax::Arrow) {
+            let (keys, schema) = arrow::probe(&file, &self.choice)?;
+            let input = Input::new(&file, Syntax::Arrow, SeekPoints::OnlyTheStart)?;
+            let contents = Contents { schema: Some(schema), keys, ..Contents::default() };
             return Ok(Probed { input, contents });
         }
 
@@ -170,9 +199,11 @@ impl Prober<'_> {
     }
 
     fn contents_of(&self, record: &str, syntax: Syntax) -> Result<Contents, Problem> {
-        let field = self.settings.field.as_deref();
         if syntax.is_plain() {
-            return Ok(Contents { schema: Some(Schema::text(field)), ..Contents::default() });
+            return Ok(Contents {
+                schema: Some(self.choice.for_plain_text()),
+                ..Contents::default()
+            });
         }
         let keys = json::keys(record).map_err(|problem| {
             if syntax == Syntax::JsonArray {
@@ -183,7 +214,10 @@ impl Prober<'_> {
                  plain text in a file named *.txt"
             ))
         })?;
-        let schema = Schema::among(&keys, field).map_err(Problem::Skippable)?;
+        let schema = self
+            .choice
+            .among(&Found { names: &keys, is_nested: &|key| json::is_nested(record, key) })
+            .map_err(Problem::Skippable)?;
         Ok(Contents { schema: Some(schema), keys, ..Contents::default() })
     }
 

@@ -1,5 +1,6 @@
 //! Which reader a split needs.
 
+use super::arrow::BatchReader;
 use super::chunk::{ChunkReader, LongRecordLock};
 use super::file::SeekPoints;
 use super::parquet::RowGroupReader;
@@ -7,6 +8,7 @@ use super::schema::Schema;
 use super::split::Split;
 use super::text::{RangeReader, StreamReader};
 use crate::base::Result;
+use crate::prepare::syntax::Syntax;
 
 pub fn open_split<'a>(
     split: &'a Split<'a>,
@@ -15,6 +17,9 @@ pub fn open_split<'a>(
 ) -> Result<Box<dyn ChunkReader<'a> + 'a>> {
     Ok(match split.input.seek_points {
         SeekPoints::Anywhere => Box::new(RangeReader { split, schema, long_records }),
+        SeekPoints::OnlyTheStart if split.input.syntax == Syntax::Arrow => {
+            Box::new(BatchReader::open(split, schema)?)
+        }
         SeekPoints::OnlyTheStart => Box::new(StreamReader::open(split, schema, long_records)?),
         SeekPoints::RowGroups(_) => Box::new(RowGroupReader::open(split, schema, long_records)?),
     })

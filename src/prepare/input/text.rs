@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::chunk::{Chunk, ChunkReader, LongRecordLock, Problem, Records, Texts, Visit};
-use super::json::{self, Values};
+use super::chunk::{Chunk, ChunkReader, LongRecordLock, Problem, Record, Records, Texts, Visit};
+use super::json;
+use super::parser::Parser;
 use super::raw_records::{RawRecords, RecordReader};
 use super::schema::Schema;
 use super::split::Split;
@@ -112,17 +113,20 @@ struct TextRecords<'a> {
 
 impl Records for TextRecords<'_> {
     fn for_each(&self, visit: Visit<'_>) -> Result<()> {
-        let mut values = Values::new(self.schema);
+        let mut parser = Parser::new(self.schema);
         self.raw.for_each_text(&mut |position, text| {
-            let texts = match text {
-                Ok(text) if self.syntax.is_plain() => Ok(Texts::from_iter([text])),
-                Ok(text) if self.syntax == Syntax::JsonArray => {
-                    values.read(text).map_err(|problem| json::in_array(problem, text))
+            let record = text.and_then(|text| {
+                if self.syntax.is_plain() {
+                    return Ok(Record::Texts(Texts::from_iter([text])));
                 }
-                Ok(text) => values.read(text).map_err(Problem::Skippable),
-                Err(problem) => Err(problem),
-            };
-            visit(position, texts)
+                parser.parse(text).map_err(|problem| match problem {
+                    Problem::Skippable(problem) if self.syntax == Syntax::JsonArray => {
+                        json::in_array(problem, text)
+                    }
+                    problem => problem,
+                })
+            });
+            visit(position, record)
         })
     }
 }

@@ -28,7 +28,9 @@ impl Documents {
             counts.documents += 1;
             counts.sequences += u64::from(tokens > 0);
             counts.tokens += tokens;
+            counts.longest = counts.longest.max(tokens);
         }
+        counts.targets = counts.tokens - memchr::memchr_iter(0, &self.mask).count() as u64;
         counts
     }
 }
@@ -39,6 +41,9 @@ pub struct Counts {
     /// The documents that are not empty.
     pub sequences: u64,
     pub tokens: u64,
+    pub targets: u64,
+    /// The tokens of the longest document.
+    pub longest: u64,
     pub oddities: Oddities,
 }
 
@@ -47,6 +52,8 @@ impl AddAssign for Counts {
         self.documents += other.documents;
         self.sequences += other.sequences;
         self.tokens += other.tokens;
+        self.targets += other.targets;
+        self.longest = self.longest.max(other.longest);
         self.oddities += other.oddities;
     }
 }

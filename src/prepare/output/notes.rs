@@ -32,6 +32,8 @@ pub struct Oddities {
     pub doubled_ends: u64,
     /// Bytes of text for which the vocabulary has no token.
     pub dropped_bytes: u64,
+    /// Conversations with calls of tools that the chat template does not write.
+    pub lost_calls: u64,
 }
 
 impl Notes {
@@ -58,7 +60,7 @@ impl Notes {
 impl Oddities {
     /// Of all but the bad records, which are named one by one.
     pub fn warn(self) {
-        let Self { doubled_starts, doubled_ends, dropped_bytes, .. } = self;
+        let Self { doubled_starts, doubled_ends, dropped_bytes, lost_calls, .. } = self;
         if doubled_starts > 0 {
             log::warn!(
                 "documents that already began with the first token, and now have it twice: \
@@ -74,6 +76,12 @@ impl Oddities {
         if dropped_bytes > 0 {
             log::warn!("bytes that the vocabulary lacks, and that were dropped: {dropped_bytes}");
         }
+        if lost_calls > 0 {
+            log::warn!(
+                "conversations whose tool_calls the chat template leaves out: {lost_calls}; to \
+                 train on those, give a --chat-template that writes them"
+            );
+        }
     }
 }
 
@@ -83,5 +91,6 @@ impl AddAssign for Oddities {
         self.doubled_starts += other.doubled_starts;
         self.doubled_ends += other.doubled_ends;
         self.dropped_bytes += other.dropped_bytes;
+        self.lost_calls += other.lost_calls;
     }
 }

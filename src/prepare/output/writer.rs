@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Mutex;
 
 use rayon::prelude::*;
 
@@ -12,9 +13,11 @@ use super::journal::StoredChunk;
 use super::work_dir::WorkDir;
 use crate::base::Result;
 use crate::base::progress::Heartbeat;
+use crate::base::threads::lock;
 use crate::base::tokens::Dtype;
 use crate::comm::FolderGroup;
 use crate::prepare::provenance::{self, Provenance};
+use crate::prepare::statistics::LengthCounts;
 use crate::storage::disk::OpenFile;
 
 /// A thread syncs after this many, so that no sync takes long and the disk works all along.
@@ -47,32 +50,42 @@ impl OutputWriter {
 
     /// For one rank. The files get their full size now, so that no host's write extends them.
     pub fn create_files(&self, provenance: &Provenance, work_dir: &WorkDir) -> Result<()> {
-        let json = serde_json::to_string_pretty(provenance).expect("plain data") + "\n";
-        let mut files = vec![BlankFile::of_text(provenance::SUFFIX, json)];
-        files.extend(self.format.blank_files(provenance, self.all));
-        for file in files {
+        for file in self.format.blank_files(provenance, self.all) {
             create(&file, work_dir).map_err(|cause| work_dir.cannot_write(&cause))?;
         }
         Ok(())
     }
 
-    /// Copies this rank's share of the chunks. It uses the threads of the current pool.
+    /// For one rank, once the lengths have been counted.
+    pub fn create_provenance(provenance: &Provenance, work_dir: &WorkDir) -> Result<()> {
+        let json = serde_json::to_string_pretty(provenance).expect("plain data") + "\n";
+        let file = BlankFile::of_text(provenance::SUFFIX, json);
+        create(&file, work_dir).map_err(|cause| work_dir.cannot_write(&cause))
+    }
+
+    /// Copies this rank's share of the chunks, and counts their documents' lengths. It uses the
+    /// threads of the current pool.
     pub fn copy_share(
         &self,
         group: FolderGroup,
         work_dir: &WorkDir,
         heartbeat: &Heartbeat,
-    ) -> Result<()> {
+    ) -> Result<LengthCounts> {
+        let lengths = Mutex::default();
         let cut = |place| self.chunks.len() * place / group.size;
         let own = &self.chunks[cut(group.place)..cut(group.place + 1)];
-        let copy = |buffer: &mut Documents, chunks| self.copy(chunks, buffer, work_dir, heartbeat);
-        own.par_chunks(CHUNKS_BETWEEN_SYNCS).try_for_each_init(Documents::default, copy)
+        let copy = |buffer: &mut Documents, chunks| {
+            self.copy(chunks, buffer, &lengths, work_dir, heartbeat)
+        };
+        own.par_chunks(CHUNKS_BETWEEN_SYNCS).try_for_each_init(Documents::default, copy)?;
+        Ok(std::mem::take(&mut lock(&lengths)))
     }
 
     fn copy(
         &self,
         chunks: &[PlacedChunk],
         buffer: &mut Documents,
+        lengths: &Mutex<LengthCounts>,
         work_dir: &WorkDir,
         heartbeat: &Heartbeat,
     ) -> Result<()> {
@@ -88,6 +101,9 @@ impl OutputWriter {
             self.format
                 .write(buffer, self.dtype, chunk.before, self.all, &write)
                 .map_err(failed)?;
+            let mut counts = lock(lengths);
+            buffer.lengths().for_each(|length| counts.add(length));
+            drop(counts);
             heartbeat.advance(buffer.tokens.len() as u64)?;
         }
         files.values().try_for_each(OpenFile::sync).map_err(failed)

@@ -14,8 +14,9 @@ use crate::base::threads::thread_pool;
 use crate::base::{Error, Result};
 use crate::comm::{self, Comm, FolderGroup, Reduce, share_of_cores};
 use crate::prepare::output::{ChunkIndex, Output, OutputWriter, StoredChunk, WorkDir};
-use crate::prepare::provenance::{self, Provenance};
+use crate::prepare::provenance::{self, Contents, Provenance};
 use crate::prepare::request::{Activity, Progress};
+use crate::prepare::statistics::LengthCounts;
 use crate::settings::{Seed, Settings};
 
 /// One rank's part in one attempt to make the output.
@@ -161,12 +162,22 @@ impl Attempt {
         self.on_leaders(comm, move |attempt, _| {
             leaders_writer.create_files(&attempt.provenance(&leaders_writer)?, &attempt.work_dir)
         })?;
-        self.on_workers(comm, report, move |attempt, heartbeat| {
+        let workers_writer = Arc::clone(&writer);
+        let own_lengths = self.on_workers(comm, report, move |attempt, heartbeat| {
             let Self { work_dir, group, pool, .. } = attempt;
-            let copy = || writer.copy_share(*group, work_dir, heartbeat);
+            let copy = || workers_writer.copy_share(*group, work_dir, heartbeat);
             heartbeat.on(work_dir.name(), || pool.install(copy))
         })?;
-        self.on_leaders(comm, |attempt, heartbeat| {
+        let contents = Contents {
+            has_mask: self.job.schema.is_masked(),
+            has_pairs: self.job.schema.has_pairs(),
+            targets: writer.all.targets,
+            lengths: sum_over_ranks(own_lengths, comm)?.summary(writer.all.longest),
+        };
+        self.on_leaders(comm, move |attempt, heartbeat| {
+            let provenance =
+                Provenance { contents: Some(contents), ..attempt.provenance(&writer)? };
+            OutputWriter::create_provenance(&provenance, &attempt.work_dir)?;
             attempt.output.publish(&attempt.work_dir)?;
             attempt.work_dir.clear(heartbeat);
             Ok(())
@@ -179,14 +190,17 @@ impl Attempt {
             let problem = "no text in the input gives a token; check the path and --field";
             return Err(Error::file(&job.inputs[0].path, problem));
         }
+        let tokenizer = encoder.tokenizer.as_ref();
+        let fingerprint = tokenizer.map(|tokenizer| format!("{:016x}", tokenizer.fingerprint));
         Ok(Provenance {
             version: provenance::VERSION,
             tokenizer: job.tokenizer.clone(),
-            tokenizer_fingerprint: format!("{:016x}", encoder.tokenizer.fingerprint),
-            vocab_size: encoder.tokenizer.vocab_size,
-            bos_token: encoder.bos_token,
-            eod_token: encoder.eod_token,
+            tokenizer_fingerprint: fingerprint.unwrap_or_default(),
+            vocab_size: tokenizer.map_or(0, |tokenizer| tokenizer.vocab_size),
+            bos_token: encoder.records.bos_token,
+            eod_token: encoder.records.eod_token,
             fields: job.schema.keys.clone(),
+            contents: None,
             dtype: encoder.dtype,
             tokens: writer.all.tokens,
             documents: writer.all.documents,
@@ -206,7 +220,7 @@ impl Attempt {
             in_mib(self.job.input_bytes()),
             self.output.token_file().display(),
         );
-        self.encoder.warn_of_template();
+        self.encoder.warn_of_surprises();
         if reused_bytes > 0 {
             log::info!("resuming: an earlier launch did {}", in_mib(reused_bytes));
         }
@@ -270,4 +284,11 @@ impl Attempt {
         report(0);
         Ok(report)
     }
+}
+
+/// Every rank must call this. If several groups each count all documents, the percentiles stay.
+fn sum_over_ranks(LengthCounts(mut own): LengthCounts, comm: &dyn Comm) -> Result<LengthCounts> {
+    let len = comm.all_reduce(vec![own.len() as i64], Reduce::Max)?[0];
+    own.resize(len.max(1) as usize, 0);
+    comm.all_reduce(own, Reduce::Sum).map(LengthCounts)
 }

@@ -1,4 +1,4 @@
-//! From records' texts to documents of tokens.
+//! From a chunk of records to documents, in the bytes that are stored.
 
 use std::path::Path;
 use std::sync::Mutex;
@@ -7,50 +7,53 @@ use tokenizers::pipeline::PipelineToken;
 
 use super::bad_records::BadRecordLimit;
 use super::job::{Eod, Job};
+use super::record_encoder::{Document, Encoded, RecordEncoder};
 use crate::base::progress::Heartbeat;
 use crate::base::threads::lock;
 use crate::base::tokens::Dtype;
 use crate::base::{Error, ErrorKind, Result};
-use crate::prepare::input::{Chunk, LONG_RECORD, LineCounter, Problem, Schema, can_allocate};
-use crate::prepare::output::{Documents, Oddities, OutputFormat};
+use crate::prepare::chat::Chat;
+use crate::prepare::input::{
+    Chunk, LONG_RECORD, Layout, LineCounter, Problem, Record, can_allocate,
+};
+use crate::prepare::output::{Documents, OutputFormat};
 use crate::prepare::tokenizer::Tokenizer;
+use crate::settings::TrainOn;
 
 /// Threads share the heartbeat, so they do not touch it for every short record.
 const TEXT_BETWEEN_BEATS: usize = 32 << 10;
+/// That of records which are tokens already. They may have ids that a tokenizer was given later.
+const ANY_VOCABULARY: u64 = 1 << 31;
 
 pub struct Encoder {
-    pub tokenizer: Tokenizer,
+    pub tokenizer: Option<Tokenizer>,
     pub dtype: Dtype,
-    pub bos_token: Option<u32>,
-    pub eod_token: Option<u32>,
-    schema: Schema,
+    pub records: RecordEncoder,
     /// A tokenizer keeps each thread's buffers at the largest that they have been. So long records,
     /// which come one at a time, have a copy of their own.
     long_record_tokenizer: Mutex<Option<Tokenizer>>,
 }
 
-/// The documents of one record. They are kept from record to record, so as to allocate once.
-#[derive(Default)]
-struct Encoded {
-    /// The first token and the prompt, with which each document begins.
-    masked: Vec<PipelineToken>,
-    /// The rest of each document.
-    responses: Vec<Vec<PipelineToken>>,
-    oddities: Oddities,
-}
-
 impl Encoder {
     pub fn new(job: &Job, tokenizer_json: &str) -> Result<Self> {
-        let mut tokenizer = Tokenizer::parse(&job.tokenizer, tokenizer_json)?;
-        if job.continues_prompts {
+        let parse = || Tokenizer::parse(&job.tokenizer, tokenizer_json);
+        let is_tokenized = job.schema.layout == Layout::Tokens;
+        let has_none = is_tokenized && job.tokenizer.is_empty();
+        let mut tokenizer = (!has_none).then(parse).transpose()?;
+        if let Some(tokenizer) = tokenizer.as_mut().filter(|_| job.continues_prompts) {
             tokenizer.enable_continuation()?;
         }
-        let vocab_size = tokenizer.vocab_size;
         let bos_token = job.bos_token;
-        let eod_token = match &job.eod_token {
-            Some(Eod::Own(configured)) => Some(tokenizer.end_token(configured.as_deref())?),
-            Some(Eod::Given(token)) => Some(*token),
-            None => None,
+        let eod_token = match (&job.eod_token, &tokenizer) {
+            (Some(Eod::Own(configured)), Some(tokenizer)) => {
+                Some(tokenizer.end_token(configured.as_deref())?)
+            }
+            (Some(Eod::Given(token)), _) => Some(*token),
+            _ => None,
+        };
+        let vocab_size = match &tokenizer {
+            Some(tokenizer) if !is_tokenized => tokenizer.vocab_size,
+            _ => ANY_VOCABULARY,
         };
         for (flag, token) in [("--bos-token", bos_token), ("--eod-token", eod_token)] {
             if let Some(token) = token.filter(|&token| u64::from(token) >= vocab_size) {
@@ -60,31 +63,49 @@ impl Encoder {
                 )));
             }
         }
+        let train_on = job.train_on.unwrap_or(TrainOn::Assistant);
+        let chat = (job.chat.as_ref().zip(tokenizer.as_ref())).map(|(files, tokenizer)| {
+            Chat::new(files, train_on, tokenizer, [bos_token, eod_token])
+        });
+        let records = RecordEncoder {
+            schema: job.schema.clone(),
+            chat: chat.transpose()?,
+            bos_token,
+            eod_token,
+            trains_on_all: train_on == TrainOn::All,
+        };
         Ok(Self {
             tokenizer,
             dtype: OutputFormat::of(&job.schema).dtype_for(vocab_size),
-            bos_token,
-            eod_token,
-            schema: job.schema.clone(),
+            records,
             long_record_tokenizer: Mutex::default(),
         })
     }
 
-    /// Warns of the tokens that the tokenizer's template would add, and that these settings do not.
-    pub fn warn_of_template(&self) {
-        let template = self.tokenizer.template();
-        if let (Some(&first), None) = (template.before.first(), self.bos_token) {
+    /// Warns of tokens that the model may expect, and that these settings do not add.
+    pub fn warn_of_surprises(&self) {
+        let RecordEncoder { schema, chat, bos_token, eod_token, .. } = &self.records;
+        for name in chat.iter().flat_map(|chat| &chat.unknown_tokens) {
+            log::warn!(
+                "the chat template writes {name}, but no tokenizer_config.json says what that is, \
+                 so it is left out; give --tokenizer a folder with one"
+            );
+        }
+        let tokenizer = self.tokenizer.as_ref().filter(|_| schema.layout == Layout::Texts);
+        let Some(tokenizer) = tokenizer else { return };
+        let template = tokenizer.template();
+        if let (Some(&first), None) = (template.before.first(), bos_token) {
             log::warn!(
                 "the tokenizer's template begins each text with {}, but templates are not applied; \
                  if the model expects that token, give --bos-token {first}",
-                self.tokenizer.text_of(first)
+                tokenizer.text_of(first)
             );
         }
-        if let (Some(&last), None) = (template.after.last(), self.eod_token) {
+        if let (Some(&last), None) = (template.after.last(), eod_token) {
             log::warn!(
                 "the tokenizer's template ends each text with {}, but templates are not applied; \
                  if the model expects that token, give --append-eod --eod-token {last}",
-                self.tokenizer.text_of(last)
+                tokenizer.text_of(last)
             );
         }
     }
@@ -100,14 +121,15 @@ impl Encoder {
         let mut documents = Documents::default();
         let mut encoded = Encoded::default();
         let mut text_since_beat = 0;
-        chunk.records.for_each(&mut |position, texts| {
-            let added = texts.and_then(|texts| {
-                let len: usize = texts.iter().map(|text| text.len() + 1).sum();
+        chunk.records.for_each(&mut |position, record| {
+            let added = record.and_then(|record| {
+                let len = record.size();
                 text_since_beat += len;
-                if len > LONG_RECORD {
-                    heartbeat.while_computing(|| self.tokenize_long(&texts, len, &mut encoded))?;
-                } else {
-                    self.tokenize(&self.tokenizer, &texts, &mut encoded)?;
+                match &self.tokenizer {
+                    Some(tokenizer) if len > LONG_RECORD => heartbeat
+                        .while_computing(|| self.encode_long(&record, tokenizer, &mut encoded))?,
+                    tokenizer => (self.records.encode(&record, tokenizer.as_ref(), &mut encoded))
+                        .map_err(Problem::Skippable)?,
                 }
                 self.store(&encoded, &mut documents)
             });
@@ -136,8 +158,14 @@ impl Encoder {
 
     /// A lack of memory is no fault of the record's, and the output must not depend on it. So the
     /// record is not skipped.
-    fn tokenize_long(&self, texts: &[&str], len: usize, into: &mut Encoded) -> Result<(), Problem> {
-        let needed = self.tokenizer.memory_for(len);
+    fn encode_long(
+        &self,
+        record: &Record<'_>,
+        tokenizer: &Tokenizer,
+        into: &mut Encoded,
+    ) -> Result<(), Problem> {
+        let len = record.size();
+        let needed = tokenizer.memory_for(len);
         let mut kept = lock(&self.long_record_tokenizer);
         if !can_allocate(needed) {
             *kept = None;
@@ -151,75 +179,29 @@ impl Encoder {
             )));
         }
         if kept.is_none() {
-            let copy = self.tokenizer.copy().map_err(|error| Problem::Fatal(error.to_string()))?;
+            let copy = tokenizer.copy().map_err(|error| Problem::Fatal(error.to_string()))?;
             *kept = Some(copy);
         }
-        self.tokenize(kept.as_ref().expect("made above"), texts, into)
-    }
-
-    /// A prompt is tokenized by itself, so that no token lies across the mask's edge and both
-    /// responses of a pair follow the same tokens.
-    fn tokenize(
-        &self,
-        tokenizer: &Tokenizer,
-        texts: &[&str],
-        into: &mut Encoded,
-    ) -> Result<(), Problem> {
-        let Encoded { masked, responses, oddities } = into;
-        let (prompt, rest) = match texts {
-            [prompt, rest @ ..] if self.schema.has_prompt() => (*prompt, rest),
-            _ => ("", texts),
-        };
-        *oddities = Oddities::default();
-        masked.clear();
-        masked.extend(self.bos_token.map(PipelineToken::from));
-        let start_of_text = masked.len();
-        if !prompt.is_empty() {
-            oddities.dropped_bytes +=
-                tokenizer.encode(prompt, masked).map_err(Problem::Skippable)?;
-        }
-
-        responses.resize_with(rest.len(), Vec::new);
-        for (text, tokens) in rest.iter().zip(responses) {
-            tokens.clear();
-            let dropped = if masked.len() > start_of_text {
-                tokenizer.encode_after(prompt, text, tokens)
-            } else {
-                tokenizer.encode(text, tokens)
-            };
-            oddities.dropped_bytes += dropped.map_err(Problem::Skippable)?;
-            let first = masked.get(start_of_text).or(tokens.first());
-            oddities.doubled_starts += u64::from(is_token(first, self.bos_token));
-            oddities.doubled_ends += u64::from(is_token(tokens.last(), self.eod_token));
-        }
-        Ok(())
+        self.records.encode(record, kept.as_ref(), into).map_err(Problem::Skippable)
     }
 
     fn store(&self, record: &Encoded, documents: &mut Documents) -> Result<(), Problem> {
         documents.notes.oddities += record.oddities;
-        let masked = PipelineToken::cast_slice(&record.masked);
-        for response in &record.responses {
-            // Megatron keeps an empty text as a document, and gives it no separator.
-            if response.is_empty() && !self.schema.is_masked() {
-                documents.lengths.extend(0_i32.to_le_bytes());
-                continue;
-            }
-            let parts = [masked, PipelineToken::cast_slice(response), self.eod_token.as_slice()];
-            let len: usize = parts.iter().map(|ids| ids.len()).sum();
+        for Document { tokens, mask } in &record.documents {
+            let ids = PipelineToken::cast_slice(tokens);
+            let len = ids.len();
             let stored_len = i32::try_from(len).map_err(|_| {
                 Problem::Fatal(format!("it has {len} tokens; a document must have under 2^31"))
             })?;
             self.make_room(len, documents)?;
             documents.lengths.extend(stored_len.to_le_bytes());
-            for ids in parts {
-                if self.dtype == Dtype::Uint16 {
-                    documents.tokens.extend(ids.iter().flat_map(|&id| (id as u16).to_le_bytes()));
-                } else {
-                    documents.tokens.extend(ids.iter().flat_map(|&id| id.to_le_bytes()));
-                }
+            if self.dtype == Dtype::Uint16 {
+                documents.tokens.extend(ids.iter().flat_map(|&id| (id as u16).to_le_bytes()));
+            } else {
+                documents.tokens.extend(ids.iter().flat_map(|&id| id.to_le_bytes()));
             }
-            if self.schema.is_masked() {
-                documents.mask.extend((0..len).map(|place| u8::from(place >= masked.len())));
+            if self.records.schema.is_masked() {
+                documents.mask.extend_from_slice(mask);
             }
         }
         Ok(())
@@ -227,7 +209,7 @@ impl Encoder {
 
     /// A chunk of Parquet may have several long records.
     fn make_room(&self, tokens: usize, documents: &mut Documents) -> Result<(), Problem> {
-        let mask_len = if self.schema.is_masked() { tokens } else { 0 };
+        let mask_len = if self.records.schema.is_masked() { tokens } else { 0 };
         let for_tokens = documents.tokens.try_reserve(tokens * self.dtype.width() as usize);
         for_tokens.and_then(|()| documents.mask.try_reserve(mask_len)).map_err(|_| {
             let problem = "there is no memory for its tokens and its neighbours'; cut them into \
@@ -235,8 +217,4 @@ impl Encoder {
             Problem::Fatal(problem.to_owned())
         })
     }
-}
-
-fn is_token(found: Option<&PipelineToken>, wanted: Option<u32>) -> bool {
-    found.is_some_and(|found| Some(found.id()) == wanted)
 }

@@ -8,11 +8,12 @@ use twox_hash::XxHash3_128;
 use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
 use crate::discovery::Finder;
-use crate::prepare::input::{Input, Schema, Split, hash_of, probe_all};
+use crate::prepare::chat::ChatFiles;
+use crate::prepare::input::{Input, Layout, Prompt, Schema, Split, hash_of, probe_all};
 use crate::prepare::request::Inputs;
-use crate::prepare::syntax::{self, is_input};
+use crate::prepare::syntax::{self, is_input_of_folder};
 use crate::prepare::tokenizer::{TokenizerSource, adds_leading_space};
-use crate::settings::Settings;
+use crate::settings::{Settings, TrainOn};
 use crate::storage::Lookup;
 
 /// Raise this when the same request would give other bytes, so that caches are not mistaken.
@@ -22,6 +23,7 @@ const REVISION: u32 = 1;
 pub struct Job {
     pub inputs: Vec<Input>,
     pub schema: Schema,
+    /// Empty if there is none, as records that are tokens need none.
     pub tokenizer: String,
     /// Large, so it stays with rank 0 unless there turns out to be work.
     #[serde(skip)]
@@ -31,6 +33,10 @@ pub struct Job {
     pub eod_token: Option<Eod>,
     /// Whether responses must be kept from the space that the tokenizer puts in front of a text.
     pub continues_prompts: bool,
+    /// If the records are conversations.
+    pub chat: Option<ChatFiles>,
+    /// `None` is the usual: the responses.
+    pub train_on: Option<TrainOn>,
     /// It decides whether there is an output, but not what is in it. So it is in no key.
     pub max_bad_records: u64,
 }
@@ -45,22 +51,41 @@ pub enum Eod {
 
 impl Job {
     pub fn new(settings: &Settings, inputs: Inputs, heartbeat: &Heartbeat) -> Result<Self> {
-        let tokenizer = TokenizerSource::name_in(settings)?.to_owned();
         let files = list(inputs, heartbeat)?;
         let (inputs, schema) = probe_all(&files, settings, heartbeat)?;
-        let source = TokenizerSource::of(settings)?;
-        let tokenizer_json = source.tokenizer_json(heartbeat)?;
+        let source = || TokenizerSource::of(settings);
+        let tokenizer_json = match (schema.layout, &settings.tokenizer) {
+            (Layout::Tokens, None) => String::new(),
+            _ => source()?.tokenizer_json(heartbeat)?,
+        };
         let eod_token = match settings.eod_token {
             _ if !settings.append_eod => None,
             Some(token) => Some(Eod::Given(token)),
-            None => Some(Eod::Own(source.end_token(heartbeat)?)),
+            None if settings.tokenizer.is_none() => {
+                let problem = "--append-eod needs an end token; give --eod-token or --tokenizer";
+                return Err(Error::settings(problem));
+            }
+            None => Some(Eod::Own(source()?.end_token(heartbeat)?)),
         };
+        let is_chat = schema.layout.needs_chat_template();
+        let chat = is_chat.then(|| ChatFiles::find(settings, heartbeat)).transpose()?;
+        if settings.chat_template.is_some() && !is_chat {
+            log::warn!("--chat-template is for messages, and is not applied to {schema}");
+        }
+        let has_prompts = schema.layout == Layout::Texts && schema.prompt != Prompt::None;
+        let train_on = settings.train_on.filter(|&turns| match turns {
+            TrainOn::Assistant => false,
+            TrainOn::Last => is_chat,
+            TrainOn::All => schema.is_masked(),
+        });
         Ok(Self {
             inputs,
-            continues_prompts: schema.has_prompt() && adds_leading_space(&tokenizer_json),
+            continues_prompts: has_prompts && adds_leading_space(&tokenizer_json),
+            chat,
+            train_on,
             max_bad_records: settings.max_bad_records,
             schema,
-            tokenizer,
+            tokenizer: settings.tokenizer.clone().unwrap_or_default(),
             tokenizer_hash: XxHash3_128::oneshot(tokenizer_json.as_bytes()),
             tokenizer_json,
             bos_token: settings.bos_token,
@@ -120,7 +145,13 @@ impl Job {
     }
 
     fn first_recipe(&self) -> u128 {
-        hash_of(&(REVISION, self.tokenizer_hash, &self.schema, self.bos_token, &self.eod_token))
+        let schema = self.schema.identity();
+        let released = (REVISION, self.tokenizer_hash, schema, self.bos_token, &self.eod_token);
+        let chat = self.chat.as_ref().map(|chat| (&chat.templates, &chat.special_tokens));
+        match (chat, self.train_on) {
+            (None, None) => hash_of(&released),
+            more => hash_of(&(released, more)),
+        }
     }
 }
 
@@ -129,7 +160,9 @@ fn list(inputs: Inputs, heartbeat: &Heartbeat) -> Result<Vec<PathBuf>> {
         Inputs::Listed(files) => files,
         Inputs::Named(names) => {
             let finder = Finder { lookup: &Lookup::default(), heartbeat };
-            heartbeat.on("--input".into(), || finder.files(&names, is_input, syntax::EXPECTED))?
+            heartbeat.on("--input".into(), || {
+                finder.files(&names, is_input_of_folder, syntax::EXPECTED)
+            })?
         }
     };
     if files.is_empty() {
@@ -150,7 +183,8 @@ mod tests {
                 "path": "/data/web.jsonl", "len": 20000, "syntax": "JsonLines",
                 "seek_points": "Anywhere", "identity": 7, "sample_hash": 8, "modified": [9, 10]
             }],
-            "schema": {"keys": ["text"]}, "tokenizer": "words.json", "tokenizer_hash": 11,
+            "schema": {"layout": "Texts", "prompt": "None", "keys": ["text"], "other_names": {}},
+            "tokenizer": "words.json", "tokenizer_hash": 11,
             "bos_token": 1, "eod_token": {"Own": "</s>"},
             "continues_prompts": false, "max_bad_records": 3
         }"#;

@@ -64,6 +64,7 @@ pub fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) -> Result
         documents: provenance.documents,
         empty_documents: provenance.empty_documents,
         skipped_records: provenance.skipped_records,
+        statistics: provenance.statistics(),
         vocab_size: provenance.vocab_size,
         eod_token: provenance.eod_token,
         input_bytes: job.input_bytes(),

@@ -12,6 +12,7 @@ mod bad_records;
 mod encoder;
 mod job;
 mod make;
+mod record_encoder;
 mod tokenize;
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
@@ -11,6 +12,7 @@ use tokenizers::utils::byte_level::BYTES_CHAR_LOOKUP;
 use super::continuation::stop_prepending;
 use super::fingerprint::{fingerprint, vocabulary_of};
 use super::source::TokenizerSource;
+use super::spelling::Spelling;
 use crate::base::message::first_few;
 use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
@@ -36,6 +38,9 @@ pub struct Tokenizer {
     /// By id, as the file spells them. The engine keeps those that are `normalized` in that form.
     added_tokens: BTreeMap<u32, String>,
     is_unigram: bool,
+    is_byte_level: bool,
+    /// Only masks need it.
+    spelling: OnceLock<Spelling>,
     /// Ids that the engine gives, but that are not the tokenizer's.
     stand_ins: Range<u64>,
     pub(crate) vocab_size: u64,
@@ -104,6 +109,8 @@ impl Tokenizer {
             continuation: None,
             added_tokens: added_tokens_of(&file),
             is_unigram: file["model"]["type"] == "Unigram",
+            is_byte_level: file["model"]["byte_level"] == true,
+            spelling: OnceLock::new(),
             stand_ins,
             vocab_size,
             fingerprint: 0,
@@ -131,6 +138,7 @@ impl Tokenizer {
             engine: load(&self.name, &self.canonical_json)?,
             continuation: None,
             added_tokens: self.added_tokens.clone(),
+            spelling: OnceLock::new(),
             stand_ins: self.stand_ins.clone(),
             ..*self
         };
@@ -178,6 +186,46 @@ impl Tokenizer {
         }
         let (word, rest) = text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()));
         Ok(self.encode_by(engine, word, tokens)? + self.encode(rest, tokens)?)
+    }
+
+    /// For each of the `tokens` of `text`, 1 if it has a byte in one of its `ranges`, which are in
+    /// order.
+    pub(crate) fn mask(
+        &self,
+        text: &str,
+        tokens: &[PipelineToken],
+        ranges: &[Range<usize>],
+    ) -> Result<Vec<u8>, String> {
+        let spelling = || Spelling::of(&self.engine, self.vocab_size, self.is_byte_level);
+        if let Some(mask) = self.spelling.get_or_init(spelling).mask(text, tokens, ranges) {
+            return Ok(mask);
+        }
+
+        // The tokens before an edge are those that the text up to it has too.
+        let mut head = Vec::new();
+        let mut tokens_before = |edge: usize| {
+            head.clear();
+            self.encode(&text[..edge], &mut head)?;
+            let shared = head.iter().zip(tokens).take_while(|(one, other)| one == other).count();
+            Ok::<_, String>((shared, shared < head.len()))
+        };
+        let mut mask = vec![0; tokens.len()];
+        for range in ranges.iter().filter(|range| !range.is_empty()) {
+            let (start, _) = tokens_before(range.start)?;
+            let (end, is_within_a_token) = tokens_before(range.end)?;
+            let end = tokens.len().min(end + usize::from(is_within_a_token));
+            mask[start.min(end)..end].fill(1);
+        }
+        Ok(mask)
+    }
+
+    /// As the file spells them.
+    pub(crate) fn added_tokens(&self) -> impl Iterator<Item = &str> {
+        self.added_tokens.values().map(String::as_str)
+    }
+
+    pub(crate) fn is_added(&self, id: u32) -> bool {
+        self.added_tokens.contains_key(&id)
     }
 
     fn encode_by(

@@ -1,6 +1,6 @@
 //! From what `--tokenizer` says to the tokenizer's files, on disk or on the Hugging Face hub.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use crate::storage::{Lookup, disk};
 const EXPECTED: &str = "a tokenizer.json, a folder with one, or a name on the Hugging Face hub \
                         such as openai-community/gpt2";
 const TOKENIZER: &str = "tokenizer.json";
-const CONFIGURATION: &str = "tokenizer_config.json";
+pub const CONFIGURATION: &str = "tokenizer_config.json";
 
 pub enum TokenizerSource<'a> {
     /// Under a name of its own, so that what lies beside it may be another tokenizer's.
@@ -85,6 +85,32 @@ impl<'a> TokenizerSource<'a> {
         let token = &configuration["eos_token"];
         Ok(token.as_str().or(token["content"].as_str()).map(String::from))
     }
+
+    /// One of the tokenizer's other files, if it has that.
+    pub fn text_beside(&self, name: &str, heartbeat: &Heartbeat) -> Result<Option<String>> {
+        self.path_beside(name, heartbeat)?.map(|path| read(&path, heartbeat)).transpose()
+    }
+
+    /// The same, parsed. It is null if there is none.
+    pub fn json_beside(&self, name: &str, heartbeat: &Heartbeat) -> Result<Value> {
+        let Some(path) = self.path_beside(name, heartbeat)? else { return Ok(Value::Null) };
+        serde_json::from_str(&read(&path, heartbeat)?)
+            .map_err(|cause| Error::file(&path, format!("{cause}; expected JSON; correct it")))
+    }
+
+    fn path_beside(&self, name: &str, heartbeat: &Heartbeat) -> Result<Option<PathBuf>> {
+        match *self {
+            Self::File(_) => Ok(None),
+            Self::Folder(folder) => {
+                Ok(Some(folder.join(name)).filter(|path| Lookup::default().exists(path)))
+            }
+            // Nearly every model has this one, so to be without it is to be without the model.
+            Self::Hub(model, settings) if name == CONFIGURATION => {
+                hub_of(settings, heartbeat)?.fetch_optional(model, name)
+            }
+            Self::Hub(model, settings) => hub_of(settings, heartbeat)?.fetch_rare(model, name),
+        }
+    }
 }
 
 fn hub_of<'a>(settings: &Settings, heartbeat: &'a Heartbeat) -> Result<Hub<'a>> {
@@ -95,7 +121,7 @@ fn hub_of<'a>(settings: &Settings, heartbeat: &'a Heartbeat) -> Result<Hub<'a>> 
 fn read(path: &Path, heartbeat: &Heartbeat) -> Result<String> {
     let text = heartbeat.on(path.display().to_string(), || disk::read_text(path, MOST_BYTES));
     let text = text.map_err(|cause| {
-        Error::file(path, format!("{cause}; expected a Hugging Face tokenizer's JSON, in UTF-8"))
+        Error::file(path, format!("{cause}; expected a Hugging Face tokenizer's file, in UTF-8"))
     })?;
     Ok(without_bom(&text).to_owned())
 }

@@ -32,7 +32,7 @@ enum Cached {
 }
 
 impl Hub<'_> {
-    /// The path of a JSON `file` of `model`, or `None` if the hub has no such file.
+    /// The path of a JSON or Jinja `file` of `model`, or `None` if the hub has no such file.
     pub fn fetch(&self, model: Model<'_>, file: &str) -> Result<Option<PathBuf>> {
         match self.look_up(model, file) {
             Cached::At(path) => Ok(Some(path)),
@@ -53,6 +53,15 @@ impl Hub<'_> {
             keep(&with_suffix(&self.own_path(model, file), ABSENT), &[])?;
         }
         Ok(path)
+    }
+
+    /// As [`fetch_optional`](Self::fetch_optional), for a file that most models lack. transformers
+    /// does not note that of every such file, so offline it is taken to be absent.
+    pub fn fetch_rare(&self, model: Model<'_>, file: &str) -> Result<Option<PathBuf>> {
+        match self.look_up(model, file) {
+            Cached::Unknown if environment::offline_switch().is_some() => Ok(None),
+            _ => self.fetch_optional(model, file),
+        }
     }
 
     fn look_up(&self, model: Model<'_>, file: &str) -> Cached {

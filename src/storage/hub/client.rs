@@ -25,7 +25,7 @@ enum Failure {
     Passing(String, Option<u64>),
 }
 
-/// The JSON at `url`, or `None` if there is no such file. `timeout` is for each read.
+/// The JSON or the Jinja template at `url`, or `None` if there is no such file. `timeout` is for each read.
 pub fn download(
     url: &str,
     timeout: Duration,
@@ -33,7 +33,9 @@ pub fn download(
 ) -> Result<Option<Vec<u8>>, String> {
     let mut pauses = PAUSES.into_iter();
     loop {
-        let answer = follow(url, timeout).and_then(|response| contents(response, heartbeat));
+        let answer = follow(url, timeout)
+            .and_then(|response| contents(response, heartbeat))
+            .and_then(|file| file.map(|bytes| checked(url, bytes)).transpose());
         let (problem, asked) = match answer {
             Ok(json) => return Ok(json),
             Err(Failure::Lasting(problem)) => return Err(problem),
@@ -109,9 +111,17 @@ fn contents(response: Response, heartbeat: &Heartbeat) -> Result<Option<Vec<u8>>
         }
         heartbeat.beat().map_err(|cancelled| Failure::Lasting(cancelled.to_string()))?;
     }
-    // A proxy's page must not be kept.
-    match serde_json::from_slice(&json) {
-        Ok(IgnoredAny) => Ok(Some(json)),
+    Ok(Some(json))
+}
+
+/// A proxy's page must not be kept.
+fn checked(url: &str, bytes: Vec<u8>) -> Result<Vec<u8>, Failure> {
+    if url.ends_with(".jinja") {
+        let has_tags = memchr::memmem::find(&bytes, b"{%").is_some();
+        return if has_tags { Ok(bytes) } else { Err(network("the answer is not a template")) };
+    }
+    match serde_json::from_slice(&bytes) {
+        Ok(IgnoredAny) => Ok(bytes),
         Err(cause) => Err(network(format!("the answer is not JSON ({cause})"))),
     }
 }

@@ -84,7 +84,11 @@ impl Server {
     /// Prepares `a.txt` with the tokenizer `name`, given only these `variables`.
     fn job(&self, folder: &Folder, name: &str, variables: &str) -> Job {
         folder.write("a.txt", "w1");
-        let flags = format!("prepare --input a.txt {FLAGS} --tokenizer {name} --cache-dir cache");
+        self.job_with("a.txt", folder, name, variables)
+    }
+
+    fn job_with(&self, input: &str, folder: &Folder, name: &str, variables: &str) -> Job {
+        let flags = format!("prepare --input {input} {FLAGS} --tokenizer {name} --cache-dir cache");
         let unset = "unset HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_HUB_OFFLINE TRANSFORMERS_OFFLINE \
                      HF_TOKEN HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH HF_HUB_DISABLE_IMPLICIT_TOKEN \
                      ALL_PROXY all_proxy HTTPS_PROXY https_proxy HTTP_PROXY http_proxy \
@@ -232,4 +236,21 @@ fn redirects_are_followed_and_only_the_hub_gets_the_token() {
     });
     hub.assert_gives("some/words", "HF_TOKEN=secret", &[]);
     assert!(!store.requests.try_recv().unwrap().has_token);
+}
+
+#[test]
+fn a_chat_template_is_fetched_with_its_tokenizer_and_then_needs_no_network() {
+    let hub =
+        Server::start(|request| match request.path.strip_prefix("/some/words/resolve/main/") {
+            Some("chat_template.jinja") => Answer::of(format!("{{{{ bos_token }}}} {TEMPLATE}")),
+            Some("tokenizer_config.json") => Answer::of(json!({"bos_token": "w5"})),
+            _ => public_answer(request),
+        });
+    let folder = Folder::new();
+    folder.write_records("a.jsonl", &[json!({"messages": turns(&["w10", "w11"])})]);
+    for is_first in [true, false] {
+        hub.job_with("a.jsonl", &folder, "some/words", "").json();
+        assert_eq!(folder.take_masked(), ["5 1 10 . 2 [11 .]"]);
+        assert_eq!(hub.paths().is_empty(), !is_first);
+    }
 }

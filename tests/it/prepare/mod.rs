@@ -1,21 +1,27 @@
 //! `prepare`, with a tokenizer whose word `w7` is token 7, so that every token tells its origin.
 
+mod as_records;
 mod as_written;
 mod bad_input;
 mod bad_records;
 mod conformance;
+mod conversations;
 mod hub;
 mod in_a_run;
 mod inputs;
 mod interruptions;
+mod layouts;
 mod limits;
 mod outputs;
 mod released;
+mod statistics;
 mod tokenizers;
 
 use std::io::Write;
 use std::sync::Arc;
 
+use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use arrow_ipc::writer::StreamWriter;
 use parquet::basic::Compression;
 use parquet::data_type::{ByteArray, ByteArrayType};
 use parquet::file::properties::WriterProperties;
@@ -31,6 +37,13 @@ use crate::support::*;
 const VOCAB_SIZE: i64 = 1000;
 const EOD: i64 = VOCAB_SIZE - 1;
 const FLAGS: &str = "--tokenizer words.json --append-eod --output-prefix out";
+/// A turn is `w1` for the user, `w2` for the assistant or `w3`; then its text; then the end token.
+const TEMPLATE: &str = "\
+{% for message in messages %}
+{{ {'user': 'w1', 'assistant': 'w2'}.get(message.role, 'w3') }} {{ message.content }}<|endoftext|>
+{% endfor %}
+{% if add_generation_prompt %}w2 {% endif %}
+";
 
 /// Its last token is `<|endoftext|>`, and it takes unknown words for `w0`.
 fn tokenizer(vocab_size: i64) -> Value {
@@ -105,6 +118,17 @@ fn parquet(
     file.into_inner().unwrap()
 }
 
+/// A stream of one column, in batches of `batch_rows`.
+fn arrow(name: &str, cells: &[String], batch_rows: usize) -> Vec<u8> {
+    let column: ArrayRef = Arc::new(StringArray::from(cells.to_vec()));
+    let all = RecordBatch::try_from_iter([(name, column)]).unwrap();
+    let mut stream = StreamWriter::try_new(Vec::new(), &all.schema()).unwrap();
+    for first in (0..cells.len()).step_by(batch_rows) {
+        stream.write(&all.slice(first, batch_rows.min(cells.len() - first))).unwrap();
+    }
+    stream.into_inner().unwrap()
+}
+
 fn text_column(documents: &[Vec<i64>]) -> (&'static str, Vec<Option<String>>) {
     ("text", documents.iter().map(|document| Some(words(document))).collect())
 }
@@ -169,6 +193,50 @@ impl Folder {
         }
     }
 
+    /// `model/` is the tokenizer with [`TEMPLATE`].
+    fn with_model() -> Self {
+        let folder = Self::with_tokenizer();
+        folder.write("model/tokenizer.json", folder.read("words.json"));
+        folder.write("model/chat_template.jinja", TEMPLATE);
+        folder
+    }
+
+    fn write_records(&self, name: &str, records: &[Value]) {
+        self.write(name, records.iter().map(|record| format!("{record}\n")).collect::<String>());
+    }
+
+    /// Prepares `a.jsonl` with `model/`, unless `flags` say otherwise.
+    fn chat(&self, flags: &str) -> Job {
+        let usual = "prepare --input a.jsonl --tokenizer model --output-prefix out";
+        self.alone(&format!("{usual} {flags}"))
+    }
+
+    /// The documents of a masked output, which is removed. Each is its ids, with `.` for the end
+    /// token and with brackets around the targets.
+    fn take_masked(&self) -> Vec<String> {
+        let read = |suffix| self.read(&format!("out_text_document.ds{suffix}"));
+        let (tokens, mask, index) = (read(""), read(".loss"), read(".index"));
+        let ids = tokens.chunks(tokens.len() / mask.len()).map(|bytes| {
+            let id = bytes.iter().rfold(0, |id, &byte| id << 8 | i64::from(byte));
+            if id == EOD { ".".to_owned() } else { id.to_string() }
+        });
+        let all: Vec<_> = ids.zip(mask).collect();
+        let mut documents = Vec::new();
+        let mut start = 0;
+        for end in index.as_chunks().0.iter().map(|&end| u64::from_le_bytes(end) as usize) {
+            let runs = all[start..end].chunk_by(|one, next| one.1 == next.1).map(|run| {
+                let ids = run.iter().map(|(id, _)| &**id).collect::<Vec<_>>().join(" ");
+                if run[0].1 == 1 { format!("[{ids}]") } else { ids }
+            });
+            documents.push(runs.collect::<Vec<_>>().join(" "));
+            start = end;
+        }
+        for suffix in self.outputs() {
+            std::fs::remove_file(self.path(&format!("out_text_document.{suffix}"))).unwrap();
+        }
+        documents
+    }
+
     fn journals(&self) -> Vec<String> {
         let folder = "out_text_document.partial";
         let names = if self.path(folder).exists() { self.list(folder) } else { Vec::new() };
@@ -196,6 +264,12 @@ impl Folder {
         }
         assert_eq!(self.outputs(), ["partial"]);
     }
+}
+
+/// The user says the first of `texts`, and the assistant the next, in turn.
+fn turns(texts: &[&str]) -> Value {
+    let roles = ["user", "assistant"].into_iter().cycle();
+    roles.zip(texts).map(|(role, text)| json!({"role": role, "content": text})).collect()
 }
 
 #[track_caller]

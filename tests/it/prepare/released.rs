@@ -22,6 +22,8 @@ fn check(name: &str, lines: &[Value], suffixes: &[&str]) {
         let mut record: Value = serde_json::from_slice(&record).unwrap();
         // It depends on the input's path and date.
         record["made_from"].take();
+        // It is new, and the release passes over it.
+        record["contents"].take();
         record
     });
     assert_eq!(now, then);
