@@ -40,14 +40,14 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One member of a tar."""
+    """One member of a tar; or, under `as_records`, one line or row of the data."""
 
     member: str
-    """Its name."""
+    """Its name, or nothing under `as_records`."""
     data: bytes
-    """Its contents."""
+    """Its contents, or the JSON of its entry under `as_records`."""
     entry: dict[str, Any]
-    """Its line of the manifest."""
+    """Its line of the manifest, or the line or row itself."""
 
 
 class Batch(Generic[Array]):

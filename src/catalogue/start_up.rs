@@ -39,6 +39,7 @@ impl Catalogue {
         if catalogue.read_here {
             checks::check_separators_fit(&catalogue.shards, settings)?;
             checks::check_fields_alike(&catalogue)?;
+            checks::check_bad_records(&catalogue.shards, settings)?;
         }
         catalogue.cut_sources(settings);
         Ok(catalogue)

@@ -69,8 +69,12 @@ impl Settings {
         }
 
         // An empty path must stay empty, to be refused later.
-        let paths =
-            [&mut self.cache_dir, &mut self.data_args_path, &mut self.per_split_data_args_path];
+        let paths = [
+            &mut self.cache_dir,
+            &mut self.data_args_path,
+            &mut self.per_split_data_args_path,
+            &mut self.chat_template,
+        ];
         for path in paths.into_iter().flatten().filter(|path| !path.as_os_str().is_empty()) {
             *path = folder.join(&*path);
         }

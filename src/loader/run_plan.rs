@@ -45,6 +45,7 @@ impl RunPlan {
         let run = comm::settle(comm, Self::over(reader, settings, seed))?;
         if comm.rank() == 0 {
             warn_of_surprises(settings, &run.training, run.validation.as_deref());
+            run.reader.catalogue.warn_of_masked_windows(settings);
         }
         Ok(run)
     }

@@ -18,7 +18,8 @@ pub struct Row<'a, T = i64> {
     pub sample: Option<SampleId>,
     /// The sample that this padding stands for, under `too_long = "drop"`.
     pub dropped: Option<SampleId>,
-    /// With a `manifest` or `as_records`, what it holds in place of tokens and labels. It counts as one target.
+    /// With a `manifest` or `as_records`, what it holds in place of tokens and labels. It counts as
+    /// one target.
     pub record: Option<Record<'a>>,
 }
 
@@ -54,13 +55,13 @@ impl<'a> RowInfo<'a> {
     }
 }
 
-/// A member of a tar, with a line of its manifest.
+/// A member of a tar, with a line of its manifest; or, under `as_records`, a line or row of the data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Record<'a> {
-    /// The member's name.
+    /// The member's name. Under `as_records` it is empty.
     pub member: &'a str,
-    /// Its contents, undecoded.
+    /// Its contents, undecoded. Under `as_records` they are the bytes of the entry.
     pub bytes: &'a [u8],
     /// The line, which is a JSON object.
     pub entry: &'a str,
