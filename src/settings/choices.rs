@@ -95,6 +95,6 @@ pub enum TooLong {
 pub enum SplitBy {
     /// Those at the end of each shard
     Position,
-    /// A random choice of whole documents or groups, the same for every --seed
+    /// A random choice of whole documents or groups, the same for every seed
     Random,
 }
