@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -24,6 +25,7 @@ from support import (
     write_documents,
     write_text,
 )
+from torch.nn.functional import cross_entropy
 
 from pretrain_loader import prepare
 from pretrain_loader.torch import Loader
@@ -70,6 +72,36 @@ def test_the_model_learns_the_words_and_cannot_see_what_comes_next(alone):
     assert losses[0] == pytest.approx(math.log(257), rel=0.1)
     assert 0.9 * LEAST_LOSS < second < first
     assert second < 2 * LEAST_LOSS
+
+
+def write_masked(prefix, tokens):
+    """Only the last hundredth of the tokens, which validation takes, are targets."""
+    np.ones(tokens, np.uint16).tofile(f"{prefix}.ds")
+    np.arange(100, tokens + 1, 100, dtype=np.uint64).tofile(f"{prefix}.ds.index")
+    (np.arange(tokens) >= 0.99 * tokens).tofile(f"{prefix}.ds.loss")
+
+
+def test_the_example_stays_finite_when_every_label_is_masked(tmp_path):
+    write_masked(tmp_path / "corpus", 10_000)
+    sizes = dict(seq_length=32, global_batch_size=4, width=32, layers=1, vocab_size=8)
+    plan = flags(dict(data_path=tmp_path / "corpus", split="95,5", train_iters=2, **sizes))
+    reports = json_lines(run(*torchrun(1, plan, tmp_path / "run")))
+    assert [report["loss"] for report in reports if "loss" in report] == [0, 0]
+    assert math.isfinite(reports[-1]["validation_loss"])
+
+
+def test_the_manuals_loop_stays_finite_then_too(tmp_path, monkeypatch):
+    write_masked(tmp_path / "corpus", 1_100_000)
+    monkeypatch.chdir(tmp_path)
+    model = torch.nn.Embedding(2, 2)
+    names = {
+        "model": model,
+        "optimizer": torch.optim.SGD(model.parameters(), 0.1),
+        "summed_loss": lambda logits, labels: cross_entropy(logits.mT, labels, reduction="sum"),
+    }
+    exec((ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0], names)
+    assert (names["step"].global_targets, names["loss"]) == (0, 0)
+    assert model.weight.isfinite().all()
 
 
 def test_three_ranks_train_as_one_does(alone, arguments, tmp_path):

@@ -1,5 +1,6 @@
 //! Work that is long, or large, neither ends a healthy job nor outgrows it.
 
+use nix::sys::signal::Signal;
 use pretrain_loader::comm::Solo;
 use pretrain_loader::{Dtype, Loader, Packing, Settings};
 
@@ -77,6 +78,22 @@ fn a_table_beyond_what_the_job_may_use_is_refused_at_once() {
     let flags = "--data-path huge.bin --dtype uint16 --seq-length 1 --order torch --io read";
     let finished = folder.alone(flags).after("ulimit -v 4000000").finish();
     finished.fails(2, &["8589934592 bytes of tables", "may use 4096000000", "--order shuffle"]);
+}
+
+#[test]
+fn a_signal_stops_the_building_of_a_table() {
+    let folder = Folder::new();
+    folder.resize("huge.bin", 1 << 30);
+    let job =
+        folder.alone("--data-path huge.bin --dtype uint16 --seq-length 1 --order torch").start();
+    job.wait_for_log("MiB of tables");
+    job.signal_launcher(Signal::SIGTERM);
+    let finished = job.finish();
+    assert_eq!(finished.status, Some(75));
+    assert_mentions(
+        finished.stderr,
+        &["building tables: ", "stopped by a signal before the first"],
+    );
 }
 
 #[cfg(feature = "mpi")]
