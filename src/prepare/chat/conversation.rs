@@ -4,6 +4,7 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 
 pub const ASSISTANT: &str = "assistant";
+const USUAL_ROLES: [&str; 4] = ["system", "user", ASSISTANT, "tool"];
 
 pub struct Conversation {
     pub messages: Vec<Message>,
@@ -42,8 +43,15 @@ impl Message {
     pub fn new(value: Value) -> Result<Self, String> {
         let role = field(&value, "role");
         let content = field(&value, "content");
-        if role.as_str().is_none() {
+        let Some(name) = role.as_str() else {
             return Err("has no \"role\" or \"from\"; give another name in --keys role=NAME".into());
+        };
+        // A template would write such a turn as a stranger's, and it would not be trained on.
+        let bare = name.trim_matches(|letter: char| !letter.is_alphabetic());
+        if let Some(meant) =
+            USUAL_ROLES.iter().find(|&&usual| usual != name && usual.eq_ignore_ascii_case(bare))
+        {
+            return Err(format!("has the role {:?}; expected {meant:?}", format!("{name:.40}")));
         }
         let weight = field(&value, "weight");
         let is_wanted = weight.is_undefined() || weight == Value::from(1);
@@ -80,6 +88,10 @@ impl Message {
 
     pub fn is_answer(&self) -> bool {
         self.role() == ASSISTANT
+    }
+
+    pub fn has_usual_role(&self) -> bool {
+        USUAL_ROLES.contains(&self.role())
     }
 
     pub fn has_calls(&self) -> bool {

@@ -123,6 +123,8 @@ impl Renderer {
         let text = (self.template.render(&messages, context))
             .map_err(|problem| format!("{} fails on it: {problem}", self.name))?;
 
+        self.check_unusual_roles(&messages, &text)?;
+
         let answers = || Answers::new(&self.template, &messages, context, &text);
         let wants_all = messages.iter().all(|turn| turn.is_wanted || !turn.is_answer());
         let targets = match &self.method {
@@ -147,6 +149,20 @@ impl Renderer {
             |name: &str| targets.iter().any(|range| text[range.clone()].contains(name));
         let has_lost_calls = calls.any(|name| !is_trained_on(&name));
         Ok(Rendered { text, targets, has_lost_calls })
+    }
+
+    /// Many templates pass over a role that they do not know.
+    fn check_unusual_roles(&self, messages: &[Message], text: &str) -> Result<(), String> {
+        for message in messages.iter().filter(|message| !message.has_usual_role()) {
+            let own = message.text().to_string();
+            // A template may escape the rest.
+            let words = own.split(|letter: char| !letter.is_ascii_alphanumeric());
+            if words.max_by_key(|word| word.len()).is_some_and(|word| !text.contains(word)) {
+                let role = format!("{:.40}", message.role());
+                return Err(format!("{} leaves out its message in the role {role:?}", self.name));
+            }
+        }
+        Ok(())
     }
 
     /// Leaves only those wanted that `--train-on` means.

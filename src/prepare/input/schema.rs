@@ -162,8 +162,10 @@ impl Schema {
 
 impl fmt::Display for Schema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&quoted(&self.keys))?;
-        if self.layout == Layout::Messages { f.write_str(" as messages") } else { Ok(()) }
+        if self.layout == Layout::Messages {
+            f.write_str("the conversations under ")?;
+        }
+        f.write_str(&quoted(&self.keys))
     }
 }
 

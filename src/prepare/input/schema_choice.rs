@@ -159,7 +159,7 @@ impl SchemaChoice {
         let unused = self.names.iter().filter(|(key, name)| {
             !schema.reads(name) || !is_of_a_message(key) && !found.contains(&name.as_str())
         });
-        let what = format!("the records are read by {schema}, and these of --keys are not used");
+        let what = format!("what is read is {schema}, and these of --keys are not used");
         warn_of(&what, unused.map(|(key, name)| format!("{key}={name}")));
         if schema.has_pairs() && schema.prompt == Prompt::None {
             log::warn!(

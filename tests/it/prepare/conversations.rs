@@ -113,6 +113,23 @@ fn a_mask_that_cannot_be_known_is_not_guessed() {
 }
 
 #[test]
+fn what_a_template_leaves_out_is_told() {
+    let folder = folder();
+    folder
+        .write("t.jinja", TEMPLATE.replace("in messages", "in messages if message.role != 'elf'"));
+    let mut messages = turns(&["w10", "w11"]);
+    messages[1]["tool_calls"] = json!([{"function": {"name": "w12", "arguments": {}}}]);
+    folder.write_records("a.jsonl", &[json!({ "messages": messages })]);
+    let log = folder.chat("--chat-template t.jinja").finish().stderr;
+    assert_mentions(log, &["whose tool_calls the chat template leaves out: 1"]);
+    assert_eq!(folder.take_masked(), ["1 10 . 2 [11 .]"]);
+
+    messages[0]["role"] = "elf".into();
+    folder.write_records("a.jsonl", &[json!({ "messages": messages })]);
+    folder.chat("--chat-template t.jinja").finish().fails(1, &["line 1: ", "the role \"elf\""]);
+}
+
+#[test]
 fn the_template_is_found_where_transformers_looks() {
     let folder = folder();
     let messages = turns(&["w10", "w11"]);

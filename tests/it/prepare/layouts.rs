@@ -105,6 +105,7 @@ fn a_bad_record_of_any_layout_is_named_and_can_be_skipped() {
         (&chat, json!({"messages": [{"content": "w1"}]}), "has no \"role\""),
         (&chat, json!({"messages": [{"role": "user"}]}), "has no \"content\""),
         (&chat, json!({"messages": [{"from": "elf", "value": ""}]}), "is from \"elf\""),
+        (&chat, json!({"messages": [{"role": "User", "content": ""}]}), "expected \"user\""),
         (&chat, json!({"messages": image}), "a part that is not text"),
         (&tokens, json!({"input_ids": [5, 6], "labels": [6, 7]}), "must not be shifted"),
         (&tokens, json!({"input_ids": [5, 6], "labels": [5]}), "has 1 entries; expected 2"),
