@@ -89,7 +89,10 @@ impl Settings {
                 !seconds.is_finite(),
                 "{flag} is {seconds}; give a number of seconds, or leave it out"
             );
-            refuse_if!(!self.has_manifest(), "{flag} is for records; give --manifest, or drop it");
+            refuse_if!(
+                !self.has_manifest(),
+                "{flag} is for records in tars; give --manifest, or drop it"
+            );
         }
         if let (Some(least), Some(most)) = (self.min_duration, self.max_duration) {
             refuse_if!(
@@ -99,7 +102,7 @@ impl Settings {
         }
         refuse_if!(
             self.skip_missing_manifest_entries && !self.has_manifest(),
-            "--skip-missing-manifest-entries is for records; give --manifest, or drop it"
+            "--skip-missing-manifest-entries is for records in tars; give --manifest, or drop it"
         );
         Ok(())
     }
