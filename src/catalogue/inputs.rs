@@ -190,8 +190,8 @@ impl Names<'_> {
         Ok((tars, Some(manifests)))
     }
 
-    /// A folder stands for its text only if it has no token files, since `show` takes a tokenizer to
-    /// print those, and they often lie beside the text that they were made from.
+    /// A folder stands for its text only if it has no token files, since `show` takes a tokenizer
+    /// to print those, and they often lie beside the text that they were made from.
     fn tokens_or_text(&mut self, source: &SourceSettings) -> Result<Vec<Input>> {
         let has_tokenizer = self.settings.tokenizer.is_some();
         let is_text: fn(&Path) -> bool = if has_tokenizer { is_text_of_dataset } else { |_| false };

@@ -152,7 +152,8 @@ impl<'a> IndexWriter<'a> {
         self.add(member.bytes.end - member.bytes.start, member.bytes.start)
     }
 
-    /// A record that is nothing but its `entry`, which is then its bytes too. So the data is in here.
+    /// A record that is nothing but its `entry`, which is then its bytes too. So the data is in
+    /// here.
     pub fn add_entry(&mut self, entry: &str) -> Result<()> {
         self.unpacked_hash = Some(0);
         let start = self.written + "\n".len() as u64;

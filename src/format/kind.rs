@@ -36,7 +36,8 @@ pub enum Format {
     Nemo,
     /// A packed chunk of lit-gpt or TinyLlama, with its header.
     Litgpt,
-    /// JSON, Parquet or Arrow under `as_records`. Its tokens are bytes, and its documents are records.
+    /// JSON, Parquet or Arrow under `as_records`. Its tokens are bytes, and its documents are
+    /// records.
     Records,
 }
 

@@ -1,4 +1,5 @@
-//! The folders that `datasets.save_to_disk` writes: Arrow files, and a `state.json` that lists them.
+//! The folders that `datasets.save_to_disk` writes: Arrow files, and a `state.json` that lists
+//! them.
 
 use std::path::{Component, Path, PathBuf};
 

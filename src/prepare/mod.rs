@@ -1,8 +1,8 @@
 //! Text to tokens, once: JSON, Parquet, Arrow and plain text, through a Hugging Face tokenizer.
 //!
 //! Text becomes a Megatron pair. Conversations, prompts with responses, and chosen with rejected
-//! responses become datatrove's files, which have a loss mask. The bytes depend on neither ranks nor
-//! threads.
+//! responses become datatrove's files, which have a loss mask. The bytes depend on neither ranks
+//! nor threads.
 //!
 //! This needs the `prepare` feature, which is on by default. Without it, these functions give an
 //! error that says so.

@@ -58,7 +58,8 @@ pub struct Report {
     /// The targets and the lengths, unless an earlier version made the output.
     #[serde(flatten)]
     pub statistics: Option<Statistics>,
-    /// One more than the tokenizer's greatest id, or 0 if the input needed no tokenizer and had none.
+    /// One more than the tokenizer's greatest id, or 0 if the input needed no tokenizer and had
+    /// none.
     pub vocab_size: u64,
     /// The token that was put at the end of each document.
     pub eod_token: Option<u32>,

@@ -55,7 +55,8 @@ impl<'a> RowInfo<'a> {
     }
 }
 
-/// A member of a tar, with a line of its manifest; or, under `as_records`, a line or row of the data.
+/// A member of a tar, with a line of its manifest; or, under `as_records`, a line or row of the
+/// data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Record<'a> {

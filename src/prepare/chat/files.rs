@@ -66,8 +66,8 @@ impl ChatFiles {
 
 fn none_in(tokenizer: &str) -> Error {
     Error::settings(format!(
-        "the records are conversations, but the tokenizer {tokenizer} has no default chat template; \
-         give --chat-template a file with one, or --tokenizer the folder or name of an \
+        "the records are conversations, but the tokenizer {tokenizer} has no default chat \
+         template; give --chat-template a file with one, or --tokenizer the folder or name of an \
          instruction-tuned model"
     ))
 }

@@ -225,8 +225,8 @@ fn endings<'a>(
 }
 
 impl Specials<'_> {
-    /// Where they are in `text`, in order. What looks like a tag counts too, since a template may be
-    /// used with a tokenizer that was not made for it.
+    /// Where they are in `text`, in order. What looks like a tag counts too, since a template may
+    /// be used with a tokenizer that was not made for it.
     fn in_text(&self, text: &str) -> Vec<Range<usize>> {
         let present: Vec<_> = self.all.iter().filter(|token| text.contains(**token)).collect();
         let mut found: Vec<Range<usize>> = Vec::new();

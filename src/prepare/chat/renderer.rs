@@ -137,10 +137,14 @@ impl Renderer {
             },
         };
         let targets = targets.map_err(|nth| {
-            let advice = if matches!(self.method, Method::Tags) { "give --train-on all" } else { ADVICE };
+            let name = &self.name;
+            let advice = match self.method {
+                Method::Tags => "give --train-on all",
+                _ => ADVICE,
+            };
             format!(
-                "it cannot be told where {} puts message {nth}, from 0 (to keep the record, {advice})",
-                self.name
+                "it cannot be told where {name} puts message {nth}, from 0 (to keep the record, \
+                 {advice})"
             )
         })?;
         let mut calls =

@@ -22,8 +22,8 @@ const USUAL_FUEL: u64 = 1 << 20;
 const MOST_FUEL: u64 = 1 << 26;
 /// Each level takes room on the thread's stack. A call of a macro counts as about 6.
 const DEEPEST_RECURSION: usize = 150;
-/// What `strftime_now` takes for today, so that every run gives the same tokens. It is the date that
-/// Llama 3.1's template has by default.
+/// What `strftime_now` takes for today, so that every run gives the same tokens. It is the date
+/// that Llama 3.1's template has by default.
 const TODAY: Option<chrono::NaiveDate> = chrono::NaiveDate::from_ymd_opt(2024, 7, 26);
 
 pub struct Template {

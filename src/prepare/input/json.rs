@@ -67,8 +67,8 @@ fn read_object<'a, V: Visitor<'a>>(json: &'a str, visitor: V) -> serde_json::Res
     input.end().map(|()| value)
 }
 
-/// Python's `json` writes and reads `NaN`, `Infinity` and `-Infinity`. They are looked for only once
-/// `parse` has failed, so other records cost nothing.
+/// Python's `json` writes and reads `NaN`, `Infinity` and `-Infinity`. They are looked for only
+/// once `parse` has failed, so other records cost nothing.
 fn as_python_reads<T>(
     record: &str,
     mut parse: impl FnMut(&str) -> serde_json::Result<T>,

@@ -76,7 +76,8 @@ pub fn probe_all(
     Ok((probed.into_iter().map(|file| file.input).collect(), schema))
 }
 
-/// Whether the file's records are tokenized already. What is wrong with it is for its reader to say.
+/// Whether the file's records are tokenized already. What is wrong with it is for its reader to
+/// say.
 pub fn holds_tokens(path: &Path, settings: &Settings, heartbeat: &Heartbeat) -> Result<bool> {
     let probed = Prober::new(settings, SchemaChoice::of(settings)?, heartbeat).probe(path);
     let schema = probed.ok().and_then(|probed| probed.contents.schema);

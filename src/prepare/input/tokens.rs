@@ -87,8 +87,8 @@ fn apply_labels(
             mask[place] = 0;
         } else if label != id {
             return Err(format!(
-                "{name:?} has {label} at {place}; expected {IGNORE_LABEL} or {id}, the token there, \
-                 since labels must not be shifted"
+                "{name:?} has {label} at {place}; expected {IGNORE_LABEL} or {id}, the token \
+                 there, since labels must not be shifted"
             ));
         }
     }

@@ -265,8 +265,9 @@ impl Attempt {
         Ok(in_group)
     }
 
-    /// Every rank must call this, with the bytes that its group has `done` and has in `all`. Reports
-    /// the start of `activity` over all groups, and gives what reports the ranks' count from there.
+    /// Every rank must call this, with the bytes that its group has `done` and has in `all`.
+    /// Reports the start of `activity` over all groups, and gives what reports the ranks' count
+    /// from there.
     fn begin<'a>(
         &self,
         activity: Activity,

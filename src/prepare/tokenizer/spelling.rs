@@ -32,9 +32,8 @@ impl Spelling {
             let added = added.get(&id);
             let token = engine.get_model().id_to_token(id).unwrap_or_default();
             if let Some(added) = added {
-                spelling.bytes.extend(
-                    added.content.replace('▁', if added.normalized { " " } else { "▁" }).bytes(),
-                );
+                let space = if added.normalized { " " } else { "▁" };
+                spelling.bytes.extend(added.content.replace('▁', space).bytes());
             } else if is_byte_level {
                 spelling.bytes.extend(token.chars().filter_map(|letter| byte_of.get(&letter)));
             } else if let Some(byte) = fallback_byte(&token) {

@@ -25,7 +25,8 @@ enum Failure {
     Passing(String, Option<u64>),
 }
 
-/// The JSON or the Jinja template at `url`, or `None` if there is no such file. `timeout` is for each read.
+/// The JSON or the Jinja template at `url`, or `None` if there is no such file. `timeout` is for
+/// each read.
 pub fn download(
     url: &str,
     timeout: Duration,

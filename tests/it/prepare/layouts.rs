@@ -1,5 +1,5 @@
-//! Each layout of a record, and the Arrow container. `python/tests/test_containers.py` has the files
-//! that `datasets` itself writes.
+//! Each layout of a record, and the Arrow container. `python/tests/test_containers.py` has the
+//! files that `datasets` itself writes.
 
 use super::*;
 
@@ -17,11 +17,13 @@ fn every_layout_of_a_conversation_gives_the_same_document() {
     let system = json!({"role": "system", "content": "w9"});
     let said = |from, value| json!({"from": from, "value": value});
     let parts = json!([{"type": "text", "text": "w10 "}, {"type": "text", "text": "w11"}]);
+    let in_parts = json!({"role": "user", "content": parts, "name": null});
+    let share_gpt = [said("system", "w9"), said("human", "w10 w11"), said("gpt", "w12")];
     let [question, answer] = [0, 1].map(|nth| turns(&["w10 w11", "w12"])[nth].clone());
     let records = [
         json!({"messages": [system, question, answer], "id": 4}),
-        json!({"messages": [{"role": "user", "content": parts, "name": null}, answer], "system": "w9"}),
-        json!({"conversations": [said("system", "w9"), said("human", "w10 w11"), said("gpt", "w12")]}),
+        json!({"messages": [in_parts, answer], "system": "w9"}),
+        json!({ "conversations": share_gpt }),
         json!({"instruction": "w10", "input": "w11", "output": "w12", "system": "w9"}),
         json!({"prompt": [system, question], "completion": [answer]}),
         json!({"prompt": [system, question], "response": "w12"}),
@@ -46,7 +48,9 @@ fn only_what_follows_the_prompt_of_a_pair_is_trained_on() {
         json!({"prompt": prompt, "chosen": "w13", "rejected": "w14 w15"}),
         json!({"conversations": prompt, "chosen": answer("w13"), "rejected": answer("w14 w15")}),
         json!({"chosen": whole("w13"), "rejected": whole("w14 w15")}),
-        json!({"prompt": "w10", "chosen": whole("w13"), "rejected": whole("w14 w15"), "messages": []}),
+        json!({
+            "prompt": "w10", "chosen": whole("w13"), "rejected": whole("w14 w15"), "messages": [],
+        }),
     ];
     for record in records {
         assert_gives(record, "", &expected);
