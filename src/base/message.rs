@@ -30,6 +30,7 @@ pub fn warn_of<T: Display>(what: &str, items: impl IntoIterator<Item = T>) {
     }
 }
 
+#[cfg(feature = "prepare")]
 pub fn in_mib(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }

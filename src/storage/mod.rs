@@ -23,7 +23,9 @@ pub use self::backend::{Access, Entry, Kind};
 #[cfg(test)]
 pub use self::backend::{Backend, Metadata, Object};
 pub use self::blob::{Blob, ReadAt, shrank};
-pub use self::lines::{Compression, Lines, decompressed, open_text};
+#[cfg(feature = "prepare")]
+pub use self::lines::decompressed;
+pub use self::lines::{Compression, Lines, open_text};
 pub use self::lookup::Lookup;
 pub use self::memory::MemoryStore;
 #[cfg(test)]
