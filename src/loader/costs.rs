@@ -63,8 +63,8 @@ impl<'a> Costs<'a> {
         let size = nanoseconds_in(seconds);
         if size > budget / self.plan.group_size {
             return Err(fault(format!(
-                "lasts {seconds} s, and so needs a --batch-duration of {}; raise that, or leave such \
-                 records out, as --max-duration does",
+                "lasts {seconds} s, and so needs a --batch-duration of {}; raise that, or take such \
+                 records out of the data",
                 seconds * self.plan.group_size as f64
             )));
         }

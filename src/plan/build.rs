@@ -167,6 +167,12 @@ fn nothing_to_validate(settings: &Settings, sources: &[Arc<Source>]) -> Error {
         }
         _ => "check --valid-data-path".to_owned(),
     };
+    let has_no_documents = sources.iter().all(|source| source.stream.items() == 0);
+    if settings.packing.rules().has_row_per_document && has_no_documents {
+        return Error::settings(format!(
+            "the validation data is empty: it has no documents; {advice}"
+        ));
+    }
     let tokens = first_few(sources.iter().map(|source| source.tokens()));
     Error::settings(format!(
         "the validation data is empty: it has no targets, since it holds {tokens} tokens and one \

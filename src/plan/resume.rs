@@ -50,7 +50,8 @@ impl State {
         self.compare_stages(&ours, &mut found);
         for (name, saved) in &self.sources {
             let data = format!(
-                "the training data of source {name} (--data-path, --split, --dtype, --field)"
+                "the training data of source {name} (--data-path, --split, --dtype, --field, or \
+                 how text is prepared)"
             );
             found.compare(&data, saved, ours.sources.get(name).unwrap_or(saved));
         }
@@ -102,9 +103,9 @@ impl State {
         found.compare("--order", name_of(&self.order), name_of(&ours.order));
         found.compare("--packing", name_of(&self.packing), name_of(&ours.packing));
         found.compare("--group-size", self.group_size, ours.group_size);
-        // Steps that held no document that was too long are the same in every way.
+        // Under `error` no step has held a document that was too long, so every way has its past.
         let ways = [self.too_long, ours.too_long].map(|way| way.unwrap_or(TooLong::Truncate));
-        if !ways.contains(&TooLong::Error) {
+        if ways[0] != TooLong::Error {
             found.compare("--too-long", name_of(&ways[0]), name_of(&ways[1]));
         }
         if ours.order.rules().is_seeded || ours.packing.rules().is_seeded {

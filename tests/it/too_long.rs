@@ -34,6 +34,8 @@ fn a_dropped_group_keeps_its_slots_as_padding_and_is_counted() {
     let finished = folder.on_ranks(2, &format!("{PLAN} --too-long drop --trace t --json")).finish();
     let report = finished.json(0);
     assert_eq!([&report["dropped_documents"], &report["truncated_documents"]], [2, 0]);
+    let planned = folder.alone(&format!("plan {PLAN} --too-long drop")).json();
+    assert_eq!(planned["lengths"]["dropped_documents"], 2);
     let validation = &report["validation"];
     assert_eq!([&validation["samples"], &validation["dropped_documents"]], [6, 2]);
     assert_eq!(finished.stderr.matches("drops a document").count(), 1);
@@ -91,7 +93,7 @@ fn plan_foretells_what_a_run_cuts_off() {
     let lengths = &folder.alone(&format!("plan {PLAN}")).json()["lengths"];
     let expected = json!({
         "documents": 8, "examined": 8, "tokens": 36, "too_long_documents": 2, "truncated_tokens": 6,
-        "truncated_before_targets": 2, "padding_tokens": 5,
+        "truncated_before_targets": 2, "dropped_documents": 0, "padding_tokens": 5,
     });
     assert_eq!(*lengths, expected);
     let text = folder.alone(&format!("plan {PLAN}")).finish().stdout;
@@ -118,9 +120,13 @@ fn a_state_is_refused_where_the_way_changes_its_past() {
         settings.stop_step = Some(1);
         Loader::new(&settings, &Solo).unwrap()
     };
-    for (saved, now, is_accepted) in
-        [(Truncate, Drop, false), (Drop, Truncate, false), (Drop, Drop, true), (Error, Drop, true)]
-    {
+    for (saved, now, is_accepted) in [
+        (Truncate, Drop, false),
+        (Drop, Truncate, false),
+        (Drop, Drop, true),
+        (Error, Drop, true),
+        (Truncate, Error, false),
+    ] {
         let mut first = loader(saved);
         drain(&mut first, &Solo);
         let state = serde_json::to_value(first.state()).unwrap();

@@ -53,11 +53,7 @@ impl Message {
         {
             return Err(format!("has the role {:?}; expected {meant:?}", format!("{name:.40}")));
         }
-        let weight = field(&value, "weight");
-        let is_wanted = weight.is_undefined() || weight == Value::from(1);
-        if !is_wanted && weight != Value::from(0) {
-            return Err(format!("has the weight {:.40}; expected 0 or 1", weight.to_string()));
-        }
+        let is_wanted = is_wanted(&value)?;
         let message = Self { value, role, content, is_wanted };
         match message.content.kind() {
             ValueKind::String => {}
@@ -100,9 +96,15 @@ impl Message {
 
     /// The name of the last function that it calls.
     pub fn last_call(&self) -> Option<String> {
-        let call = field(&self.value, "tool_calls").try_iter().ok()?.last()?;
-        let function = Some(field(&call, "function")).filter(Value::is_true).unwrap_or(call);
-        field(&function, "name").as_str().map(String::from)
+        let calls = field(&self.value, "tool_calls").try_iter().ok();
+        function_name(calls.and_then(Iterator::last).unwrap_or(field(&self.value, "function_call")))
+    }
+
+    /// Whether `rendered` lacks its text, judging by one word, since a template may escape the rest.
+    pub fn is_left_out_of(&self, rendered: &str) -> bool {
+        let own = self.text().to_string();
+        let words = own.split(|letter: char| !letter.is_ascii_alphanumeric());
+        words.max_by_key(|word| word.len()).is_some_and(|word| !rendered.contains(word))
     }
 
     /// Its content, with any parts joined.
@@ -118,7 +120,7 @@ impl Message {
     }
 
     pub fn says_same_as(&self, other: &Self) -> bool {
-        self.role == other.role && self.text() == other.text()
+        self.role == other.role && self.text().to_string().trim() == other.text().to_string().trim()
     }
 
     /// A template that is given a form which it does not know writes nothing, or Python's `repr`.
@@ -162,6 +164,36 @@ impl Message {
         let value = with_field(&self.value, "content", content.clone());
         Self { value, role: self.role.clone(), content, is_wanted: self.is_wanted }
     }
+}
+
+/// Whether no switch in the `message` turns its training off. Each trainer has its own.
+fn is_wanted(message: &Value) -> Result<bool, String> {
+    const OFF: [(&str, bool); 6] = [
+        ("weight", false),
+        ("train", false),
+        ("training", false),
+        ("loss", false),
+        ("loss_mask", false),
+        ("masked", true),
+    ];
+    let mut is_wanted = true;
+    for (key, off) in OFF {
+        let switch = field(message, key);
+        let is_0_or_1 =
+            switch.kind() == ValueKind::Bool || [0, 1].map(Value::from).contains(&switch);
+        if is_0_or_1 {
+            is_wanted &= switch.is_true() != off;
+        } else if !switch.is_undefined() {
+            return Err(format!("has the {key} {:.40}; expected 0 or 1", switch.to_string()));
+        }
+    }
+    Ok(is_wanted)
+}
+
+/// Of a call or a tool, with or without OpenAI's wrapping.
+pub fn function_name(call: Value) -> Option<String> {
+    let function = Some(field(&call, "function")).filter(Value::is_true).unwrap_or(call);
+    field(&function, "name").as_str().map(String::from)
 }
 
 fn is_text_part(part: &Value) -> bool {

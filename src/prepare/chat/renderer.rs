@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::answers::Answers;
-use super::conversation::{ContentForm, Conversation, Message};
+use super::conversation::{ContentForm, Conversation, Message, function_name};
 use super::files::ChatFiles;
 use super::frame::{Frame, Specials, Trial};
 use super::template::{Context, Template};
@@ -28,7 +28,7 @@ pub struct Rendered {
     pub text: String,
     /// The bytes that are trained on, in order.
     pub targets: Vec<Range<usize>>,
-    /// Whether it had calls of tools that the template does not write.
+    /// Whether it had tools, calls or results that the template does not write.
     pub has_lost_calls: bool,
 }
 
@@ -151,17 +151,18 @@ impl Renderer {
             messages.iter().filter(|turn| turn.is_wanted).filter_map(Message::last_call);
         let is_trained_on =
             |name: &str| targets.iter().any(|range| text[range.clone()].contains(name));
-        let has_lost_calls = calls.any(|name| !is_trained_on(&name));
+        let last_tool =
+            tools.as_ref().and_then(|tools| function_name(tools.try_iter().ok()?.last()?));
+        let has_lost_calls = calls.any(|name| !is_trained_on(&name))
+            || last_tool.is_some_and(|name| !text.contains(&name))
+            || messages.iter().any(|turn| turn.role() == "tool" && turn.is_left_out_of(&text));
         Ok(Rendered { text, targets, has_lost_calls })
     }
 
     /// Many templates pass over a role that they do not know.
     fn check_unusual_roles(&self, messages: &[Message], text: &str) -> Result<(), String> {
         for message in messages.iter().filter(|message| !message.has_usual_role()) {
-            let own = message.text().to_string();
-            // A template may escape the rest.
-            let words = own.split(|letter: char| !letter.is_ascii_alphanumeric());
-            if words.max_by_key(|word| word.len()).is_some_and(|word| !text.contains(word)) {
+            if message.is_left_out_of(text) {
                 let role = format!("{:.40}", message.role());
                 return Err(format!("{} leaves out its message in the role {role:?}", self.name));
             }

@@ -50,23 +50,40 @@ impl Reader<'_> {
     fn dialogues(&self, entries: &[Entry<'_>]) -> Result<Vec<Vec<Message>>, String> {
         let (prompt, responses) = match (self.schema.prompt, entries) {
             (Prompt::UnderFirstKey, [prompt, responses @ ..]) => {
-                (self.messages(prompt, Some("user"))?, responses)
+                let is_blank = prompt.1.as_str().is_some_and(|text| text.trim().is_empty());
+                (
+                    if is_blank { Vec::new() } else { self.messages(prompt, Some("user"))? },
+                    responses,
+                )
             }
             _ => (Vec::new(), entries),
         };
         let speaker = (self.schema.prompt == Prompt::UnderFirstKey).then_some(ASSISTANT);
         let mut dialogues = Vec::new();
         let mut repeats_prompt = prompt.is_empty();
-        for response in responses {
-            let response = self.messages(response, speaker)?;
-            // As in UltraFeedback, where each response is the whole conversation.
-            if response.first().is_some_and(|first| ["system", "user"].contains(&first.role()))
-                && prompt.iter().all(|turn| response.iter().any(|again| again.says_same_as(turn)))
-            {
-                repeats_prompt = true;
-                dialogues.push(response);
-            } else {
-                dialogues.push([&prompt[..], &response].concat());
+        for entry in responses {
+            let name = entry.0;
+            let response = self.messages(entry, speaker)?;
+            let is_repeated = |turn| response.iter().any(|again| again.says_same_as(turn));
+            match (prompt.last().map(Message::role), response.first().map(Message::role)) {
+                // As in UltraFeedback, where each response is the whole conversation.
+                (_, Some("system" | "user")) if prompt.iter().all(is_repeated) => {
+                    repeats_prompt = true;
+                    dialogues.push(response);
+                }
+                (_, Some("system")) | (Some("user"), Some("user")) => {
+                    return Err(format!(
+                        "{name:?} begins a conversation, but not with the prompt; expected only \
+                         what follows the prompt, or else all of it again"
+                    ));
+                }
+                (None, Some(ASSISTANT)) if self.schema.prompt == Prompt::Shared => {
+                    return Err(format!(
+                        "{name:?} begins with an answer, and there is no \"prompt\"; name its key \
+                         in --keys prompt=NAME"
+                    ));
+                }
+                _ => dialogues.push([&prompt[..], &response].concat()),
             }
         }
 
@@ -95,6 +112,7 @@ impl Reader<'_> {
 
         let name = self.schema.name_of("history");
         let mut messages = Vec::new();
+        let history = history.filter(is_given);
         for exchange in history.map_or(Ok(Vec::new()), |history| list_under(name, &history))? {
             let [question, answer] = &list_under(name, &exchange)?[..] else {
                 return Err(format!("{name:?} must be a list of [question, answer] pairs"));
@@ -110,13 +128,25 @@ impl Reader<'_> {
     fn messages(&self, entry: &Entry<'_>, speaker: Option<&str>) -> Result<Vec<Message>, String> {
         let (name, value) = entry;
         let list = match (value.as_str(), speaker) {
-            (Some(text), Some(speaker)) => return Ok(vec![Message::said(speaker, text)]),
+            (Some(text), Some(speaker)) if !self.spells_messages(text) => {
+                return Ok(vec![Message::said(speaker, text)]);
+            }
             _ if value.kind() == ValueKind::Map => vec![value.clone()],
             _ => list_under(name, value)?,
         };
         let in_place = |nth, problem| format!("message {nth} of {name:?}, from 0, {problem}");
         let numbered = list.iter().enumerate();
         numbered.map(|(nth, turn)| self.message(turn).map_err(|why| in_place(nth, why))).collect()
+    }
+
+    /// Whether `text` is a list of messages as JSON, rather than what somebody said.
+    fn spells_messages(&self, text: &str) -> bool {
+        let has_speaker = |turn: &serde_json::Map<_, _>| {
+            ["role", "from"].iter().any(|key| turn.contains_key(self.schema.name_of(key)))
+        };
+        text.starts_with('[')
+            && serde_json::from_str::<Vec<_>>(text)
+                .is_ok_and(|turns| !turns.is_empty() && turns.iter().all(has_speaker))
     }
 
     fn message(&self, turn: &Value) -> Result<Message, String> {
@@ -137,9 +167,11 @@ impl Reader<'_> {
                 Some(name) if name == role_name => "role".into(),
                 _ => key,
             };
+            let field = if key.as_str() == Some("tool_calls") { unwrapped(&field) } else { field };
             fields.push((key, field));
         }
-        if is_share_gpt {
+        let role = turn.get_attr(role_name).unwrap_or_default();
+        if is_share_gpt || matches!(role.as_str(), Some("human" | "gpt")) {
             translate_share_gpt(&mut fields)?;
         }
         Message::new(Value::from_pairs(fields))
@@ -147,7 +179,7 @@ impl Reader<'_> {
 
     fn tools(&self, tools: Option<Value>) -> Result<Option<Value>, String> {
         let name = self.schema.name_of("tools");
-        let Some(tools) = tools.filter(|tools| tools.as_str() != Some("")) else { return Ok(None) };
+        let Some(tools) = tools.filter(is_given) else { return Ok(None) };
         let list = list_under(name, &tools)?.into_iter().map(|tool| unwrapped(&tool));
         let list: Vec<_> = list.collect();
         match list.iter().find(|tool| tool.kind() != ValueKind::Map) {
@@ -192,6 +224,11 @@ fn shared_start(chosen: &[Message], rejected: &[Message]) -> usize {
     let last_answer = |turns: &[Message]| turns.iter().rposition(Message::is_answer).unwrap_or(0);
     let shared = chosen.iter().zip(rejected).take_while(|(one, other)| one.value == other.value);
     shared.count().min(last_answer(chosen)).min(last_answer(rejected))
+}
+
+/// A column of strings has these for a list that is not there.
+fn is_given(list: &Value) -> bool {
+    !matches!(list.as_str(), Some("" | "null"))
 }
 
 /// Tables often keep what has no fixed shape as a string of JSON.

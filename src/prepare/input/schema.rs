@@ -15,10 +15,12 @@ pub const MASK_KEYS: [&str; 4] = ["labels", "loss_mask", "completion_mask", "ass
 
 /// Beside a `text`, these suggest that it is a prompt and a response run together, or that they
 /// hold a mask. Others, such as a `url`, are left out as a matter of course.
-const SIGNS_OF_A_MASK: [&str; 17] = [
+const SIGNS_OF_A_MASK: [&str; 19] = [
     "answer",
+    "assistant_masks",
     "chosen",
     "completion",
+    "completion_mask",
     "context",
     "conversation",
     "conversations",
@@ -38,6 +40,9 @@ const SIGNS_OF_A_MASK: [&str; 17] = [
 /// Beside a conversation, these are what another trainer would have used.
 const MEANT_FOR_A_TEMPLATE: [&str; 5] =
     ["chat_template_kwargs", "context", "documents", "functions", "system_prompt"];
+
+/// Beside a conversation, these may be the answer to it.
+const ANSWER_KEYS: [&str; 4] = ["answer", "completion", "output", "response"];
 
 /// What kind of thing a record holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,6 +134,24 @@ impl Schema {
     /// Warns if those of the `found` keys that it does not use may matter.
     pub fn warn_of_left_out(&self, mut found: Vec<&str>) {
         found.retain(|name| !self.reads(name));
+        let among = |keys: &'static [&str]| found.iter().filter(move |key| keys.contains(key));
+        if found.contains(&"input_ids") {
+            let what = "with a tokenizer, the text is read in place of \"input_ids\"; to train on those \
+                        and their masks, give --keys input_ids=input_ids. Masks that are left out";
+            warn_of(what, among(&MASK_KEYS));
+        } else if self.layout.needs_chat_template() {
+            let what = "masks that are left out; to leave an answer out, give it \"weight\": 0";
+            warn_of(what, among(&MASK_KEYS));
+        }
+        if self.layout == Layout::Messages && self.keys.len() == 1 {
+            let what = format!(
+                "keys that are left out; if one is the answer to the conversation, give --keys \
+                 prompt={},response=KEY",
+                self.keys[0]
+            );
+            warn_of(&what, among(&ANSWER_KEYS));
+        }
+
         // So that they are among the few that are shown.
         found.sort_by_key(|key| !SIGNS_OF_A_MASK.contains(key));
         match self.layout {

@@ -32,7 +32,7 @@ pub struct Oddities {
     pub doubled_ends: u64,
     /// Bytes of text for which the vocabulary has no token.
     pub dropped_bytes: u64,
-    /// Conversations with calls of tools that the chat template does not write.
+    /// Conversations with tools, calls or results that the chat template does not write.
     pub lost_calls: u64,
 }
 
@@ -78,8 +78,8 @@ impl Oddities {
         }
         if lost_calls > 0 {
             log::warn!(
-                "conversations whose tool_calls the chat template leaves out: {lost_calls}; to \
-                 train on those, give a --chat-template that writes them"
+                "conversations whose tools, calls or results the chat template leaves out: \
+                 {lost_calls}; to train on those, give a --chat-template that writes them"
             );
         }
     }

@@ -57,6 +57,14 @@ pub fn make(request: Request, comm: &dyn Comm, progress: Progress<'_>) -> Result
         }
     };
     comm::settle(comm, check_skipped(&provenance, &job, &output, comm))?;
+    let has_no_targets = provenance.statistics().is_some_and(|found| found.targets == 0);
+    if has_no_targets && provenance.tokens > 0 && comm.rank() == 0 {
+        log::warn!(
+            "no token of {} is a target, so it trains nothing; check the records' masks, which \
+             transformers leaves at 0 under a template with no generation tags",
+            output.token_file().display()
+        );
+    }
     Ok(Report {
         path: output.token_file(),
         dtype: provenance.dtype,

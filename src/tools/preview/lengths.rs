@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::plan::Preview;
 use crate::base::Result;
 use crate::order::{Key, Permutation, Purpose, TokenSpan};
-use crate::plan::{Plan, Sample};
+use crate::plan::{LeftOut, Plan, Sample};
 use crate::read::ReadGuard;
-use crate::settings::RowKind;
+use crate::settings::{RowKind, TooLong};
 
 /// Over all sources. Enough for three digits, and few enough to take a moment.
 const MOST_EXAMINED: u64 = 200_000;
@@ -28,6 +28,8 @@ pub struct Fit {
     pub truncated_tokens: u64,
     /// The documents that this leaves with no target.
     pub truncated_before_targets: u64,
+    /// Under `too_long = "drop"`, those that are too long and the others of their groups.
+    pub dropped_documents: u64,
     /// The inputs that are padding, with one document a row.
     pub padding_tokens: u64,
 }
@@ -78,6 +80,10 @@ impl Fit {
             self.truncated_tokens += truncated;
             self.truncated_before_targets += u64::from(!has_target);
         }
+        if plan.too_long == TooLong::Drop {
+            let is_dropped = plan.spans(sample, guard, &mut spans)? == LeftOut::All;
+            self.dropped_documents += u64::from(is_dropped);
+        }
         Ok(())
     }
 
@@ -92,6 +98,7 @@ impl Fit {
         self.too_long_documents += scaled(found.too_long_documents);
         self.truncated_tokens += scaled(found.truncated_tokens);
         self.truncated_before_targets += scaled(found.truncated_before_targets);
+        self.dropped_documents += scaled(found.dropped_documents);
         self.padding_tokens += scaled(found.padding_tokens);
     }
 }

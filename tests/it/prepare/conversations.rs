@@ -121,8 +121,17 @@ fn what_a_template_leaves_out_is_told() {
     messages[1]["tool_calls"] = json!([{"function": {"name": "w12", "arguments": {}}}]);
     folder.write_records("a.jsonl", &[json!({ "messages": messages })]);
     let log = folder.chat("--chat-template t.jinja").finish().stderr;
-    assert_mentions(log, &["whose tool_calls the chat template leaves out: 1"]);
+    assert_mentions(log, &["calls or results the chat template leaves out: 1"]);
     assert_eq!(folder.take_masked(), ["1 10 . 2 [11 .]"]);
+
+    let tools = json!([{"type": "function", "function": {"name": "w13"}}]);
+    let mut older = turns(&["w10", "w11"]);
+    older[1]["function_call"] = json!({"name": "w12"});
+    let records =
+        [json!({"messages": turns(&["w10", "w11"]), "tools": tools}), json!({"messages": older})];
+    folder.write_records("a.jsonl", &records);
+    assert_mentions(folder.chat("--chat-template t.jinja").finish().stderr, &["leaves out: 2"]);
+    folder.take_masked();
 
     messages[0]["role"] = "elf".into();
     folder.write_records("a.jsonl", &[json!({ "messages": messages })]);

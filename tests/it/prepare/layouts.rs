@@ -27,6 +27,9 @@ fn every_layout_of_a_conversation_gives_the_same_document() {
         json!({"instruction": "w10", "input": "w11", "output": "w12", "system": "w9"}),
         json!({"prompt": [system, question], "completion": [answer]}),
         json!({"prompt": [system, question], "response": "w12"}),
+        json!({"prompt": [system, question], "completion": json!([answer]).to_string()}),
+        json!({"instruction": "w10 w11", "output": "w12", "system": "w9", "history": "", "tools": "null"}),
+        json!({"messages": [system, {"role": "human", "content": "w10 w11"}, {"role": "gpt", "content": "w12"}]}),
     ];
     for record in records {
         assert_gives(record, "", &expected);
@@ -48,6 +51,8 @@ fn only_what_follows_the_prompt_of_a_pair_is_trained_on() {
         json!({"prompt": prompt, "chosen": "w13", "rejected": "w14 w15"}),
         json!({"conversations": prompt, "chosen": answer("w13"), "rejected": answer("w14 w15")}),
         json!({"chosen": whole("w13"), "rejected": whole("w14 w15")}),
+        json!({"prompt": "w10 ", "chosen": whole("w13"), "rejected": whole("w14 w15")}),
+        json!({"prompt": "", "chosen": whole("w13"), "rejected": whole("w14 w15")}),
         json!({
             "prompt": "w10", "chosen": whole("w13"), "rejected": whole("w14 w15"), "messages": [],
         }),
@@ -123,6 +128,48 @@ fn a_bad_record_of_any_layout_is_named_and_can_be_skipped() {
         folder.chat("").finish().fails(1, &["a.jsonl: line 2: ", problem]);
         let report = folder.chat("--max-bad-records 1").json();
         assert_eq!([&report["documents"], &report["skipped_records"]], [2, 1]);
+    }
+}
+
+#[test]
+fn a_pair_never_loses_its_prompt_or_gets_it_twice() {
+    let answer = json!([{"role": "assistant", "content": "w12"}]);
+    let whole = turns(&["w10", "w12"]);
+    for (record, problem) in [
+        (json!({"question": "w10", "chosen": answer, "rejected": answer}), "--keys prompt=NAME"),
+        (json!({"prompt": "w11", "chosen": whole, "rejected": whole}), "but not with the prompt"),
+    ] {
+        let folder = Folder::with_model();
+        folder.write_records("a.jsonl", &[record]);
+        folder.chat("").finish().fails(1, &["a.jsonl: line 1: ", problem]);
+    }
+}
+
+#[test]
+fn each_trainers_switch_leaves_an_answer_out() {
+    for (key, off) in [("train", json!(false)), ("loss_mask", json!(0)), ("masked", json!(true))] {
+        let mut messages = turns(&["w10", "w11", "w12", "w13"]);
+        messages[1][key] = off;
+        assert_gives(json!({ "messages": messages }), "", &["1 10 . 2 11 . 1 12 . 2 [13 .]"]);
+    }
+}
+
+#[test]
+fn a_mask_or_an_answer_that_is_left_out_is_warned_of_with_the_way_to_use_it() {
+    let messages = turns(&["w10", "w11", "w12"]);
+    let tokenized = json!({"text": "w5 w6", "input_ids": [7, 8], "completion_mask": [0, 1]});
+    let answered = json!({"messages": messages, "response": "w13"});
+    assert_gives(tokenized.clone(), "--keys input_ids=input_ids", &["7 [8]"]);
+    assert_gives(answered.clone(), "--keys prompt=messages", &["1 10 . 2 11 . 1 12 . 2 [13 .]"]);
+    for (record, warning) in [
+        (tokenized, "--keys input_ids=input_ids. Masks that are left out: completion_mask"),
+        (answered, "--keys prompt=messages,response=KEY: response"),
+        (json!({"messages": messages, "loss_mask": [0, 0, 1]}), "masks that are left out"),
+        (json!({"input_ids": [7, 8], "assistant_masks": [0, 0]}), "it trains nothing"),
+    ] {
+        let folder = Folder::with_model();
+        folder.write_records("a.jsonl", &[record]);
+        assert_mentions(folder.chat("").finish().stderr, &[warning]);
     }
 }
 

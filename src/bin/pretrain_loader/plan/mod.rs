@@ -86,7 +86,9 @@ fn describe_fit(fit: &Fit, settings: &Settings) -> Vec<String> {
     let about = if fit.examined < fit.documents { "about " } else { "" };
     let fate = match settings.too_long {
         _ if fit.too_long_documents == 0 => String::new(),
-        TooLong::Drop => "; they are dropped, with their groups".to_owned(),
+        TooLong::Drop => {
+            format!("; with their groups, {} are dropped", HumanCount(fit.dropped_documents))
+        }
         TooLong::Error => "; the first to come ends the run, by --too-long error".to_owned(),
         _ => format!(
             "; truncating cuts off {} ({}), and leaves {} with no target",
