@@ -2,20 +2,10 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
-
-use crate::base::threads::{lock, thread_pool};
+use super::file_threads::FileThreads;
+use crate::base::threads::lock;
 use crate::base::{Error, Result};
-
-/// Enough to hide the latency of a network file system without flooding its metadata server.
-const FILES_AT_ONCE: usize = 16;
-/// Files are taken in waves of this many, so that an early error does not wait for a million.
-const FILES_PER_WAVE: usize = 64 * FILES_AT_ONCE;
-/// Starting those threads takes about this long, which is more than a few cached files need. So the
-/// caller's thread has this time to finish by itself.
-const TIME_ALONE: Duration = Duration::from_millis(3);
 
 #[derive(Default)]
 pub struct Heartbeat {
@@ -26,6 +16,7 @@ pub struct Heartbeat {
     is_cancelled: AtomicBool,
     /// The files being worked on, oldest first.
     files: Mutex<Vec<String>>,
+    threads: FileThreads,
 }
 
 impl Heartbeat {
@@ -71,29 +62,10 @@ impl Heartbeat {
             let result = self.on(file(item), || work(item))?;
             self.beat().map(|()| result)
         };
-        let mut results = Vec::with_capacity(items.len());
-        let started = Instant::now();
-        while results.len() < items.len() && started.elapsed() < TIME_ALONE {
-            results.push(work_on(&items[results.len()])?);
+        if items.len() <= 1 {
+            return items.iter().map(work_on).collect();
         }
-        let items = &items[results.len()..];
-
-        // Within another such call, each of its threads has only a share of the files.
-        let sharers = rayon::current_thread_index().map_or(1, |_| rayon::current_num_threads());
-        let threads = items.len().min(FILES_AT_ONCE / sharers);
-        if threads <= 1 {
-            results.extend(items.iter().map(work_on).collect::<Result<Vec<_>>>()?);
-            return Ok(results);
-        }
-        let pool = thread_pool(threads)?;
-        for wave in items.chunks(FILES_PER_WAVE) {
-            let outcomes: Vec<_> =
-                pool.install(|| wave.par_iter().with_max_len(1).map(work_on).collect());
-            for outcome in outcomes {
-                results.push(outcome?);
-            }
-        }
-        Ok(results)
+        self.threads.map(items, work_on)
     }
 
     /// The number that a watchdog goes by.

@@ -8,6 +8,7 @@
 //! threads, which can be left behind, and which report through a [`Heartbeat`].
 
 mod deadline;
+mod file_threads;
 mod heartbeat;
 mod watchdog;
 
