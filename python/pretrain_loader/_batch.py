@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 from numpy.typing import NDArray
 
 from . import _native
+from ._copied_facts import CopiedFacts
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from ._native import _Parts
 
 Array = TypeVar("Array")
@@ -57,11 +60,12 @@ class Batch(Generic[Array]):
     `samples` and `slices` then have an entry for each document.
 
     The arrays are the loader's own memory, uncopied. Keep or change them as you like: it is reused
-    only when nothing refers to it.
+    only when nothing refers to it. A batch can be pickled.
     """
 
     __slots__ = ("_native", "cu_seqlens", "labels", "max_seqlen", "position_ids", "tokens")
 
+    _native: _native.Batch | CopiedFacts
     tokens: Array
     """The inputs: rows × `seq_length` of `output_dtype`, by default int64. Padding is 0."""
     labels: Array
@@ -117,10 +121,32 @@ class Batch(Generic[Array]):
         return [slice(start, end) for start, end in self._native.edges()]
 
     @property
+    def lengths(self) -> list[int]:
+        """How many of the inputs of each of `samples` are real. Its padding follows them."""
+        return self._native.lengths()
+
+    @property
     def records(self) -> list[Record | None]:
         """Each row's member of a tarred dataset. It is `None` for padding, and for tokens."""
         rows = self._native.records()
         return [row and Record(row[0], row[1], json.loads(row[2])) for row in rows]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: getattr(self, name) for name in Batch.__slots__}
+        return state | {"_native": CopiedFacts(self._native)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+    def _with_arrays(self, convert: Callable[[Array], Array]) -> Self:
+        other = object.__new__(type(self))
+        other._native = self._native
+        other.max_seqlen = self.max_seqlen
+        for name in "tokens", "labels", "position_ids", "cu_seqlens":
+            array = getattr(self, name)
+            setattr(other, name, None if array is None else convert(array))
+        return other
 
     def __repr__(self) -> str:
         return f"<Batch of step {self.step}: {len(self.samples)} rows, {self.targets} targets>"

@@ -7,14 +7,15 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, NoReturn
 from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native, _state
+from . import _misuse, _native, _state
 from ._batch import Batch
+from ._errors import SettingsError
 from ._ranks import GroupChoice, Ranks
 from ._settings import Path, Settings, encode
 from ._steps import AnyBatch, Steps, count_micro_batches
@@ -42,6 +43,8 @@ class Stats:
     """Their samples, by source."""
     padding_rows: int
     """Their rows that held no sample."""
+    padding_tokens: int = 0
+    """Their inputs that were padding, in those rows and in others."""
     truncated_documents: int
     """Their documents that were cut short."""
     truncated_tokens: int
@@ -84,6 +87,7 @@ class BaseLoader(ABC, Generic[AnyBatch]):
                 where nothing is masked, which saves a copy. They are then not contiguous.
             **settings: The keys of a plan file, such as `data_path` and `seq_length`.
         """
+        _misuse.refuse_workers(world_size)
         plan_file = _native.PlanFile(encode({"config": config}))
         self._ranks = Ranks(rank, world_size, group, settings, plan_file)
         self._native = _native.Loader(
@@ -96,12 +100,12 @@ class BaseLoader(ABC, Generic[AnyBatch]):
 
     def steps(self) -> Steps[AnyBatch]:
         """The steps that are left, from the rest of any under way. Every rank must take each."""
-        self._warn_if_ended()
+        self._begin_loop()
         return Steps(self._native, self._wrap)
 
     def __iter__(self) -> Iterator[AnyBatch]:
         """The micro-batches that are left, through all epochs. Every rank must take each."""
-        self._warn_if_ended()
+        self._begin_loop()
         return map(self._wrap, iter(self._native.next_batch, None))
 
     def __len__(self) -> int:
@@ -110,7 +114,7 @@ class BaseLoader(ABC, Generic[AnyBatch]):
 
     def validation(self) -> Validation[AnyBatch]:
         """Starts a pass over the validation data. It leaves the training position alone."""
-        validation = Validation(self._native.validation(), self._wrap)
+        validation = Validation(self._native.validation, self._wrap)
         self._validations.add(validation)
         return validation
 
@@ -121,18 +125,19 @@ class BaseLoader(ABC, Generic[AnyBatch]):
         """
         return self._wrap(self._native.batch_at(step))
 
-    def state_dict(self) -> dict[str, Any]:
-        """What resumes the run after the last step whose micro-batches were all taken.
+    def state_dict(self, step: int | None = None) -> dict[str, Any]:
+        """What resumes after the last step whose micro-batches were all taken, or else at `step`.
 
         It is the same on every rank, and holds plain JSON types under keys that never change.
         """
-        return _state.pack(self._native.state())
+        return _state.pack(self._native.state(step))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Carries on from a state, in constant time, whatever ranks and micro-batch size saved it.
 
         A state whose past differs from this plan's is refused, and leaves the loader as it was.
         """
+        _misuse.warn_if_lightning_resumes()
         self._native.resume(_state.unpack(state_dict))
 
     def should_stop(self, wish: bool) -> bool:
@@ -150,6 +155,10 @@ class BaseLoader(ABC, Generic[AnyBatch]):
     def stats(self) -> Stats:
         """What this rank has been handed, and how long it waited."""
         return Stats(**json.loads(self._native.stats()))
+
+    def passes(self) -> dict[str, float]:
+        """How many times the steps before `position` go through each source, over all ranks."""
+        return dict(self._native.passes())
 
     @property
     def rank(self) -> int:
@@ -177,6 +186,26 @@ class BaseLoader(ABC, Generic[AnyBatch]):
         return self._native.total_steps
 
     @property
+    def planned_steps(self) -> int:
+        """Those that are not skipped. Unlike `len(steps())`, it does not shrink on a resume."""
+        return self._native.planned_steps
+
+    @property
+    def validation_samples(self) -> dict[str, int]:
+        """The samples that a validation takes from each source. It is empty if there is none."""
+        return dict(self._native.validation_samples())
+
+    @property
+    def has_uneven_targets(self) -> bool:
+        """Whether masks or padding make a training row's number of targets depend on the data."""
+        return self._native.has_uneven_targets
+
+    @property
+    def keeps_documents_apart(self) -> bool:
+        """Whether a row may hold several documents that must not attend to each other."""
+        return self._native.keeps_documents_apart
+
+    @property
     def steps_per_epoch(self) -> int | None:
         """The steps in an epoch, or `None` under `train_iters`."""
         return self._native.steps_per_epoch
@@ -194,7 +223,17 @@ class BaseLoader(ABC, Generic[AnyBatch]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _warn_if_ended(self) -> None:
+    def __getitem__(self, index: object) -> NoReturn:
+        raise SettingsError(f"the loader is not a dataset: {_misuse.NEEDS_NO_WORKERS}")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"cannot pickle a loader: {_misuse.NEEDS_NO_WORKERS}. To save it, use state_dict()"
+        )
+
+    def _begin_loop(self) -> None:
+        advice = "use pretrain_loader.huggingface.Trainer or pretrain_loader.accelerate.Loader"
+        _misuse.refuse_second_sharding(self.world_size, advice)
         if self._native.has_ended:
             warnings.warn(
                 "this loader has reached its end, and does not start again; give epochs= or "

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _native, _state
+from . import _misuse, _native, _state
 from ._errors import JobError, SettingsError
 from ._ranks import GroupChoice, Ranks
 from ._settings import OrderSettings, encode
@@ -84,6 +84,8 @@ class BatchSampler:
 
     def __iter__(self) -> Iterator[Indices]:
         """All micro-batches from the start, or from the loaded state, through all epochs."""
+        advice = "do not give this DataLoader to accelerator.prepare"
+        _misuse.refuse_second_sharding(self._native.world_size, advice)
         if not self._is_followed:
             self._position = None
         return self._indices()

@@ -66,18 +66,15 @@ class TorchGroup(Group):
                 pass  # It went with the trainer's world.
 
 
-def _new_group(timeout: float) -> dist.ProcessGroup:
+def _new_group(timeout: float) -> Any:
     try:
         # Later than our own deadline, which can say who is missing.
-        group: dist.ProcessGroup = dist.new_group(
-            backend="gloo", timeout=timedelta(seconds=timeout * 1.25 + 2)
-        )
+        return dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout * 1.25 + 2))
     except RuntimeError as cause:
         raise JobError(
             f"cannot make a gloo group over torch's world ({cause}); make the loader on every "
             "rank, or give group="
         ) from cause
-    return group
 
 
 def _collective(work: Any, result: NDArray[Any]) -> Collective:

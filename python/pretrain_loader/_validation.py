@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 from . import _native
+from ._batch import Batch
 from ._errors import SettingsError
 from ._steps import AnyBatch, Steps, count_micro_batches
 
@@ -46,12 +47,15 @@ class Validation(Generic[AnyBatch]):
         print(validation.result().loss)
 
     Every target comes once, and padding rows give all ranks the same number of micro-batches.
-    It is one pass: make another for the next.
+    It is one pass: for the next, make another or call `restart`.
     """
 
-    def __init__(self, native: _native.Validation, wrap: Callable[[_Parts], AnyBatch]) -> None:
+    def __init__(
+        self, begin: Callable[[], _native.Validation], wrap: Callable[[_Parts], AnyBatch]
+    ) -> None:
         """Only a loader makes one."""
-        self._native = native
+        self._begin = begin
+        self._native = begin()
         self._wrap = wrap
 
     def __len__(self) -> int:
@@ -68,27 +72,42 @@ class Validation(Generic[AnyBatch]):
         self._native.check_not_over()
         return Steps(self._native, self._wrap)
 
+    def restart(self) -> None:
+        """Every rank must call this. Begins the pass again, with nothing added."""
+        self._native.close()
+        self._native = self._begin()
+
     def add(self, batch: AnyBatch, losses: _Listable | Sequence[float]) -> None:
         """Adds a batch, given for each row the **sum** of the losses of its targets.
 
         A row with no targets weighs nothing, whatever its loss. Under a token budget, give a loss
         for each of `batch.samples`; if there is only one source, one for the whole row will do.
         """
-        self._native.add(batch._native, _numbers(losses))
+        self._native.add(_original(batch), _numbers(losses))
 
     def add_groups(self, batch: AnyBatch, losses: _Listable | Sequence[float]) -> None:
         """Instead, given a loss for each `group_size` rows. The result is the mean of those."""
-        self._native.add_groups(batch._native, _numbers(losses))
+        self._native.add_groups(_original(batch), _numbers(losses))
 
-    def result(self) -> Loss:
+    def result(self, *, partial: bool = False) -> Loss:
         """Every rank must call this. Gives (the sum over all ranks) / (their targets).
 
         The sum is exact, so equal row losses give the same bits on any number of ranks. It is an
         error if a row was left out or added twice.
+
+        Args:
+            partial: Give the loss of the rows that have been added so far, or NaN if they have no
+                targets. The pass can go on.
         """
-        total = json.loads(self._native.reduce())
+        total = json.loads(self._native.reduce(bool(partial)))
         sources = {name: _loss(**loss) for name, loss in total.pop("sources").items()}
         return _loss(**total, sources=sources)
+
+
+def _original(batch: Batch[Any]) -> _native.Batch:
+    if not isinstance(batch._native, _native.Batch):
+        raise SettingsError("that batch is a copy; add the one that this validation gave")
+    return batch._native
 
 
 def _loss(loss: float | None, **counts: Any) -> Loss:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from numpy.typing import NDArray
+from torch.nn.functional import cross_entropy
 
-from . import _batch
+from . import _batch, _misuse
 from ._batch import IGNORE_LABEL
 from ._errors import SettingsError
 from ._loader import BaseLoader
@@ -16,7 +17,7 @@ from ._ranks import GroupChoice
 from ._settings import Path, Settings
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
     from ._native import _Parts
 
@@ -27,6 +28,13 @@ class Batch(_batch.Batch[torch.Tensor]):
     """A `pretrain_loader.Batch` of tensors."""
 
     __slots__ = ()
+
+    def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Self:
+        """The same batch, with its tensors on `device`."""
+        # Only torch's own pinned memory is sure to outlive a transfer that does not block.
+        return self._with_arrays(
+            lambda tensor: tensor.to(device, non_blocking=non_blocking and tensor.is_pinned())
+        )
 
     def huggingface(self) -> dict[str, Any]:
         """The keywords of a Hugging Face causal model, whose own loss is then over our targets.
@@ -52,7 +60,7 @@ class Batch(_batch.Batch[torch.Tensor]):
         return inputs
 
     def megatron(
-        self, *, attention_mask: bool = False, packed: bool | None = None
+        self, *, attention_mask: bool = False, packed: bool | Literal["rows"] | None = None
     ) -> dict[str, torch.Tensor]:
         """What Megatron's `get_batch` reads: `tokens`, `labels`, `loss_mask` and `position_ids`.
 
@@ -64,6 +72,8 @@ class Batch(_batch.Batch[torch.Tensor]):
             packed: Join the rows into one, and add its `cu_seqlens` and `max_seqlen`. Under
                 `best-fit` or a token budget that is the default, unless there is an
                 `attention_mask`, since documents would otherwise attend to each other.
+                `"rows"` leaves the rows unjoined, each with its own, as Megatron's broadcast to
+                tensor-parallel ranks wants them.
         """
         if packed is None:
             packed = self._native.is_packed and not attention_mask
@@ -86,7 +96,12 @@ class Batch(_batch.Batch[torch.Tensor]):
             "position_ids": positions,
         }
 
-        if packed:
+        if packed == "rows":
+            data["cu_seqlens"] = self.cu_seqlens_by_row()
+            data["max_seqlen"] = data["cu_seqlens"].diff().amax(1)
+        elif packed:
+            if rows > 1:
+                _misuse.warn_if_megatron_broadcasts()
             data = {name: array.view(1, -1) for name, array in data.items()}
             edges = self.cu_seqlens
             if edges is None:
@@ -96,6 +111,31 @@ class Batch(_batch.Batch[torch.Tensor]):
         if attention_mask:
             data["attention_mask"] = _barred(data["position_ids"])
         return data
+
+    def cu_seqlens_by_row(self) -> torch.Tensor:
+        """The edges of each row's segments: rows × (L + 1) of int32, padded with L."""
+        rows, length = self.tokens.shape
+        places = torch.arange(length + 1, dtype=torch.int32, device=self.tokens.device)
+        is_edge = (places == 0).repeat(rows, 1)
+        if self.position_ids is not None:
+            is_edge[:, :-1] = self.position_ids == 0
+        return torch.where(is_edge, places, length).sort().values
+
+    def padding_mask(self) -> torch.Tensor:
+        """True for each input that is padding."""
+        is_padding = torch.ones(self.tokens.numel(), dtype=torch.bool)
+        for part, length in zip(self.slices, self.lengths, strict=True):
+            is_padding[part.start : part.start + length] = False
+        return is_padding.view(self.tokens.shape).to(self.tokens.device)
+
+    def token_losses(self, logits: torch.Tensor) -> torch.Tensor:
+        """The cross-entropy of each input's label, in at least float32; 0 where it is no target."""
+        _, labels = self._as_int64()
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        losses = cross_entropy(
+            logits.flatten(0, -2), labels.flatten().to(logits.device), reduction="none"
+        )
+        return losses.view_as(labels)
 
     def sum_by_sample(self, values: torch.Tensor) -> torch.Tensor:
         """Sums a value for each input, such as its loss, into one for each of `samples`.

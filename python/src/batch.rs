@@ -79,6 +79,10 @@ impl Batch {
         self.info().rows().map(|row| (row.first_input, row.first_input + row.inputs)).collect()
     }
 
+    fn lengths(&self) -> Vec<usize> {
+        self.info().rows().map(|row| row.length).collect()
+    }
+
     fn records(&self) -> Vec<Option<Record<'_>>> {
         let records = self.info().rows().map(|row| row.record);
         records.map(|row| row.map(|record| (record.member, record.bytes, record.entry))).collect()

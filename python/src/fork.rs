@@ -38,7 +38,8 @@ impl<T> Unforked<T> {
         self.value.as_ref().filter(|_| self.forks == FORKS.load(Relaxed)).ok_or_else(|| {
             misuse(
                 "the loader was made before a fork, and its threads are not in this process; use \
-                 it where it was made, with no DataLoader workers, or make it after the fork",
+                 it where it was made, or make it after the fork. It needs no DataLoader, whose \
+                 workers each would give the same batches",
             )
         })
     }

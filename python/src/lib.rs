@@ -29,7 +29,7 @@ mod _native {
     use crate::{
         batch::Batch,
         loader::Loader,
-        plan_file::PlanFile,
+        plan_file::{PlanFile, given_in_plan_file},
         prepare::prepare,
         sampler::{BatchSampler, IndexBatches},
         step::Step,

@@ -119,9 +119,27 @@ impl Loader {
         })
     }
 
-    fn state(&self) -> String {
-        let progress = self.progress();
-        input::to_json(&progress.plan.state(progress.position))
+    fn state(&self, step: Option<i128>) -> PyResult<String> {
+        let Progress { plan, position, .. } = &*self.progress();
+        let last = plan.total_steps();
+        let step = match step {
+            None => *position,
+            Some(step) if (0..=last.into()).contains(&step) => step as u64,
+            Some(step) => {
+                let problem = format!("there is no state at step {step}; give 0 to {last}");
+                return Err(exception(bad_settings(problem)));
+            }
+        };
+        Ok(input::to_json(&plan.state(step)))
+    }
+
+    fn passes(&self, py: Python<'_>) -> PyResult<Vec<(&String, f64)>> {
+        let passes = self.session.with(py, |session, _| Ok(session.loader().passes()))?;
+        Ok(self.sources.iter().zip(passes).collect())
+    }
+
+    fn validation_samples(&self) -> Vec<(String, u64)> {
+        self.progress().plan.validation_samples()
     }
 
     fn resume(&self, py: Python<'_>, state: &str) -> PyResult<()> {
@@ -164,6 +182,7 @@ impl Loader {
             "targets": stats.targets,
             "samples": samples,
             "padding_rows": stats.padding_rows,
+            "padding_tokens": stats.padding_tokens,
             "truncated_documents": stats.truncated_documents,
             "truncated_tokens": stats.truncated_tokens,
             "truncated_before_targets": stats.truncated_before_targets,
@@ -210,6 +229,21 @@ impl Loader {
     #[getter]
     fn total_steps(&self) -> u64 {
         self.progress().plan.total_steps()
+    }
+
+    #[getter]
+    fn planned_steps(&self) -> u64 {
+        self.progress().plan.planned_steps()
+    }
+
+    #[getter]
+    fn has_uneven_targets(&self) -> bool {
+        self.progress().plan.has_uneven_targets()
+    }
+
+    #[getter]
+    fn keeps_documents_apart(&self) -> bool {
+        self.progress().plan.keeps_documents_apart()
     }
 
     #[getter]

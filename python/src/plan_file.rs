@@ -54,6 +54,29 @@ impl PlanFile {
     }
 }
 
+/// The settings that the request's plan file gives, as they are written, in a JSON object. It
+/// lacks those that the `keywords` say in another way.
+#[pyfunction]
+pub fn given_in_plan_file(
+    py: Python<'_>,
+    request: &str,
+    keywords: Vec<String>,
+) -> PyResult<String> {
+    detached(py, || {
+        let mut given = serde_json::Map::new();
+        if let Some(path) = input::parse::<Request>(request)?.config {
+            let file = pretrain_loader::PlanFile::read(path)?;
+            // This names the line of a value that has the wrong type.
+            file.settings()?;
+            given = file.given_settings()?;
+        }
+        for key in keywords.iter().flat_map(|key| Settings::alternatives_to(key)) {
+            given.remove(*key);
+        }
+        Ok(input::to_json(&given))
+    })
+}
+
 fn read(request: &str) -> Result<Settings> {
     match input::parse::<Request>(request)?.config {
         Some(path) => Settings::from_file(path),

@@ -77,6 +77,11 @@ impl BatchSampler {
     }
 
     #[getter]
+    fn world_size(&self) -> u64 {
+        self.0.replicas()
+    }
+
+    #[getter]
     fn total_steps(&self) -> u64 {
         self.0.total_steps()
     }

@@ -68,8 +68,10 @@ impl Validation {
         self.pass.with(py, |pass, _| pass.add_groups(batch.info(), &losses))
     }
 
-    fn reduce(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(input::to_json(&self.pass.with(py, ValidationPass::reduce)?))
+    fn reduce(&self, py: Python<'_>, is_partial: bool) -> PyResult<String> {
+        let reduce =
+            if is_partial { ValidationPass::reduce_partial } else { ValidationPass::reduce };
+        Ok(input::to_json(&self.pass.with(py, reduce)?))
     }
 }
 

@@ -27,7 +27,7 @@ impl PlanFile {
 
     /// The loader's settings. Those that the file does not give have their defaults.
     pub fn settings(&self) -> Result<Settings> {
-        let mut settings = self.written_settings()?;
+        let mut settings: Settings = self.given_settings()?;
         settings.start_paths_from(self.folder());
         Ok(settings)
     }

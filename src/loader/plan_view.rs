@@ -4,12 +4,13 @@ use std::fmt;
 use std::ops::Range;
 
 use super::batch::Batch;
+use super::batch::spec::BatchSpec;
 use super::run_plan::RunPlan;
 use super::whole_step::whole_step;
 use crate::base::Result;
 use crate::layout::{BatchSchedule, Layout};
 use crate::plan::{Plan, State};
-use crate::settings::{Settings, StepSet};
+use crate::settings::{Packing, Settings, StepSet};
 
 /// A session's plan and its rank's part in it, with no position and no threads.
 ///
@@ -67,6 +68,28 @@ impl PlanView {
     /// The steps in the whole plan.
     pub fn total_steps(&self) -> u64 {
         self.run.training.steps
+    }
+
+    /// Those of them that are not skipped. Unlike the [`extent`](Self::extent), it does not shrink
+    /// on a resume.
+    pub fn planned_steps(&self) -> u64 {
+        self.total_steps() - self.run.skip_steps.count_in(0..self.total_steps())
+    }
+
+    /// Each validation source's name, and the samples that one validation takes from it.
+    pub fn validation_samples(&self) -> Vec<(String, u64)> {
+        self.run.validation.iter().flat_map(|plan| plan.samples_per_pass()).collect()
+    }
+
+    /// Whether the number of targets in a training row depends on the data.
+    pub fn has_uneven_targets(&self) -> bool {
+        self.run.has_uneven_targets()
+    }
+
+    /// Whether a row may hold several documents that must not attend to each other.
+    pub fn keeps_documents_apart(&self) -> bool {
+        let spec = BatchSpec::new(&self.run, &self.layout, false);
+        spec.is_packed || (spec.resets_positions && self.settings().packing != Packing::Documents)
     }
 
     /// The steps in an epoch, or `None` under `train_iters`.

@@ -232,6 +232,13 @@ impl Loader {
         self.run.training.steps_per_epoch()
     }
 
+    /// How many times the steps before the [`position`](Self::position) go through each of the
+    /// [`sources`](Self::sources), over all ranks. Skipped steps count. A Megatron blend gives 0
+    /// until its first step has been taken.
+    pub fn passes(&self) -> Vec<f64> {
+        self.run.training.passes_before(self.position())
+    }
+
     /// The seed that all ranks use.
     pub fn seed(&self) -> u64 {
         self.run.training.seed

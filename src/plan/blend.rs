@@ -61,13 +61,7 @@ impl Blend {
                 let count = |turn: &[u64]| draws.min(turn[1].into()).saturating_sub(turn[0].into());
                 firsts.windows(2).map(count).collect()
             }
-            Self::Listed(listed) => {
-                let mut counts = vec![0; listed.source_count];
-                for &source in listed.sources.iter().take(draws as usize) {
-                    counts[usize::from(source)] += 1;
-                }
-                counts
-            }
+            Self::Listed(listed) => listed.counts(draws),
         }
     }
 
@@ -85,6 +79,23 @@ impl Blend {
 }
 
 impl ListedBlend {
+    /// A source's last draw says how many it has had, so the search goes back only as far as those.
+    fn counts(&self, draws: u128) -> Vec<u128> {
+        let mut counts = vec![0; self.source_count];
+        let mut unseen = self.source_count;
+        for draw in (0..self.sources.len().min(draws as usize)).rev() {
+            let count = &mut counts[usize::from(self.sources[draw])];
+            if *count == 0 {
+                *count = u128::from(self.nths[draw]) + 1;
+                unseen -= 1;
+            }
+            if unseen == 0 {
+                break;
+            }
+        }
+        counts
+    }
+
     /// A source's draws rise through the table. So the table can be halved, by looking at the first
     /// of them from its middle on.
     fn draw_of(&self, source: usize, nth: u128) -> Option<u128> {

@@ -123,7 +123,9 @@ impl State {
     /// Notes the first step at which the size differs, and the first at which the weights do.
     fn compare_stages(&self, ours: &Self, found: &mut Differences) {
         let all_stages = self.stages.iter().chain(&ours.stages);
-        let starts: BTreeSet<_> = all_stages.map(|stage| stage.from_step).collect();
+        let mut starts: BTreeSet<_> = all_stages.map(|stage| stage.from_step).collect();
+        // A state whose step has been turned back lists stages that are not in its past.
+        starts.retain(|&step| step < self.step);
         let from = |step| if step == 0 { String::new() } else { format!("from step {step}, ") };
 
         if let Some(&step) = starts.iter().find(|&&step| self.size_at(step) != ours.size_at(step)) {

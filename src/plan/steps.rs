@@ -220,6 +220,15 @@ impl Plan {
         self.blend.counts(step.checked_sub(1).map_or(0, |last| self.timeline.draws(last).end))
     }
 
+    /// How many times the steps before `step` go through each source.
+    pub fn passes_before(&self, step: u64) -> Vec<f64> {
+        let drawn = self.drawn_before(step).into_iter().zip(&self.samplers);
+        let passes = |(draws, sampler): (u128, &SourceSampler)| {
+            (draws * u128::from(self.group_size)) as f64 / sampler.samples_per_epoch.max(1) as f64
+        };
+        drawn.map(passes).collect()
+    }
+
     /// Whether even the sources of the draws are known only from tables.
     pub fn has_listed_blend(&self) -> bool {
         matches!(self.blend, Blend::Listed(_))

@@ -29,6 +29,8 @@ pub struct Stats {
 
     /// The rows that held no sample, from [`count_rows`](Self::count_rows).
     pub padding_rows: u64,
+    /// The inputs that were padding, in those rows and in others.
+    pub padding_tokens: u64,
     /// The documents that were cut short.
     pub truncated_documents: u64,
     /// Those among them that were left with no target.
@@ -69,7 +71,9 @@ impl Stats {
 
     /// Counts what each row of a micro-batch holds.
     pub fn count_rows(&mut self, batch: &BatchInfo) {
+        self.padding_tokens += batch.tokens();
         for row in batch.rows() {
+            self.padding_tokens -= row.length as u64;
             let Some(sample) = row.sample else {
                 self.padding_rows += 1;
                 self.dropped_documents += u64::from(row.dropped.is_some());

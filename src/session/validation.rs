@@ -121,12 +121,22 @@ impl ValidationPass {
     /// Every rank must call this. Gives the loss, as [`LossSum::reduce`] does. If that finds
     /// batches missing, they can still be added.
     pub fn reduce(&mut self, comm: &dyn Comm) -> Result<ValidationLoss> {
+        let loss = self.sum_to_reduce(comm)?.reduce(comm)?;
+        self.cursor.source.is_over = true;
+        Ok(loss)
+    }
+
+    /// Every rank must call this. Gives the loss so far, as [`LossSum::reduce_partial`] does. The
+    /// pass can go on.
+    pub fn reduce_partial(&mut self, comm: &dyn Comm) -> Result<ValidationLoss> {
+        self.sum_to_reduce(comm)?.reduce_partial(comm)
+    }
+
+    fn sum_to_reduce(&self, comm: &dyn Comm) -> Result<LossSum> {
         if (comm.size() as u64) < self.replicas {
             return Err(needs_group("the validation loss"));
         }
-        let loss = self.sum.clone().reduce(comm)?;
-        self.cursor.source.is_over = true;
-        Ok(loss)
+        Ok(self.sum.clone())
     }
 
     fn marked(&self, mut batch: Batch) -> Batch {

@@ -8,36 +8,6 @@ use super::fields::Settings;
 use super::keys::copy_setting;
 use crate::base::{Error, Result};
 
-/// The other keys that say the same thing as `key`, in another way.
-fn alternatives_to(key: &str) -> &'static [&'static str] {
-    match key {
-        "epochs" => &["train_iters", "train_samples"],
-        "train_iters" => &["epochs", "train_samples"],
-        "train_samples" => &["epochs", "train_iters"],
-        "start_step" => &["consumed_samples"],
-        "consumed_samples" => &["start_step"],
-        "micro_batch_size" => {
-            &["max_tokens_per_micro_batch", "pad_to_multiple_of", "batch_duration"]
-        }
-        "max_tokens_per_micro_batch" | "batch_duration" => &["micro_batch_size"],
-        "data_path" => &["source", "train_data_path", "data_args_path", "per_split_data_args_path"],
-        "train_data_path" => &["source", "data_path", "data_args_path", "per_split_data_args_path"],
-        "data_args_path" => &["source", "data_path", "train_data_path", "per_split_data_args_path"],
-        "per_split_data_args_path" => {
-            &["source", "data_path", "train_data_path", "data_args_path", "valid_data_path"]
-        }
-        // A source table names its own manifests.
-        "source" => &[
-            "data_path",
-            "train_data_path",
-            "data_args_path",
-            "per_split_data_args_path",
-            "manifest",
-        ],
-        _ => &[],
-    }
-}
-
 impl Settings {
     /// Replaces the settings that the JSON object `keywords` names, as flags do those of a plan
     /// file. Their [alternatives](Self::clear_alternatives_to) are cleared, and the rest stay.
@@ -78,8 +48,44 @@ impl Settings {
     /// | a micro-batch's size | `micro_batch_size`, or `max_tokens_per_micro_batch` or `batch_duration` |
     /// | its data | `data_path`, Megatron's three other names, or `source`, which also resets `manifest` |
     pub fn clear_alternatives_to(&mut self, key: &str) {
-        for alternative in alternatives_to(key) {
+        for alternative in Self::alternatives_to(key) {
             copy_setting(alternative, &Settings::default(), self);
+        }
+    }
+
+    /// The other keys that say the same thing as `key`, in another way.
+    pub fn alternatives_to(key: &str) -> &'static [&'static str] {
+        match key {
+            "epochs" => &["train_iters", "train_samples"],
+            "train_iters" => &["epochs", "train_samples"],
+            "train_samples" => &["epochs", "train_iters"],
+            "start_step" => &["consumed_samples"],
+            "consumed_samples" => &["start_step"],
+            "micro_batch_size" => {
+                &["max_tokens_per_micro_batch", "pad_to_multiple_of", "batch_duration"]
+            }
+            "max_tokens_per_micro_batch" | "batch_duration" => &["micro_batch_size"],
+            "data_path" => {
+                &["source", "train_data_path", "data_args_path", "per_split_data_args_path"]
+            }
+            "train_data_path" => {
+                &["source", "data_path", "data_args_path", "per_split_data_args_path"]
+            }
+            "data_args_path" => {
+                &["source", "data_path", "train_data_path", "per_split_data_args_path"]
+            }
+            "per_split_data_args_path" => {
+                &["source", "data_path", "train_data_path", "data_args_path", "valid_data_path"]
+            }
+            // A source table names its own manifests.
+            "source" => &[
+                "data_path",
+                "train_data_path",
+                "data_args_path",
+                "per_split_data_args_path",
+                "manifest",
+            ],
+            _ => &[],
         }
     }
 }

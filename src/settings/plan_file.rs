@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, Deserializer};
 
-use super::fields::Settings;
 use super::keys::KEYS;
 use crate::base::{Error, ErrorKind, Result};
 
@@ -17,7 +16,7 @@ const LEAST_SIMILARITY: f64 = 0.7;
 /// A plan file: the settings in TOML, with paths relative to the file.
 ///
 /// One file serves the binary, Rust and Python, so it may also hold the options of the binary's
-/// commands. [`Settings::from_file`] leaves those aside. Use this type
+/// commands. [`Settings::from_file`](crate::Settings::from_file) leaves those aside. Use this type
 /// to have them too.
 ///
 /// ```no_run
@@ -66,6 +65,12 @@ impl PlanFile {
         self.values_of(Self::COMMAND_KEYS)
     }
 
+    /// The settings that the file gives, and no defaults, as they are written. A map as the `T`
+    /// tells which they are.
+    pub fn given_settings<T: DeserializeOwned>(&self) -> Result<T> {
+        self.values_of(KEYS)
+    }
+
     /// The folder that the file's relative paths start from.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
@@ -80,11 +85,6 @@ impl PlanFile {
         let file = Self { path: path.to_owned(), text };
         file.check_keys()?;
         Ok(file)
-    }
-
-    /// The loader's settings, with their paths as they are written.
-    pub(crate) fn written_settings(&self) -> Result<Settings> {
-        self.values_of(KEYS)
     }
 
     /// Fills a `T` from these `keys` alone. Serde's `flatten` could share the file between two

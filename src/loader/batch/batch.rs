@@ -290,7 +290,8 @@ impl BatchInfo {
             Record { member, bytes: &stored.bytes, entry }
         });
         let inputs = self.spec.inputs_of(len);
-        RowInfo { first_input, inputs, targets, truncated, sample, dropped, record }
+        let length = len.min(inputs);
+        RowInfo { first_input, inputs, length, targets, truncated, sample, dropped, record }
     }
 
     fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {

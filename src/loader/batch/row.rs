@@ -31,6 +31,8 @@ pub struct RowInfo<'a> {
     pub first_input: usize,
     /// How many they are, with any padding.
     pub inputs: usize,
+    /// How many of those are real. The padding follows them.
+    pub length: usize,
     /// As [`Row::targets`].
     pub targets: usize,
     /// As [`Row::truncated`].

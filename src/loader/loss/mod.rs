@@ -109,15 +109,30 @@ impl LossSum {
     /// Every rank must call this, even one that had only padding. It is an error, on every rank, if
     /// the rows that were added are not as many as the validation data holds, or have no targets.
     pub fn reduce(self, comm: &dyn Comm) -> Result<ValidationLoss> {
+        let (total, by_source) = self.totals(comm)?;
+        self.check(&total, &by_source).map_err(Error::on_every_rank)?;
+        Ok(self.named(total, by_source))
+    }
+
+    /// Instead, for a validation that was cut short on purpose: the loss of the rows that were
+    /// added, however few. With no targets it is NaN.
+    pub fn reduce_partial(self, comm: &dyn Comm) -> Result<ValidationLoss> {
+        let (total, by_source) = self.totals(comm)?;
+        Ok(self.named(total, by_source))
+    }
+
+    fn totals(&self, comm: &dyn Comm) -> Result<(Loss, Vec<Loss>)> {
         let mine = self.tallies.iter().flat_map(Tally::to_words).collect();
         let all = comm.all_reduce(mine, Reduce::Sum)?;
         let tallies = all.chunks(Tally::WORDS).map(Tally::from_words);
         let mut by_source: Vec<_> = tallies.map(|tally| Loss::of(&tally)).collect();
         let total = by_source.pop().expect("the total is last");
-        self.check(&total, &by_source).map_err(Error::on_every_rank)?;
+        Ok((total, by_source))
+    }
 
+    fn named(self, total: Loss, by_source: Vec<Loss>) -> ValidationLoss {
         let names = self.expected.into_iter().map(|(name, _)| name);
-        Ok(ValidationLoss { total, sources: names.zip(by_source).collect() })
+        ValidationLoss { total, sources: names.zip(by_source).collect() }
     }
 
     fn check(&self, total: &Loss, by_source: &[Loss]) -> Result<()> {

@@ -178,6 +178,11 @@ impl BatchSampler {
         self.plan.group_size
     }
 
+    /// The number of data-parallel ranks.
+    pub fn replicas(&self) -> u64 {
+        self.layout.replicas
+    }
+
     fn steps(&self) -> Range<u64> {
         self.plan.steps_from(self.start, &self.settings)
     }
