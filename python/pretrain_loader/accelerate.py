@@ -48,6 +48,10 @@ class Loader(pretrain_loader.torch.Loader):
         self._accelerator = accelerator
         self._meter = Meter(self)
         accelerator.register_for_checkpointing(self)
+        # Accelerate would take it from a prepared `DataLoader`, and there is none.
+        plugin, key = accelerator.state.deepspeed_plugin, "train_micro_batch_size_per_gpu"
+        if plugin is not None and plugin.is_auto(key):
+            plugin.deepspeed_config[key] = settings.given.get("micro_batch_size", 1)
 
     @contextmanager
     def accumulate(self, batch: Batch, *models: torch.nn.Module) -> Iterator[None]:

@@ -16,7 +16,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.strategies import FSDPStrategy
 
 from pretrain_loader import SettingsError, Validation
 from pretrain_loader.torch import Batch, Loader
@@ -75,6 +76,9 @@ class DataModule(LightningDataModule):
         self._handed_out = None
         if stage == "fit":
             _match_length(self.loader, trainer)
+            callbacks = trainer.callbacks  # type: ignore[attr-defined]
+            if not any(isinstance(callback, _EndWithTheLoader) for callback in callbacks):
+                callbacks.insert(0, _EndWithTheLoader())
         if earlier is not None:
             self.load_state_dict(earlier)
 
@@ -114,6 +118,32 @@ class DataModule(LightningDataModule):
                 trainer.should_stop |= trainer.global_step + 1 >= loader.planned_steps
             yield batches
         trainer.should_stop = True
+
+
+class _EndWithTheLoader(Callback):
+    """Lightning counts an epoch that was cut short as done, so a resumed run would end early.
+
+    The limits are changed only once `configure_optimizers` has had the user's own.
+    """
+
+    _limits: tuple[int | None, int] | None = None
+
+    def on_fit_start(self, trainer: Any, module: LightningModule) -> None:
+        if trainer.ckpt_path is None and trainer.global_step == 0:
+            return
+        self._limits = trainer.max_epochs, trainer.max_steps
+        steps = trainer.datamodule.loader.planned_steps
+        if trainer.max_steps != -1:
+            steps = min(steps, trainer.max_steps)
+        trainer.fit_loop.max_epochs, trainer.fit_loop.epoch_loop.max_steps = -1, steps
+
+    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._limits is not None:
+            trainer.fit_loop.max_epochs, trainer.fit_loop.epoch_loop.max_steps = self._limits
+            self._limits = None
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, _: BaseException) -> None:
+        self.on_fit_end(trainer, module)
 
 
 class _Steps:
@@ -165,6 +195,13 @@ class Module(LightningModule):
 
     def training_step(self, step: list[Batch], index: int) -> torch.Tensor:
         """Leaves only the last micro-batch's backward pass to Lightning, and so only one sync."""
+        _refuse_accumulation(self.trainer)
+        if len(step) > 1 and isinstance(self.trainer.strategy, FSDPStrategy):
+            raise SettingsError(
+                f"a step has {len(step)} micro-batches on this rank, but FSDPStrategy allows one "
+                "backward pass in a training_step; use ModelParallelStrategy or DDP, or make "
+                "global_batch_size one micro-batch for each rank"
+            )
         loader = self._data().loader
         optimizer = self.trainer.optimizers[0]
         optimizer.zero_grad()
@@ -209,12 +246,17 @@ class Module(LightningModule):
         return data
 
 
-def _take_from_trainer(keywords: Keywords, trainer: Any) -> None:
+def _refuse_accumulation(trainer: Any) -> None:
+    """A `GradientAccumulationScheduler` sets it in the course of the run."""
     if trainer.accumulate_grad_batches != 1:
         raise SettingsError(
             f"the Trainer's accumulate_grad_batches is {trainer.accumulate_grad_batches}, but the "
             "loader's global_batch_size decides the accumulation; leave it at 1"
         )
+
+
+def _take_from_trainer(keywords: Keywords, trainer: Any) -> None:
+    _refuse_accumulation(trainer)
     if trainer.overfit_batches:
         raise SettingsError(
             f"the Trainer's overfit_batches is {trainer.overfit_batches}, but the loader does not "
@@ -222,13 +264,19 @@ def _take_from_trainer(keywords: Keywords, trainer: Any) -> None:
         )
     keywords.refuse("stop_step", because="the Trainer's max_steps says when to stop")
     has_steps = bool(keywords.given.keys() & {"train_iters", "train_samples"})
-    has_epochs = trainer.max_epochs not in (-1, _DEFAULT_MAX_EPOCHS)
-    if trainer.fast_dev_run and (has_steps or "epochs" in keywords.given):
+    has_length = has_steps or "epochs" in keywords.given
+    limits = trainer.max_epochs, trainer.max_steps
+    if has_length and (trainer.fast_dev_run or limits == (_DEFAULT_MAX_EPOCHS, -1)):
         return
+    if not has_length and limits == (-1, -1):
+        raise SettingsError(
+            "the Trainer has neither max_steps nor max_epochs, and the loader neither train_iters "
+            "nor epochs; give one of them, however large"
+        )
 
     # An unbroken stream is one epoch of Lightning's.
     is_stream = has_steps or (trainer.max_steps != -1 and "epochs" not in keywords.given)
-    if has_epochs and not (is_stream and trainer.max_epochs == 1):
+    if trainer.max_epochs != -1 and not (is_stream and trainer.max_epochs == 1):
         because = f"the Trainer's max_epochs is {trainer.max_epochs}"
         keywords.refuse("train_iters", "train_samples", because=because)
         keywords.take("epochs", trainer.max_epochs, "the Trainer's max_epochs")

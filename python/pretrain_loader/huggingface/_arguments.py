@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,8 @@ _UNSUPPORTED = {
     "packing": "the loader's packing and max_tokens_per_micro_batch decide that",
     "padding_free": "the loader's max_tokens_per_micro_batch decides that",
     "completion_only_loss": "the loader's train_on decides that",
+    "assistant_only_loss": "the loader's train_on decides that, and keeps to the assistant's turns",
+    "truncation_mode": "the loader's too_long decides that",
     "chat_template_path": "the loader's chat_template decides that",
 }
 
@@ -40,18 +43,35 @@ def loader_keywords(data: Mapping[str, Any], trainer: transformers.Trainer) -> d
         keywords.take("seed", args.seed, "TrainingArguments' seed (with no data_seed)")
     else:
         keywords.take("seed", args.data_seed, "TrainingArguments' data_seed")
-    if _is_changed(args, "max_length") and (length := vars(args)["max_length"]):
-        keywords.take("seq_length", length, "max_length")
+    if length := vars(args).get("max_length"):
+        if _is_changed(args, "max_length"):
+            keywords.take("seq_length", length, "max_length")
+        keywords.suggest("seq_length", length)
     keywords.refuse("stop_step", because="TrainingArguments' max_steps says when to stop")
     keywords.suggest("pin_memory", args.dataloader_pin_memory and args.device.type == "cuda")
     return keywords.merged
 
 
-def _refuse_unsupported(trainer: transformers.Trainer) -> None:
-    args = trainer.args
+def refuse_arguments(args: TrainingArguments) -> None:
     for name, reason in _UNSUPPORTED.items():
         if _is_changed(args, name):
             raise SettingsError(f"{name} is {getattr(args, name)!r}, but {reason}; leave it out")
+
+
+def warn_of_intervals_in_epochs(args: TrainingArguments) -> None:
+    """For a run that is one unbroken stream."""
+    for name in "save_strategy", "eval_strategy", "logging_strategy":
+        if getattr(args, name) == "epoch":
+            warnings.warn(
+                f'{name} is "epoch", but a run of max_steps is one epoch, so that comes only at '
+                'its end; give "steps"',
+                stacklevel=2,
+            )
+
+
+def _refuse_unsupported(trainer: transformers.Trainer) -> None:
+    args = trainer.args
+    refuse_arguments(args)
     if args.world_size > 1 and not args.average_tokens_across_devices:
         raise SettingsError(
             "average_tokens_across_devices is False, but the loader's global_targets are those of "
@@ -94,6 +114,8 @@ def _take_length(keywords: Keywords, args: TrainingArguments) -> None:
         keywords.take("train_iters", args.max_steps, "TrainingArguments' max_steps")
     elif _is_changed(args, "num_train_epochs") or not has_steps:
         name = "TrainingArguments' num_train_epochs"
+        if len(keywords.given.get("source", ())) > 1:
+            raise SettingsError(f"a mixture has no epochs; give max_steps in place of {name}")
         because = f"{name} is {args.num_train_epochs}"
         keywords.refuse("train_iters", "train_samples", because=because)
         keywords.take("epochs", math.ceil(args.num_train_epochs), name)

@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
-from transformers.trainer_callback import ExportableState
+from transformers.trainer_callback import DefaultFlowCallback, ExportableState
 
 from pretrain_loader import SettingsError
 from pretrain_loader.torch import Loader
@@ -40,6 +40,12 @@ class PretrainLoaderCallback(TrainerCallback, ExportableState):
         if control.should_save:
             loader.check_data()
         self.place = loader.state_dict()
+
+
+def put_before_those_that_save(callbacks: list[TrainerCallback]) -> None:
+    """A callback that saved before ours had run would store the place of the step before."""
+    first = DefaultFlowCallback, PretrainLoaderCallback
+    callbacks.sort(key=lambda callback: not isinstance(callback, first))
 
 
 def resume(loader: Loader, checkpoint: str) -> int:

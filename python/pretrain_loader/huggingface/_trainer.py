@@ -18,7 +18,7 @@ from pretrain_loader.torch import Loader
 from pretrain_loader.trainers import Meter
 
 from . import _losses, _place
-from ._arguments import loader_keywords
+from ._arguments import loader_keywords, refuse_arguments, warn_of_intervals_in_epochs
 from ._batches import Inputs, TrainingBatches, ValidationBatches
 from ._model import Probe, accepted_by, logits_of
 
@@ -37,15 +37,22 @@ class TrainerMixin(transformers.Trainer):
         """Every process must call this.
 
         Args:
-            data: The loader's keywords, in place of `train_dataset` and `data_collator`. Its batch
-                sizes, length and seed come from `args`.
+            data: The loader's keywords, in place of `train_dataset`. Its batch sizes, length and
+                seed come from `args`.
             *positional: As for the `Trainer`.
-            **keywords: Likewise. An `eval_dataset` takes the place of the loader's validation.
+            **keywords: Likewise. An `eval_dataset` takes the place of the loader's validation, and
+                a `data_collator` serves only that and `predict`.
         """
-        for name in "train_dataset", "data_collator":
-            is_for_evaluation = name == "data_collator" and keywords.get("eval_dataset") is not None
-            if keywords.get(name) is not None and not is_for_evaluation:
-                raise SettingsError(f"both data and {name} are given; leave {name} out")
+        if not isinstance(data, Mapping):
+            raise SettingsError(
+                f"data is a {type(data).__name__}; give the loader's keywords, such as "
+                '{"data_path": "corpus"}'
+            )
+        if keywords.get("train_dataset") is not None:
+            raise SettingsError("both data and train_dataset are given; leave train_dataset out")
+        # TRL's constructor would blame the stand-in for some of them.
+        if keywords.get("args") is not None:
+            refuse_arguments(keywords["args"])
         own_evaluation = keywords.get("eval_dataset") is None
         stand_in = self._stand_in_dataset()
         keywords["train_dataset"] = stand_in
@@ -61,6 +68,7 @@ class TrainerMixin(transformers.Trainer):
         self._meter: Meter | None = None
         self._validation: ValidationBatches | None = None
         self._is_model_checked = False
+        self._loss_from_logits: Any = None
         self.loader = Loader(**loader_keywords(self._data, self))
         if (
             own_evaluation
@@ -105,6 +113,9 @@ class TrainerMixin(transformers.Trainer):
         self.loader.close()
         self.loader = dataloader.loader = Loader(**keywords)
         self._meter = None
+        self._is_model_checked = False
+        if self.loader.steps_per_epoch is None:
+            warn_of_intervals_in_epochs(args)
         steps_done = _place.resume(self.loader, self._checkpoint) if self._checkpoint else 0
 
         steps = steps_done + len(self.loader.steps())
@@ -123,7 +134,9 @@ class TrainerMixin(transformers.Trainer):
         self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
     ) -> tuple[list[Any], torch.Tensor]:
         self._check_model(self.model_wrapped)
-        self._meter = self._meter or Meter(self.loader)
+        if self._meter is None:
+            self._meter = Meter(self.loader)
+            _place.put_before_those_that_save(self.callback_handler.callbacks)
         parts = list(islice(epoch_iterator, num_batches))
         return parts, torch.tensor(max(parts[0].step[0].global_targets, 1), device=device)
 
@@ -164,11 +177,14 @@ class TrainerMixin(transformers.Trainer):
         if self.loader.keeps_documents_apart:
             has_budget = "micro_batch_size" not in loader_keywords(self._data, self)
             probe.check_documents_stay_apart(1 if has_budget else min(self._train_batch_size, 2))
+        if self.compute_loss_func is self._loss_from_logits:
+            self.compute_loss_func = None
         smoothing = self.args.label_smoothing_factor
         if self.compute_loss_func is None and (
             smoothing or not self.model_accepts_loss_kwargs or not probe.takes_our_labels()
         ):
-            self.compute_loss_func = partial(_losses.mean_cross_entropy, smoothing=smoothing)
+            self._loss_from_logits = partial(_losses.mean_cross_entropy, smoothing=smoothing)
+            self.compute_loss_func = self._loss_from_logits
         self._is_model_checked = True
 
     # Evaluation

@@ -252,3 +252,42 @@ def train_on_a_wrapped_loader(plan, folder, dispatch):
 def test_the_obvious_glue_is_refused(plan, dispatch, tmp_path):
     with pytest.raises(Failed, match="a second time; use pretrain_loader.huggingface.Trainer"):
         on_ranks(2, train_on_a_wrapped_loader, plan, tmp_path, dispatch)
+
+
+class OwnLoss(Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        logits = model(input_ids=inputs["input_ids"]).logits
+        summed = cross_entropy(logits.mT, inputs["shift_labels"], reduction="sum")
+        return summed * self.loader.world_size / num_items_in_batch
+
+
+def train_with_own_loss(plan, folder):
+    return watch(trainer_for(plan, folder, kind=OwnLoss))
+
+
+def test_the_manuals_own_loss_is_the_true_mean(plan, tmp_path):
+    assert_same(on_ranks(2, train_with_own_loss, plan, tmp_path)[0], plain_loop(plan))
+
+
+def test_a_callback_that_saves_at_the_end_of_a_step_stores_that_steps_place(plan, tmp_path):
+    class Saving(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **parts):
+            if state.global_step == 3:
+                trainer._save_checkpoint(trainer.model, None)
+
+    trainer = trainer_for(plan, tmp_path, keywords={"callbacks": [Saving()]})
+    trainer.train()
+    resumed = watch(trainer_for(plan, tmp_path), resume=str(tmp_path / "checkpoint-3"))
+    assert_same(resumed, plain_loop(plan), "weights")
+
+
+def test_an_interval_in_epochs_is_warned_of_in_a_run_of_steps(plan, tmp_path):
+    with pytest.warns(UserWarning, match='logging_strategy is "epoch"'):
+        trainer_for(plan, tmp_path, logging_strategy="epoch").train()
+
+
+def test_a_warm_up_of_the_length_trains_as_the_plain_loop_does(plan, tmp_path):
+    length = plan["seq_length"]
+    stages = [{"from_step": 0, "seq_length": length // 2}, {"from_step": 4, "seq_length": length}]
+    plan |= {"stage": stages}
+    assert_same(watch(trainer_for(plan, tmp_path)), plain_loop(plan))

@@ -2,7 +2,11 @@
 
 import lightning
 import pytest
-from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
+from lightning.pytorch.callbacks import (
+    GradientAccumulationScheduler,
+    ModelCheckpoint,
+    OnExceptionCheckpoint,
+)
 from reference import SIZES, STEPS, assert_same, optimizer_and_schedule, plain_loop, tiny
 from with_lightning import Llama, fit, trainer_for
 
@@ -34,6 +38,7 @@ def test_the_keywords_may_give_the_length(plan, length, tmp_path):
         ({"train_iters": None, "epochs": 3}, {"max_epochs": 2}, "epochs is 3.*max_epochs is 2"),
         ({"train_iters": None, "epochs": 1}, {"max_steps": 9}, "epochs make 8.*max_steps is 9"),
         ({}, {"accumulate_grad_batches": 2}, "accumulate_grad_batches is 2.*global_batch_size"),
+        ({"train_iters": None}, {"max_time": "00:01:00:00"}, "neither max_steps nor max_epochs"),
         ({}, {"overfit_batches": 2}, "overfit_batches is 2, but the loader"),
     ],
 )
@@ -83,6 +88,38 @@ def test_a_checkpoint_from_any_moment_resumes_exactly(plan, when, tmp_path):
         fit(trainer_for(tmp_path, callbacks=[saving[when], Crash()], val_check_interval=2), plan)
     found = fit(trainer_for(tmp_path, val_check_interval=2), plan, tmp_path / "saved.ckpt")
     assert_same(found, plain_loop(plan), "weights")
+
+
+class StopEarly(lightning.Callback):
+    def on_train_batch_end(self, trainer, *_):
+        trainer.should_stop |= trainer.global_step == 4
+
+
+@pytest.mark.parametrize(
+    "length", [{}, {"train_iters": None, "epochs": 3, "global_batch_size": 30}]
+)
+def test_an_epoch_that_was_cut_short_is_finished_after_a_resume(plan, length, tmp_path):
+    plan |= length
+    stopped = trainer_for(tmp_path, callbacks=[StopEarly()])
+    fit(stopped, plan)
+    stopped.save_checkpoint(tmp_path / "saved.ckpt")
+    assert_same(
+        fit(trainer_for(tmp_path), plan, tmp_path / "saved.ckpt"), plain_loop(plan), "weights"
+    )
+
+
+def test_a_finished_run_may_be_made_longer(plan, tmp_path):
+    short = trainer_for(tmp_path)
+    fit(short, plan | {"train_iters": 4})
+    short.save_checkpoint(tmp_path / "saved.ckpt")
+    assert_same(
+        fit(trainer_for(tmp_path), plan, tmp_path / "saved.ckpt"), plain_loop(plan), "weights"
+    )
+
+
+def test_accumulation_that_a_callback_schedules_is_refused(plan, tmp_path):
+    with pytest.raises(SettingsError, match="accumulate_grad_batches is 2"):
+        fit(trainer_for(tmp_path, callbacks=[GradientAccumulationScheduler({0: 2})]), plan)
 
 
 def test_a_second_fit_carries_on(plan, tmp_path):
