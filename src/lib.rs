@@ -94,5 +94,7 @@ pub use crate::settings::{
 };
 pub use crate::storage::MemoryStore;
 pub use crate::sys::trap_bus_errors;
-pub use crate::tools::preview::{Appearance, Fit, FoundDocument, Preview, ShownStep, Span};
+pub use crate::tools::preview::{
+    Appearance, Change, Fit, FoundDocument, Phrase, Preview, ShownStep, Span,
+};
 pub use crate::tools::verify;

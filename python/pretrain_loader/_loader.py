@@ -6,7 +6,7 @@ import json
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, NoReturn
 from weakref import WeakSet
 
@@ -53,6 +53,10 @@ class Stats:
     """Those documents that were left with no target."""
     dropped_documents: int = 0
     """The documents that `too_long="drop"` made padding of."""
+    excluded_tokens: int = 0
+    """Their tokens that were of documents which `exclude` names."""
+    repetitive_rows: Mapping[str, int] = field(default_factory=dict)
+    """Their rows whose targets `mask_repeats` took, by source."""
     leftover_samples: int
     """The samples that the ends of epochs drop, over the whole plan and all ranks."""
     wait_s: float

@@ -20,6 +20,8 @@ class SourceSettings(TypedDict, total=False):
 
     path: Paths
     weight: float
+    max_epochs: float
+    fraction: float
     dtype: Dtype
     field: str
     manifest: Paths
@@ -31,6 +33,7 @@ class Stage(TypedDict, total=False):
     from_step: int
     weights: Mapping[str, float]
     global_batch_size: int
+    seq_length: int
 
 
 class OrderSettings(TypedDict, total=False):
@@ -92,11 +95,15 @@ class Settings(OrderSettings, total=False):
     train_samples: int | None
     consumed_samples: int | None
     mid_level_dataset_surplus: float | None
+    size_exponent: float | None
+    max_epochs: float | None
     reset_position_ids: bool | None
     eod_mask_loss: bool | None
     eod_token: int | None
     bos_token: int | None
     too_long: Literal["truncate", "drop", "error"] | None
+    exclude: Path | None
+    mask_repeats: bool | None
     pad_to_multiple_of: int | None
     batch_duration: float | None
     output_dtype: Dtype | None

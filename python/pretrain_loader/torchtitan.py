@@ -221,6 +221,7 @@ def _take_sizes(keywords: Keywords, length: int, micro_tokens: int, step_tokens:
 
     fixed = "training.num_tokens_per_train_step fixes the micro-batches of every step"
     keywords.refuse("max_tokens_per_micro_batch", because=f'{fixed} (try packing="best-fit")')
+    keywords.refuse_in_stages("seq_length", because="training.max_context_length is every step's")
     keywords.refuse("stop_step", because="training.steps says when to stop")
     if any(
         stage.get("global_batch_size", size) != size for stage in keywords.given.get("stage", [])

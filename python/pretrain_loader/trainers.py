@@ -56,6 +56,15 @@ class Keywords:
                     f"the loader's {key} is {self.given[key]!r}, but {because}; leave {key} out"
                 )
 
+    def refuse_in_stages(self, key: str, *, because: str) -> None:
+        """Raises if any of the user's stages changes `key`."""
+        for stage in self.given.get("stage", []):
+            if stage.get(key) is not None:
+                raise SettingsError(
+                    f"the loader's stage from step {stage.get('from_step')} has {key} "
+                    f"{stage[key]!r}, but {because}; leave {key} out"
+                )
+
     def place(self, rank: int, replicas: int, processes: int, name: str) -> None:
         """Sets the data-parallel `rank` among `replicas`, as the trainer's `name` lays them out.
 

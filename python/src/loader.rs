@@ -172,8 +172,10 @@ impl Loader {
     fn stats(&self) -> String {
         let Progress { plan, stats, .. } = &*self.progress();
         let mut samples = BTreeMap::new();
+        let mut repetitive_rows = BTreeMap::new();
         for (source, name) in self.sources.iter().enumerate() {
             samples.insert(name, stats.samples_of(source));
+            repetitive_rows.insert(name, stats.repetitive_rows_of(source));
         }
         input::to_json(&json!({
             "steps": stats.steps,
@@ -187,6 +189,8 @@ impl Loader {
             "truncated_tokens": stats.truncated_tokens,
             "truncated_before_targets": stats.truncated_before_targets,
             "dropped_documents": stats.dropped_documents,
+            "excluded_tokens": stats.excluded_tokens,
+            "repetitive_rows": repetitive_rows,
             "leftover_samples": plan.leftover_samples(),
             "wait_s": stats.wait.as_secs_f64(),
             "elapsed_s": stats.elapsed.as_secs_f64(),

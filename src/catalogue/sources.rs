@@ -9,7 +9,7 @@ use twox_hash::XxHash3_64;
 
 use super::shard::Shard;
 use crate::base::message::first_few;
-use crate::order::{Cut, TokenStream};
+use crate::order::{Cut, TokenStream, Unit};
 use crate::plan::{Identity, Source};
 use crate::settings::{Phase, Settings};
 
@@ -38,6 +38,16 @@ pub struct NamedSource {
 }
 
 impl Catalogue {
+    /// The number, within `source`, of each of its shards' first documents, and then their total.
+    /// The list ends at a shard whose documents are not known.
+    pub fn first_documents(&self, source: &Source) -> Vec<u64> {
+        let ends = self.shards[source.shards.clone()].iter().scan(0, |sum, shard| {
+            *sum += shard.count(Unit::Document)?;
+            Some(*sum)
+        });
+        [0].into_iter().chain(ends).collect()
+    }
+
     pub(super) fn shards_of(&self, source: &NamedSource) -> &[Shard] {
         &self.shards[source.shards.clone()]
     }

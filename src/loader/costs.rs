@@ -36,7 +36,8 @@ impl<'a> Costs<'a> {
         let Self { plan, guard, spans, edges, .. } = self;
         spans.clear();
         plan.spans(sample, *guard, spans)?;
-        let inputs = spans.iter().map(TokenSpan::len).sum::<usize>().min(plan.seq_length);
+        let seq_length = plan.sampler_of(sample).shape.seq_length;
+        let inputs = spans.iter().map(TokenSpan::len).sum::<usize>().min(seq_length);
         let mut work = inputs;
         if self.layout.balance == Some(Balance::Attention) {
             edges.clear();

@@ -74,6 +74,7 @@ impl Settings {
             &mut self.data_args_path,
             &mut self.per_split_data_args_path,
             &mut self.chat_template,
+            &mut self.exclude,
         ];
         for path in paths.into_iter().flatten().filter(|path| !path.as_os_str().is_empty()) {
             *path = folder.join(&*path);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::masks::Exclusions;
 use super::shared_settings;
 use crate::base::progress::{Deadline, Heartbeat};
 use crate::base::{Error, Result};
@@ -10,7 +11,7 @@ use crate::catalogue::Catalogue;
 use crate::comm::{self, Comm, SharedSetting};
 use crate::layout::{Layout, rank_counts_that_fit};
 use crate::order::Part;
-use crate::plan::{Outline, Plan, State, warn_of_surprises};
+use crate::plan::{Masking, Outline, Plan, State, warn_of_surprises};
 use crate::read::Reader;
 use crate::settings::{Phase, RowKind, Settings, StepSet};
 
@@ -24,6 +25,9 @@ pub struct RunPlan {
     pub skip_steps: StepSet,
     /// The steps of this launch, skipped ones included.
     pub steps: Range<u64>,
+    pub exclusions: Option<Arc<Exclusions>>,
+    /// That of the state that was resumed, and then this launch's.
+    pub masking: Masking,
 }
 
 impl RunPlan {
@@ -42,7 +46,10 @@ impl RunPlan {
         catalogue.find_documents(settings, needs_index, comm)?;
         let reader = Reader::open(catalogue, settings, threads, comm)?;
 
-        let run = comm::settle(comm, Self::over(reader, settings, seed))?;
+        let exclusions =
+            settings.exclude.as_ref().map(|path| Exclusions::load(path, &reader, comm));
+        let exclusions = exclusions.transpose()?.map(Arc::new);
+        let run = comm::settle(comm, Self::over(reader, exclusions, settings, seed))?;
         if comm.rank() == 0 {
             warn_of_surprises(settings, &run.training, run.validation.as_deref());
             run.reader.catalogue.warn_of_masked_windows(settings);
@@ -50,7 +57,12 @@ impl RunPlan {
         Ok(run)
     }
 
-    fn over(reader: Arc<Reader>, settings: &Settings, seed: u64) -> Result<Self> {
+    fn over(
+        reader: Arc<Reader>,
+        exclusions: Option<Arc<Exclusions>>,
+        settings: &Settings,
+        seed: u64,
+    ) -> Result<Self> {
         let training = Arc::new(Plan::training(settings, seed, &reader.catalogue.training, None)?);
         let start = match settings.consumed_samples {
             Some(samples) => training.step_after_consuming(samples).unwrap_or(u64::MAX),
@@ -61,6 +73,11 @@ impl RunPlan {
             validation: validation_plan(settings, seed, &reader.catalogue)?,
             skip_steps: settings.skip_steps.clone(),
             steps: training.steps_from(start, settings),
+            masking: Masking {
+                exclusions: exclusions.iter().map(|list| list.summary()).collect(),
+                repeats_from_step: settings.mask_repeats.then_some(0),
+            },
+            exclusions,
             training,
             reader,
         })
@@ -70,7 +87,11 @@ impl RunPlan {
     pub fn resumed(&self, state: &State) -> Result<Self> {
         let settings = &self.settings;
         let training = self.training.resumed(state, settings)?;
+        if let Some(saved) = state.masking.before(state.step()).exclusions.last() {
+            Exclusions::check_holds(self.exclusions.as_deref(), saved, state.step())?;
+        }
         let resumed = Self {
+            masking: state.masking.followed_by(&self.masking, state.step()),
             validation: validation_plan(settings, training.seed, &self.reader.catalogue)?,
             skip_steps: settings.skip_steps.union(&state.skip_steps),
             steps: training.steps_from(state.step(), settings),
@@ -105,6 +126,7 @@ impl RunPlan {
             RowKind::Records => false,
             RowKind::Tokens => {
                 self.settings.eod_mask_loss
+                    || self.settings.setting_that_masks().is_some()
                     || self.settings.packing.pads_rows()
                     || self.reader.shards().iter().any(|shard| shard.mask.is_some())
             }
@@ -113,6 +135,7 @@ impl RunPlan {
 
     pub fn state(&self, step: u64) -> State {
         State::new(step, &self.settings, &self.training, &self.skip_steps)
+            .with_masking(&self.masking)
     }
 
     /// Every rank must call this. Makes sure that `step` is ready. Under a peer's order that can

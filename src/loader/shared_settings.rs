@@ -16,6 +16,10 @@ pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
         Some(weight) => format!("{name} = {weight}"),
         None => name.clone(),
     });
+    let limits = sources.iter().filter_map(|(name, source)| {
+        let is_limited = source.max_epochs.or(source.fraction).is_some();
+        is_limited.then(|| format!("{name}: {:?}, {:?}", source.max_epochs, source.fraction))
+    });
     let mut stages: Vec<_> = settings.stage.iter().collect();
     stages.sort_by_key(|stage| stage.from_step);
     vec![
@@ -68,6 +72,11 @@ pub fn of_settings(settings: &Settings) -> Vec<SharedSetting> {
         SharedSetting::optional("--pad-to-multiple-of", settings.pad_to_multiple_of),
         SharedSetting::optional("--batch-duration", settings.batch_duration),
         SharedSetting::list("the sources and their weights (--data-path)", weights),
+        SharedSetting::new("--size-exponent", settings.size_exponent),
+        SharedSetting::optional("--max-epochs", settings.max_epochs),
+        SharedSetting::list("the sources' max_epochs and fraction", limits),
+        SharedSetting::new("whether there is an --exclude", settings.exclude.is_some()),
+        SharedSetting::new("--mask-repeats", settings.mask_repeats),
         SharedSetting::list("the stages", stages.into_iter().map(|stage| format!("{stage:?}"))),
     ]
 }

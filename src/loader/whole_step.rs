@@ -30,10 +30,11 @@ pub fn whole_step(run: &mut RunPlan, step: u64) -> Result<Batch> {
     prepare_step(run, step)?;
     let plan = &run.training;
     let rows = plan.stages.at(step).global_batch_size;
-    if rows * (plan.seq_length as u64).max(256) > MOST_TOKENS {
+    let seq_length = plan.seq_length_at(step);
+    if rows * (seq_length as u64).max(256) > MOST_TOKENS {
         return Err(Error::settings(format!(
-            "step {step} has {rows} rows of {} tokens; at most 2^20 rows and 2^28 tokens can be shown",
-            plan.seq_length
+            "step {step} has {rows} rows of {seq_length} tokens; at most 2^20 rows and 2^28 tokens \
+             can be shown"
         )));
     }
 

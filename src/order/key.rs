@@ -12,6 +12,10 @@ pub enum Purpose {
     DocumentOrder = 3,
     /// The groups that a random split holds out.
     RandomSplit = 4,
+    /// The samples that a source's `fraction` keeps.
+    Fraction = 5,
+    /// No permutation: the hash by which a state knows a list of excluded documents.
+    ListHash = 6,
 }
 
 /// Selects a permutation.

@@ -4,8 +4,7 @@
 //! number to its left child's share goes left. Each level adds at most half a draw of error, and
 //! weights shrink quickly down a Huffman tree, so every source stays within 2 of its exact share.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::VecDeque;
 
 /// Scales the greatest weight to 2^43, so that a million of them add up within 64 bits. No positive
 /// weight becomes 0.
@@ -13,6 +12,11 @@ pub fn integer_weights(weights: &[f64]) -> Vec<u64> {
     let greatest = weights.iter().copied().fold(0.0, f64::max);
     let scale = |weight: f64| ((weight / greatest * (1u64 << 43) as f64).round() as u64).max(1);
     weights.iter().map(|&weight| if weight > 0.0 { scale(weight) } else { 0 }).collect()
+}
+
+/// What a source's weight is multiplied by. `powf` would give other bits on other machines.
+pub fn size_factor(tokens: f64, exponent: f64) -> f64 {
+    if tokens == 0.0 && exponent != 0.0 { 0.0 } else { libm::pow(tokens, exponent) }
 }
 
 #[derive(Clone, Debug)]
@@ -43,22 +47,27 @@ impl Mixture {
     pub fn new(weights: &[u64]) -> Self {
         let leaf = |&weight| Node { weight, parent: None, children: None };
         let mut nodes: Vec<_> = weights.iter().map(leaf).collect();
-        let mut trees = BinaryHeap::new();
-        for (source, &weight) in weights.iter().enumerate() {
-            if weight > 0 {
-                trees.push(Reverse(Tree { weight, earliest_source: source, root: source }));
-            }
-        }
+        let tree_of = |(source, &weight)| Tree { weight, earliest_source: source, root: source };
+        let mut leaves: Vec<_> = weights.iter().enumerate().map(tree_of).collect();
+        leaves.retain(|leaf| leaf.weight > 0);
+        leaves.sort_unstable();
+        nodes.reserve(leaves.len());
+
+        // Forks are made in rising order, so the least tree is at the front of one of two queues.
+        let mut leaves = VecDeque::from(leaves);
+        let mut forks = VecDeque::with_capacity(leaves.len());
         loop {
-            let Reverse(left) = trees.pop().expect("a weight is positive");
-            let Some(Reverse(right)) = trees.pop() else { return Self { nodes, root: left.root } };
+            let left = pop_least(&mut leaves, &mut forks).expect("a weight is positive");
+            let Some(right) = pop_least(&mut leaves, &mut forks) else {
+                return Self { nodes, root: left.root };
+            };
             let fork = nodes.len();
             let weight = left.weight + right.weight;
             nodes[left.root].parent = Some(fork);
             nodes[right.root].parent = Some(fork);
             nodes.push(Node { weight, parent: None, children: Some([left.root, right.root]) });
             let earliest_source = left.earliest_source.min(right.earliest_source);
-            trees.push(Reverse(Tree { weight, earliest_source, root: fork }));
+            forks.push_back(Tree { weight, earliest_source, root: fork });
         }
     }
 
@@ -78,10 +87,18 @@ impl Mixture {
         (node, periods * u128::from(self.weight(node)) + u128::from(draw))
     }
 
-    /// How many of the first `draws` come from `source`.
-    pub fn count(&self, source: usize, draws: u128) -> u128 {
+    /// How many of the first `draws` come from each source.
+    pub fn counts(&self, draws: u128) -> impl Iterator<Item = u128> {
         let (periods, draws) = self.in_periods(draws);
-        periods * u128::from(self.weight(source)) + u128::from(self.count_at(source, draws))
+        let mut counts = vec![0; self.nodes.len()];
+        counts[self.root] = draws;
+        for (fork, node) in self.nodes.iter().enumerate().rev() {
+            let Some([left, right]) = node.children else { break };
+            (counts[left], _) = self.split(fork, left, counts[fork]);
+            counts[right] = counts[fork] - counts[left];
+        }
+        let sources = self.nodes.iter().take_while(|node| node.children.is_none()).zip(counts);
+        sources.map(move |(node, count)| periods * u128::from(node.weight) + u128::from(count))
     }
 
     /// The inverse of [`source_of`](Self::source_of), or `None` if the source never gets there.
@@ -91,17 +108,41 @@ impl Mixture {
         let mut draw = nth % weight_of(source);
         let mut node = source;
         while let Some(fork) = self.nodes[node].parent {
-            let part = weight_of(node);
-            let whole = weight_of(fork);
-            let [left, _] = self.nodes[fork].children.expect("a parent has children");
-            draw = if node == left {
-                ((draw + 1) * whole - whole / 2).div_ceil(part) - 1
-            } else {
-                (draw * whole + whole / 2) / part
-            };
+            draw = self.draw_in_fork(fork, node, draw)?;
             node = fork;
         }
         periods.checked_mul(weight_of(self.root))?.checked_add(draw)
+    }
+
+    /// The earliest [`draw_of`](Self::draw_of) any source's `wanted` draw, and that source.
+    pub fn earliest(&self, wanted: impl Fn(usize) -> Option<u64>) -> Option<(u128, usize)> {
+        let mut earliest: Vec<Option<(u128, usize)>> = Vec::with_capacity(self.nodes.len());
+        for (number, node) in self.nodes.iter().enumerate() {
+            let through = |child: usize| {
+                let (draw, source) = earliest[child]?;
+                Some((self.draw_in_fork(number, child, draw)?, source))
+            };
+            let own = match node.children {
+                Some(children) => children.into_iter().filter_map(through).min(),
+                None if node.weight == 0 => None,
+                None => wanted(number).map(|nth| (nth.into(), number)),
+            };
+            earliest.push(own);
+        }
+        earliest[self.root]
+    }
+
+    /// Which of the `fork`'s draws is this `draw` of its `child`, unless that is beyond counting.
+    fn draw_in_fork(&self, fork: usize, child: usize, draw: u128) -> Option<u128> {
+        let part = u128::from(self.weight(child));
+        let whole = u128::from(self.weight(fork));
+        let [left, _] = self.nodes[fork].children.expect("a parent has children");
+        let after = (draw + 1).checked_mul(whole)?;
+        Some(if child == left {
+            (after - whole / 2).div_ceil(part) - 1
+        } else {
+            (after - whole + whole / 2) / part
+        })
     }
 
     /// The pattern repeats after as many draws as the weights add up to.
@@ -118,15 +159,12 @@ impl Mixture {
         let went_left = scaled / whole;
         (went_left as u64, scaled + part >= (went_left + 1) * whole)
     }
+}
 
-    fn count_at(&self, node: usize, draws: u64) -> u64 {
-        let Some(fork) = self.nodes[node].parent else {
-            return if node == self.root { draws } else { 0 };
-        };
-        let [left, _] = self.nodes[fork].children.expect("a parent has children");
-        let draws = self.count_at(fork, draws);
-        let (went_left, _) = self.split(fork, left, draws);
-        if node == left { went_left } else { draws - went_left }
+fn pop_least(leaves: &mut VecDeque<Tree>, forks: &mut VecDeque<Tree>) -> Option<Tree> {
+    match (leaves.front(), forks.front()) {
+        (Some(leaf), Some(fork)) if fork < leaf => forks.pop_front(),
+        _ => leaves.pop_front().or_else(|| forks.pop_front()),
     }
 }
 
@@ -152,12 +190,23 @@ mod tests {
     #[test]
     fn a_tiny_weight_is_not_rounded_away() {
         let mixture = Mixture::new(&integer_weights(&[0.6, 0.000002, 0.399998]));
-        assert_eq!(mixture.count(1, 1_000_000), 2);
-        assert_eq!(mixture.count(1, 5_000_000_000), 10_000);
+        assert_eq!(mixture.counts(1_000_000).nth(1), Some(2));
+        assert_eq!(mixture.counts(5_000_000_000).nth(1), Some(10_000));
     }
 
     proptest! {
         #![proptest_config(seeded(200))]
+
+        #[test]
+        fn the_tree_always_joins_the_least_two(weights in prop::collection::vec(1..5u64, 1..40)) {
+            let mut trees: Vec<_> = weights.iter().zip(0..).map(|(&w, s)| (w, s, s)).collect();
+            for (fork, node) in Mixture::new(&weights).nodes.iter().enumerate().skip(weights.len()) {
+                trees.sort_unstable();
+                let [left, right] = [trees.remove(0), trees.remove(0)];
+                prop_assert_eq!(node.children, Some([left.2, right.2]));
+                trees.push((left.0 + right.0, left.1.min(right.1), fork));
+            }
+        }
 
         #[test]
         fn shares_hold_at_every_prefix_and_the_three_views_agree(
@@ -166,8 +215,7 @@ mod tests {
         ) {
             let weights: Vec<_> = exponents.iter().map(|exponent| exponent.exp()).collect();
             let mixture = Mixture::new(&integer_weights(&[&weights[..], &[0.0]].concat()));
-            let mut counts: Vec<_> =
-                (0..weights.len()).map(|source| mixture.count(source, start)).collect();
+            let mut counts: Vec<_> = mixture.counts(start).collect();
             prop_assert_eq!(counts.iter().sum::<u128>(), start);
             for draw in start..start + 300 {
                 let (source, nth) = mixture.source_of(draw);

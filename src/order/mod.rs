@@ -19,7 +19,7 @@ mod stream;
 pub use self::choice::{Order, RankSplit};
 pub use self::dispatch::dispatch;
 pub use self::key::{Key, Purpose, mix};
-pub use self::mixture::{Mixture, integer_weights};
+pub use self::mixture::{Mixture, integer_weights, size_factor};
 pub use self::permutation::Permutation;
 pub use self::selection::Selection;
 pub use self::shard_index::ShardIndex;

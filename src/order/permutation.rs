@@ -27,6 +27,10 @@ impl Permutation {
         Self { len, low_bits: bits / 2, high_bits: bits - bits / 2, round_keys }
     }
 
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
     /// The item at `position`.
     pub fn at(&self, position: u64) -> u64 {
         self.walk(position, Self::encrypt)

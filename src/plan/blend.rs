@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use super::stages::ResolvedStages;
-use super::timeline::Timeline;
 use super::weighted_blend::WeightedBlend;
 use crate::base::table::SharedSlice;
 
@@ -27,10 +25,6 @@ pub struct ListedBlend {
 }
 
 impl Blend {
-    pub fn weighted(stages: &ResolvedStages, timeline: &Timeline) -> Self {
-        Self::Weighted(Arc::new(WeightedBlend::new(stages, timeline)))
-    }
-
     /// `lens` has the draws of each source.
     pub fn in_turn(lens: impl Iterator<Item = u64>) -> Self {
         let mut firsts = vec![0u64];

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use super::blend::Blend;
+use super::course::Course;
 use super::peer::order::PlanOrder;
 use super::source::Source;
-use super::source_sampler::SourceSampler;
+use super::source_sampler::{Run, SourceSampler};
 use super::stages::ResolvedStages;
 use super::steps::{Plan, ShortWindow};
 use super::timeline::Timeline;
 use crate::base::message::first_few;
 use crate::base::{Error, Result};
 use crate::order::Order;
-use crate::order::packing::Pack;
 use crate::settings::Settings;
 
 impl Plan {
@@ -25,17 +25,21 @@ impl Plan {
     ) -> Result<Self> {
         let stages = ResolvedStages::of_training(settings, sources)?;
         let timeline = Timeline::stream(&stages, settings.group_size, 0);
-        let rows = settings.row_kind();
-        let sampler_of = |source| SourceSampler::training(settings, rows, seed, source);
+        let run = Run::new(settings, seed);
+        let sampler_of = |source| SourceSampler::training(run, source, stages.at(0).shape);
+        let samplers: Vec<_> = sources.iter().map(sampler_of).collect();
+        let Course { blend, periods, retirements, .. } =
+            Course::of(run, &stages, &timeline, &samplers)?;
         let mut plan = Self {
             steps: settings.train_iters.unwrap_or(0),
             seed,
-            seq_length: settings.seq_length,
             group_size: settings.group_size,
             too_long: settings.too_long,
-            samplers: sources.iter().map(sampler_of).collect(),
+            samplers,
+            later_periods: periods,
+            retirements,
             order: PlanOrder::Native,
-            blend: Blend::weighted(&stages, &timeline),
+            blend: Blend::Weighted(Arc::new(blend)),
             timeline,
             stages,
             short_windows: Vec::new(),
@@ -63,8 +67,8 @@ impl Plan {
 
     /// One pass over each source in turn.
     pub fn validation(settings: &Settings, seed: u64, sources: &[Arc<Source>]) -> Result<Self> {
-        let rows = settings.row_kind();
-        let sampler_of = |source| SourceSampler::validation(settings, rows, seed, source);
+        let run = Run::new(settings, seed);
+        let sampler_of = |source| SourceSampler::validation(run, source);
         let samplers: Vec<_> = sources.iter().map(sampler_of).collect();
         let pass_lens = samplers.iter().map(|sampler| sampler.pass_len);
         let pass_len = pass_lens.clone().fold(0, u64::saturating_add);
@@ -75,17 +79,18 @@ impl Plan {
         let blend = Blend::in_turn(pass_lens);
         let short_window = |(source, sampler): (usize, &SourceSampler)| {
             let draw = blend.draw_of(source, sampler.position_of_short()?.into())?;
-            let missing_targets = settings.seq_length as u64 - sampler.packer.tail();
+            let missing_targets = settings.seq_length as u64 - sampler.tail;
             Some(ShortWindow { draw, missing_targets })
         };
         let size = settings.global_batch_size / settings.group_size;
         Ok(Self {
             steps: pass_len.div_ceil(size),
             seed,
-            seq_length: settings.seq_length,
             group_size: settings.group_size,
             too_long: settings.too_long,
-            stages: ResolvedStages::constant(settings.global_batch_size),
+            stages: ResolvedStages::constant(settings),
+            later_periods: Vec::new(),
+            retirements: Vec::new(),
             order: PlanOrder::Native,
             timeline: Timeline::Epochs { size, pass_len, pads: true },
             short_windows: samplers.iter().enumerate().filter_map(short_window).collect(),
@@ -127,14 +132,21 @@ impl Plan {
 
     /// A source may be empty for as long as its weight is 0.
     fn check_has_samples(&self, settings: &Settings) -> Result<()> {
-        for (source, sampler) in self.samplers.iter().enumerate() {
-            let mut stages = self.stages.over(0..self.steps);
-            if sampler.pass_len > 0 || stages.all(|(_, stage)| stage.weights[source] == 0) {
+        for (steps, stage) in self.stages.over(0..self.steps) {
+            let samplers = self.samplers_at(steps.start);
+            let mut weighted = samplers.iter().zip(&*stage.weights);
+            let Some((empty, _)) =
+                weighted.find(|(sampler, weight)| sampler.pass_len == 0 && **weight > 0)
+            else {
                 continue;
-            }
-            return Err(match self.samplers.len() {
-                1 => no_samples(settings, &self.samplers),
-                _ => no_samples_in(settings, sampler),
+            };
+            let error = match samplers.len() {
+                1 => no_samples(settings, samplers),
+                _ => no_samples_in(settings, empty),
+            };
+            return Err(match steps.start {
+                0 => error,
+                step => error.context(format!("from step {step}")),
             });
         }
         Ok(())
@@ -156,7 +168,7 @@ fn no_samples(settings: &Settings, samplers: &[SourceSampler]) -> Error {
     Error::settings(format!(
         "the training data is smaller than one step: it has {tokens} tokens, and even one sample \
          takes {}; lower --seq-length or add data",
-        settings.seq_length + 1
+        samplers[0].shape.window + 1
     ))
 }
 

@@ -9,6 +9,9 @@
 
 mod blend;
 mod build;
+mod changes;
+mod course;
+mod masking;
 mod outline;
 mod pass_order;
 mod peer;
@@ -24,6 +27,7 @@ mod timeline;
 mod warnings;
 mod weighted_blend;
 
+pub use self::masking::{ExclusionList, Masking};
 pub use self::outline::{Outline, SourceOutline, SourceUse, StageOutline};
 pub use self::source::{Identity, Source};
 pub use self::state::State;

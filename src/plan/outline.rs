@@ -1,12 +1,12 @@
 //! What a whole plan takes from each source, by arithmetic alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::Serialize;
 
+use super::course::Retirement;
 use super::steps::Plan;
-use crate::order::packing::Pack;
 use crate::settings::StepSet;
 
 /// A plan from its first step to its last, wherever a launch starts and stops.
@@ -32,14 +32,14 @@ pub struct Outline {
     pub tokens: u64,
     /// The samples that the ends of epochs drop.
     pub leftover_samples: u64,
-    /// The tokens, at the end of one pass over each source, that are too few to make a sample.
+    /// The sum of the sources' own.
     pub leftover_tokens: u64,
     /// The numbers of ranks that every step divides among with no padding. Under a budget any number
     /// will do, and this is empty.
     pub world_sizes: Vec<u64>,
     /// By name.
     pub sources: BTreeMap<String, SourceOutline>,
-    /// The runs of steps between changes of weights or size.
+    /// The runs of steps between changes of weights, size or length. A retirement is one.
     pub stages: Vec<StageOutline>,
     /// The samples of each source in one validation.
     pub validation_samples: BTreeMap<String, u64>,
@@ -54,15 +54,20 @@ pub struct SourceOutline {
     pub taken: SourceUse,
     /// The training tokens that it has.
     pub tokens_per_pass: u64,
-    /// The samples that these make.
+    /// The samples of one pass, before any are cut into shorter rows.
     pub samples_per_pass: u64,
-    /// The tokens at the end of a pass that are too few to make a sample.
+    /// The tokens at the end of a pass that are too few to make a sample, and those of windows that
+    /// a change of length leaves unfinished.
     pub leftover_tokens: u64,
+    /// Only the latter.
+    pub leftover_at_changes: u64,
+    /// The first step after it has given its `max_epochs`, if the plan goes on.
+    pub retired_from_step: Option<u64>,
     /// The first step that can hold any of its tokens for a second time.
     pub first_repeat_step: Option<u64>,
 }
 
-/// Steps with the same weights and size.
+/// Steps with the same weights, size and length.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct StageOutline {
@@ -72,6 +77,10 @@ pub struct StageOutline {
     pub steps: u64,
     /// The samples in each.
     pub global_batch_size: u64,
+    /// The inputs of each of those.
+    pub seq_length: usize,
+    /// Whether its length starts a new pass of every source.
+    pub starts_new_pass: bool,
     /// By name, without those that give nothing.
     pub sources: BTreeMap<String, SourceUse>,
 }
@@ -116,16 +125,7 @@ impl Outline {
             world_sizes,
             validation_samples: validation.into_iter().flat_map(Plan::samples_per_pass).collect(),
             sources,
-            stages: plan
-                .stages
-                .over(0..plan.steps)
-                .map(|(steps, stage)| StageOutline {
-                    from_step: steps.start,
-                    steps: steps.end - steps.start,
-                    global_batch_size: stage.global_batch_size,
-                    sources: BTreeMap::new(),
-                })
-                .collect(),
+            stages: stages_of(plan),
         }
     }
 
@@ -138,45 +138,75 @@ impl Outline {
     }
 }
 
+fn stages_of(plan: &Plan) -> Vec<StageOutline> {
+    let mut starts: BTreeSet<_> = plan.stages.all().iter().map(|stage| stage.from_step).collect();
+    starts.extend(plan.retirements.iter().flatten().map(|retired| retired.first_step_without()));
+    starts.retain(|&step| step < plan.steps);
+    let ends = starts.iter().skip(1).chain([&plan.steps]);
+    let stage_of = |(&from_step, end): (&u64, &u64)| StageOutline {
+        from_step,
+        steps: end - from_step,
+        global_batch_size: plan.stages.at(from_step).global_batch_size,
+        seq_length: plan.seq_length_at(from_step),
+        starts_new_pass: plan.starts_new_pass_at(from_step),
+        sources: BTreeMap::new(),
+    };
+    starts.iter().zip(ends).map(stage_of).collect()
+}
+
 fn sources_of(plan: &Plan) -> BTreeMap<String, SourceOutline> {
     let mut sources = BTreeMap::new();
     for (number, taken) in taken_in(plan, 0..plan.steps).into_iter().enumerate() {
-        let sampler = &plan.samplers[number];
-        let first_repeat = if taken.samples > 0 {
-            plan.step_of(number, sampler.draws_before_repeats.into())
-        } else {
-            None
-        };
+        let periods = || plan.periods_over(0..plan.steps).map(|(steps, all)| (steps, &all[number]));
+        let first_repeat_step = periods().filter(|_| taken.samples > 0).find_map(|(steps, own)| {
+            let (step, _) = plan.step_of(number, own.first_repeat())?;
+            steps.contains(&step).then_some(step)
+        });
+        let leftover_at_changes = periods().map(|(_, own)| own.start.leftover).sum();
+        let first = &plan.samplers[number];
         let outline = SourceOutline {
             taken,
-            tokens_per_pass: sampler.source.tokens(),
-            samples_per_pass: sampler.samples_per_epoch,
-            leftover_tokens: sampler.packer.tail(),
-            first_repeat_step: first_repeat.map(|(step, _)| step),
+            tokens_per_pass: first.source.tokens(),
+            samples_per_pass: first.samples_per_epoch,
+            leftover_tokens: first.tail + leftover_at_changes,
+            leftover_at_changes,
+            retired_from_step: plan.retirements[number].map(Retirement::first_step_without),
+            first_repeat_step,
         };
-        sources.insert(sampler.source.name.clone(), outline);
+        sources.insert(first.source.name.clone(), outline);
     }
     sources
 }
 
 /// By source.
 fn taken_in(plan: &Plan, steps: Range<u64>) -> Vec<SourceUse> {
-    // Only a single source has epochs that end before the plan does.
+    // Only a single source has epochs that end before the plan does, and it has only one period.
     let dropped = u128::from(plan.leftover_samples(steps.end.saturating_sub(1)));
-    let drawn = plan.drawn_before(steps.end).into_iter().zip(plan.drawn_before(steps.start));
-    let samples: Vec<_> = drawn
-        .map(|(after, before)| (after - before) * u128::from(plan.group_size) - dropped)
-        .collect();
-
-    let total = samples.iter().sum::<u128>().max(1) as f64;
     let narrow = |count: u128| count.try_into().unwrap_or(u64::MAX);
-    let by_source = samples.into_iter().zip(&plan.samplers);
-    by_source
-        .map(|(samples, sampler)| SourceUse {
-            samples: narrow(samples),
-            tokens: narrow(samples * plan.seq_length as u128),
-            share: samples as f64 / total,
-            passes: samples as f64 / sampler.samples_per_epoch.max(1) as f64,
-        })
-        .collect()
+    let mut uses =
+        vec![SourceUse { samples: 0, tokens: 0, share: 0.0, passes: 0.0 }; plan.samplers.len()];
+    let mut total = 0.0;
+    for (steps, samplers) in plan.periods_over(steps) {
+        let drawn = plan.drawn_before(steps.end).into_iter().zip(plan.drawn_before(steps.start));
+        for ((taken, sampler), (after, before)) in uses.iter_mut().zip(samplers).zip(drawn) {
+            let samples = (after - before) * u128::from(plan.group_size) - dropped;
+            let tokens = samples * sampler.shape.seq_length as u128;
+            taken.samples = taken.samples.saturating_add(narrow(samples));
+            taken.tokens = taken.tokens.saturating_add(narrow(tokens));
+            taken.passes += sampler.passes_in(samples);
+            taken.share += samples as f64;
+            total += samples as f64;
+        }
+    }
+    for taken in &mut uses {
+        taken.share /= f64::max(total, 1.0);
+    }
+    uses
+}
+
+impl Plan {
+    /// How many times the steps before `step` go through each source.
+    pub fn passes_before(&self, step: u64) -> Vec<f64> {
+        taken_in(self, 0..step).iter().map(|taken| taken.passes).collect()
+    }
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
+use super::course::Retirement;
+use super::stages::Shape;
 use super::state::{PastStage, State};
 use super::steps::Plan;
 use super::timeline::Remainder;
@@ -48,6 +50,7 @@ impl State {
         let mut found = Differences::default();
         self.compare_settings(&ours, plan, &mut found);
         self.compare_stages(&ours, &mut found);
+        self.compare_limits(&ours, &mut found);
         for (name, saved) in &self.sources {
             let data = format!(
                 "the training data of source {name} (--data-path, --split, --dtype, --field, or \
@@ -99,7 +102,6 @@ impl State {
     }
 
     fn compare_settings(&self, ours: &Self, plan: &Plan, found: &mut Differences) {
-        found.compare("--seq-length", self.seq_length, ours.seq_length);
         found.compare("--order", name_of(&self.order), name_of(&ours.order));
         found.compare("--packing", name_of(&self.packing), name_of(&ours.packing));
         found.compare("--group-size", self.group_size, ours.group_size);
@@ -108,7 +110,10 @@ impl State {
         if ways[0] != TooLong::Error {
             found.compare("--too-long", name_of(&ways[0]), name_of(&ways[1]));
         }
-        if ours.order.rules().is_seeded || ours.packing.rules().is_seeded {
+        if ours.order.rules().is_seeded
+            || ours.packing.rules().is_seeded
+            || !ours.fractions.is_empty()
+        {
             found.compare("--seed", self.seed, ours.seed);
         }
         if let Some((saved, ours)) = self.megatron.zip(ours.megatron) {
@@ -120,7 +125,7 @@ impl State {
         }
     }
 
-    /// Notes the first step at which the size differs, and the first at which the weights do.
+    /// Notes the first step at which the length differs, and likewise the size and the weights.
     fn compare_stages(&self, ours: &Self, found: &mut Differences) {
         let all_stages = self.stages.iter().chain(&ours.stages);
         let mut starts: BTreeSet<_> = all_stages.map(|stage| stage.from_step).collect();
@@ -128,6 +133,15 @@ impl State {
         starts.retain(|&step| step < self.step);
         let from = |step| if step == 0 { String::new() } else { format!("from step {step}, ") };
 
+        if let Some(&step) = starts.iter().find(|&&step| self.shape_at(step) != ours.shape_at(step))
+        {
+            let name = format!("{}--seq-length", from(step));
+            found.compare(
+                &name,
+                describe_shape(self.shape_at(step)),
+                describe_shape(ours.shape_at(step)),
+            );
+        }
         if let Some(&step) = starts.iter().find(|&&step| self.size_at(step) != ours.size_at(step)) {
             let name = format!("{}--global-batch-size", from(step));
             found.compare(&name, self.size_at(step), ours.size_at(step));
@@ -139,11 +153,35 @@ impl State {
         }
     }
 
-    fn size_at(&self, step: u64) -> u64 {
+    /// The sources' fractions, and where they retired.
+    fn compare_limits(&self, ours: &Self, found: &mut Differences) {
+        for name in ours.sources.keys().filter(|name| self.sources.contains_key(*name)) {
+            let fraction = |state: &Self| state.fractions.get(name).cloned().unwrap_or("1".into());
+            found.compare(
+                &format!("the fraction of source {name}"),
+                fraction(self),
+                fraction(ours),
+            );
+            let retirement = |state: &Self| match state.retired.get(name) {
+                Some(Retirement { step, slot }) if *step < self.step => {
+                    format!("retired at step {step}, row {slot}")
+                }
+                _ => "not retired".to_owned(),
+            };
+            let what = format!("by --max-epochs, source {name}");
+            found.compare(&what, retirement(self), retirement(ours));
+        }
+    }
+
+    pub(super) fn shape_at(&self, step: u64) -> Shape {
+        self.shape_of(self.stages_up_to(step).last())
+    }
+
+    pub(super) fn size_at(&self, step: u64) -> u64 {
         self.stages_up_to(step).last().map_or(0, |stage| stage.global_batch_size)
     }
 
-    fn weights_at(&self, step: u64) -> Option<&Weights> {
+    pub(super) fn weights_at(&self, step: u64) -> Option<&Weights> {
         self.stages_up_to(step).iter().rev().find_map(|stage| stage.weights.as_ref())
     }
 
@@ -164,7 +202,7 @@ impl Differences {
 }
 
 /// Of the sources whose shares differ.
-fn describe_shares(saved: Option<&Weights>, ours: Option<&Weights>) -> String {
+pub(super) fn describe_shares(saved: Option<&Weights>, ours: Option<&Weights>) -> String {
     let mut names: BTreeSet<_> = saved.into_iter().chain(ours).flat_map(Weights::keys).collect();
     names.retain(|name| share(saved, name) != share(ours, name));
     let shares =
@@ -177,6 +215,14 @@ fn share(weights: Option<&Weights>, source: &str) -> f32 {
     let Some(&own) = weights.get(source) else { return 0.0 };
     let total: f64 = weights.values().map(|&weight| weight as f64).sum();
     (own as f64 / total) as f32
+}
+
+fn describe_shape(Shape { seq_length, window }: Shape) -> String {
+    if seq_length == window {
+        window.to_string()
+    } else {
+        format!("{seq_length}, cut from {window}")
+    }
 }
 
 fn describe(remainder: Remainder) -> &'static str {

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::course::Retirement;
+use super::masking::Masking;
 use super::peer::order::MegatronRun;
 use super::source::Identity;
+use super::stages::Shape;
 use super::steps::Plan;
 use super::timeline::Remainder;
 use crate::base::version::known_version;
@@ -49,6 +52,14 @@ pub struct State {
     /// `None` for the default. Since version 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) too_long: Option<TooLong>,
+    /// Of those `sources` that have one. Since version 2, as are the next two.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) fractions: BTreeMap<String, String>,
+    /// Those before `step`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) retired: BTreeMap<String, Retirement>,
+    #[serde(default, skip_serializing_if = "Masking::is_none")]
+    pub(crate) masking: Masking,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +69,11 @@ pub(super) struct PastStage {
     pub(super) global_batch_size: u64,
     /// The positive ones, as integers; `None` if they are the last stage's.
     pub(super) weights: Option<BTreeMap<String, u64>>,
+    /// `None` for the plan's own, as is the next. Since version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    seq_length: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    window: Option<usize>,
 }
 
 impl State {
@@ -66,6 +82,7 @@ impl State {
         let mut sources = BTreeMap::new();
         let mut scanned_documents = BTreeMap::new();
         let mut last_weights = None;
+        let unless_plans_own = |length| (length != settings.seq_length).then_some(length);
         for (_, stage) in plan.stages.over(0..step) {
             let mut weights = None;
             if last_weights != Some(&stage.weights) {
@@ -86,8 +103,16 @@ impl State {
                 from_step: stage.from_step,
                 global_batch_size: stage.global_batch_size,
                 weights,
+                seq_length: unless_plans_own(stage.shape.seq_length),
+                window: unless_plans_own(stage.shape.window),
             });
         }
+        let fraction_of =
+            |name: &String| Some((name.clone(), settings.fraction_of(name)?.to_string()));
+        let retirements = plan.source_names().zip(&plan.retirements);
+        let retired = retirements.filter_map(|(name, retirement)| {
+            Some((name.to_owned(), retirement.filter(|retirement| retirement.step < step)?))
+        });
         Self {
             version: if settings.uses_version_2_features() { 2 } else { 1 },
             order_version: order::VERSION,
@@ -99,11 +124,25 @@ impl State {
             group_size: settings.group_size,
             remainder: plan.remainder(),
             stages,
+            fractions: sources.keys().filter_map(fraction_of).collect(),
+            retired: retired.collect(),
+            masking: Masking::default(),
             sources,
             skip_steps: skip_steps.clone(),
             megatron: plan.order.megatron_run(),
             scanned_documents,
             too_long: Some(settings.too_long).filter(|&way| way != TooLong::Truncate),
+        }
+    }
+
+    pub(crate) fn with_masking(self, masking: &Masking) -> Self {
+        Self { masking: masking.before(self.step), ..self }
+    }
+
+    pub(super) fn shape_of(&self, stage: Option<&PastStage>) -> Shape {
+        Shape {
+            seq_length: stage.and_then(|stage| stage.seq_length).unwrap_or(self.seq_length),
+            window: stage.and_then(|stage| stage.window).unwrap_or(self.seq_length),
         }
     }
 

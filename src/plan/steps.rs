@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::blend::Blend;
+use super::course::{Period, Retirement};
 use super::peer::order::PlanOrder;
 use super::source_sampler::SourceSampler;
 use super::stages::ResolvedStages;
@@ -17,12 +18,14 @@ use crate::settings::{Settings, TooLong};
 pub struct Plan {
     pub steps: u64,
     pub seed: u64,
-    pub seq_length: usize,
     pub group_size: u64,
     pub too_long: TooLong,
     pub stages: ResolvedStages,
-    /// By source.
+    /// By source, until the rows first change length.
     pub samplers: Vec<SourceSampler>,
+    pub(super) later_periods: Vec<Period>,
+    /// By source.
+    pub(super) retirements: Vec<Option<Retirement>>,
     pub(super) order: PlanOrder,
     pub(super) timeline: Timeline,
     pub(super) blend: Blend,
@@ -42,6 +45,8 @@ pub struct Sample {
     pub source: usize,
     pub pass: u64,
     pub number: u64,
+    /// The changes of length before its step.
+    pub period: usize,
 }
 
 /// What a row lacks of its sample, since that is too long.
@@ -90,7 +95,54 @@ impl Plan {
     pub fn step(&self, number: u64) -> StepPlan<'_> {
         let draws = self.timeline.draws(number);
         let len = (draws.end - draws.start) as u64 * self.group_size;
-        StepPlan { plan: self, number, len, draws }
+        StepPlan { plan: self, number, len, draws, period: self.period_of(number) }
+    }
+
+    pub fn seq_length_at(&self, step: u64) -> usize {
+        self.stages.at(step).shape.seq_length
+    }
+
+    /// Whether a change of length at `step` makes every source begin again.
+    pub fn starts_new_pass_at(&self, step: u64) -> bool {
+        let window_at = |step| self.stages.at(step).shape.window;
+        let has_windows = !self.samplers.iter().any(SourceSampler::has_row_per_document);
+        step > 0 && window_at(step) != window_at(step - 1) && has_windows
+    }
+
+    pub fn sampler_of(&self, sample: Sample) -> &SourceSampler {
+        &self.samplers_in(sample.period)[sample.source]
+    }
+
+    pub fn period_of(&self, step: u64) -> usize {
+        self.later_periods.partition_point(|period| period.from_step <= step)
+    }
+
+    /// By source.
+    pub(super) fn samplers_at(&self, step: u64) -> &[SourceSampler] {
+        self.samplers_in(self.period_of(step))
+    }
+
+    fn samplers_in(&self, period: usize) -> &[SourceSampler] {
+        period.checked_sub(1).map_or(&self.samplers, |later| &self.later_periods[later].samplers)
+    }
+
+    /// Each period's share of some `steps`, if it has any, and its samplers.
+    pub(super) fn periods_over(
+        &self,
+        steps: Range<u64>,
+    ) -> impl Iterator<Item = (Range<u64>, &[SourceSampler])> {
+        let edge = move |period: usize| match period.checked_sub(1) {
+            Some(later) => self.later_periods.get(later).map_or(u64::MAX, |own| own.from_step),
+            None => 0,
+        };
+        let periods = self.period_of(steps.start)..=self.later_periods.len();
+        let shares = periods.map(move |period| {
+            (
+                edge(period).max(steps.start)..edge(period + 1).min(steps.end),
+                self.samplers_in(period),
+            )
+        });
+        shares.take_while(|(steps, _)| !steps.is_empty())
     }
 
     /// Appends the spans of `sample`, none of them empty, and says what was left out of them.
@@ -114,7 +166,7 @@ impl Plan {
         index: &impl ShardIndex,
         spans: &mut Vec<TokenSpan>,
     ) -> Result<u64> {
-        let sampler = &self.samplers[sample.source];
+        let sampler = self.sampler_of(sample);
         sampler.packer.spans(sampler.pass(sample.pass, index), sample.number, spans)
     }
 
@@ -137,7 +189,7 @@ impl Plan {
                 return Ok(true);
             }
             let (part, document) = self.samplers[sample.source].source.stream.item(number);
-            let most = self.seq_length as u64 + 1;
+            let most = self.sampler_of(sample).shape.seq_length as u64 + 1;
             let problem = format!(
                 "document {document} has {} tokens, and a row holds {most}; raise --seq-length, or \
                  give --too-long truncate or drop",
@@ -185,23 +237,33 @@ impl Plan {
         (part, document): (usize, u64),
         index: &impl ShardIndex,
     ) -> Result<Vec<(u64, u64)>> {
-        let sampler = &self.samplers[source];
-        let document = sampler.pass(pass, index).document(part, document)?;
-        let mut samples = sampler.packer.samples_holding(sampler.pass(pass, index), &document)?;
-        samples.retain(|sample| sample / self.group_size < sampler.groups);
-        samples.sort_unstable();
-        samples.dedup();
-
-        let groups: Vec<_> = samples.iter().map(|sample| sample / self.group_size).collect();
-        let pass_start = u128::from(pass) * u128::from(sampler.pass_len);
         let mut places = Vec::new();
-        for position in sampler.order.positions_of(sampler.groups, pass, &groups) {
-            if let Some((step, group)) = self.step_of(source, pass_start + u128::from(position)) {
-                // Where there are groups, a document is one sample.
-                places.push((step, group * self.group_size + samples[0] % self.group_size));
+        for (steps, samplers) in self.periods_over(0..self.steps) {
+            let sampler = &samplers[source];
+            let document = sampler.pass(pass, index).document(part, document)?;
+            let mut samples =
+                sampler.packer.samples_holding(sampler.pass(pass, index), &document)?;
+            samples.sort_unstable();
+            samples.dedup();
+
+            let groups: Vec<_> = samples.iter().map(|sample| sample / self.group_size).collect();
+            let draws = sampler.draws_of(pass, &groups).into_iter();
+            for (step, group) in draws.filter_map(|nth| self.step_of(source, nth)) {
+                if steps.contains(&step) {
+                    // Where there are groups, a document is one sample.
+                    places.push((step, group * self.group_size + samples[0] % self.group_size));
+                }
             }
         }
         Ok(places)
+    }
+
+    /// By source, the passes that the plan begins.
+    pub fn passes_begun(&self) -> Vec<u128> {
+        let last = self.samplers_at(self.steps.saturating_sub(1)).iter();
+        last.zip(self.drawn_before(self.steps))
+            .map(|(last, draws)| last.passes_begun(draws))
+            .collect()
     }
 
     /// The step that takes the `nth` draw of `source`, and its place there, if any does.
@@ -218,15 +280,6 @@ impl Plan {
     /// Each source's draws before `step`, those that epochs have dropped included.
     pub fn drawn_before(&self, step: u64) -> Vec<u128> {
         self.blend.counts(step.checked_sub(1).map_or(0, |last| self.timeline.draws(last).end))
-    }
-
-    /// How many times the steps before `step` go through each source.
-    pub fn passes_before(&self, step: u64) -> Vec<f64> {
-        let drawn = self.drawn_before(step).into_iter().zip(&self.samplers);
-        let passes = |(draws, sampler): (u128, &SourceSampler)| {
-            (draws * u128::from(self.group_size)) as f64 / sampler.samples_per_epoch.max(1) as f64
-        };
-        drawn.map(passes).collect()
     }
 
     /// Whether even the sources of the draws are known only from tables.
@@ -255,14 +308,15 @@ pub struct StepPlan<'a> {
     pub number: u64,
     pub len: u64,
     draws: Range<u128>,
+    period: usize,
 }
 
 impl StepPlan<'_> {
     pub fn sample(&self, slot: u64) -> Sample {
-        let Plan { blend, samplers, group_size, .. } = self.plan;
+        let Plan { blend, group_size, .. } = self.plan;
         let (source, nth) = blend.source_of(self.draws.start + u128::from(slot / group_size));
-        let (pass, group) = samplers[source].draw(nth);
-        Sample { source, pass, number: group * group_size + slot % group_size }
+        let (pass, group) = self.plan.samplers_in(self.period)[source].draw(nth);
+        Sample { source, pass, number: group * group_size + slot % group_size, period: self.period }
     }
 
     /// Its targets, if its samples are windows and nothing is masked.
@@ -271,6 +325,6 @@ impl StepPlan<'_> {
         let first_from = |draw: u128| all.partition_point(|short| short.draw < draw);
         let own = &all[first_from(self.draws.start)..first_from(self.draws.end)];
         let missing: u64 = own.iter().map(|short| short.missing_targets).sum();
-        self.len * self.plan.seq_length as u64 - missing
+        self.len * self.plan.seq_length_at(self.number) as u64 - missing
     }
 }

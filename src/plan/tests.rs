@@ -144,7 +144,7 @@ proptest! {
     ) {
         let stage = |(number, (weights, size)): (u64, &(Option<[u8; 3]>, u64))| {
             let weights = (0..3).zip(weights.iter().flatten()).map(|(name, &it)| (name.to_string(), it.into()));
-            Stage { from_step: 3 * number, weights: weights.collect(), global_batch_size: Some(*size) }
+            Stage { from_step: 3 * number, weights: weights.collect(), global_batch_size: Some(*size), seq_length: None }
         };
         let stage = (0..).zip(&changes).map(stage).collect();
         let settings = Settings { stage, train_iters: Some(15), order: Order::Sequential, ..settings(1, 1) };

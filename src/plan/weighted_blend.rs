@@ -1,20 +1,19 @@
 //! Our own blend: a mixture for each run of draws between two changes of weights.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::stages::ResolvedStages;
-use super::timeline::Timeline;
 use crate::base::threads::lock;
 use crate::order::Mixture;
 
-/// A mixture takes about 100 bytes a source. Those of the first segments are kept, up to this many
-/// sources in all, which is every one of an ordinary plan. The others are made when they are used.
+/// A mixture takes about 100 bytes a source. The last is kept, and the first up to this many sources
+/// in all, which is every one of an ordinary plan. The others are made when they are used.
 const MOST_SOURCES_KEPT: usize = 1 << 16;
 /// Of those. Threads that read ahead may be in a later stage than the caller.
 const RECENT_MIXTURES: usize = 8;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct WeightedBlend {
     segments: Vec<WeightSegment>,
     /// Each with the first draw of its segment, latest first.
@@ -32,21 +31,41 @@ struct WeightSegment {
 }
 
 impl WeightedBlend {
-    pub fn new(stages: &ResolvedStages, timeline: &Timeline) -> Self {
-        let mut blend = Self { segments: Vec::new(), recent: Mutex::default() };
-        for stage in stages.reweighted().filter(|stage| !stage.weights.is_empty()) {
-            let weights = Arc::clone(&stage.weights);
-            let (first_draw, drawn_before) = if blend.segments.is_empty() {
-                (0, vec![0; weights.len()])
-            } else {
-                let first_draw = timeline.draws(stage.from_step).start;
-                (first_draw, blend.counts(first_draw))
-            };
-            let is_kept = blend.segments.len() * weights.len() < MOST_SOURCES_KEPT;
-            let kept_mixture = is_kept.then(|| Mixture::new(&weights));
-            blend.segments.push(WeightSegment { first_draw, weights, kept_mixture, drawn_before });
+    /// Changes the weights from `first_draw` on, which is not before the last change.
+    pub fn reweight(&mut self, first_draw: u128, weights: Arc<[u64]>) {
+        let mut drawn_before = self.counts(first_draw);
+        drawn_before.resize(weights.len(), 0);
+        let is_last_kept = self.segments.len() * weights.len() <= MOST_SOURCES_KEPT;
+        match self.segments.last_mut() {
+            Some(last) if last.first_draw == first_draw => drop(self.segments.pop()),
+            Some(last) if !is_last_kept => last.kept_mixture = None,
+            _ => {}
         }
-        blend
+        let kept_mixture = Some(Mixture::new(&weights));
+        self.segments.push(WeightSegment { first_draw, weights, kept_mixture, drawn_before });
+    }
+
+    /// Under the latest weights: the source that is first to have given its `most` draws, and the
+    /// draw from which it has.
+    pub fn first_to_give(&self, most: &[u128]) -> Option<(u128, usize)> {
+        let WeightSegment { first_draw, weights, drawn_before, .. } = self.segments.last()?;
+        let has_given =
+            |&source: &usize| weights[source] > 0 && drawn_before[source] >= most[source];
+        if let Some(source) = (0..most.len()).find(has_given) {
+            return Some((*first_draw, source));
+        }
+        let last_of = |source: usize| (most[source] - drawn_before[source] - 1).try_into().ok();
+        let segment = self.segments.last()?;
+        let (draw, source) = self.with_mixture(segment, |mixture| mixture.earliest(last_of))?;
+        Some((first_draw.checked_add(draw)? + 1, source))
+    }
+
+    /// Each run of draws before `end` that has one set of weights, and those weights.
+    pub fn weights_before(&self, end: u128) -> impl Iterator<Item = (Range<u128>, &[u64])> {
+        let ends = self.segments.iter().skip(1).map(|next| next.first_draw).chain([end]);
+        let runs = self.segments.iter().zip(ends);
+        runs.map(move |(segment, until)| (segment.first_draw..until.min(end), &*segment.weights))
+            .filter(|(draws, _)| !draws.is_empty())
     }
 
     /// The source of `draw`, and which of that source's draws it is.
@@ -66,8 +85,9 @@ impl WeightedBlend {
         let mut counts = segment.drawn_before.clone();
         if draws > segment.first_draw {
             self.with_mixture(segment, |mixture| {
-                for (source, count) in counts.iter_mut().enumerate() {
-                    *count += mixture.count(source, draws - segment.first_draw);
+                let within = mixture.counts(draws - segment.first_draw);
+                for (count, more) in counts.iter_mut().zip(within) {
+                    *count += more;
                 }
             });
         }

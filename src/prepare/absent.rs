@@ -22,6 +22,10 @@ impl Tokenizer {
     pub fn decode(&self, _: &[i64]) -> Result<String> {
         match self.0 {}
     }
+
+    pub(crate) fn ids_of(&self, _: &str) -> Option<Vec<u32>> {
+        match self.0 {}
+    }
 }
 
 pub fn make(_: Request, _: &dyn Comm, _: Progress<'_>) -> Result<Report> {

@@ -40,6 +40,8 @@ pub struct Stats {
     /// The documents that were dropped for their length, or for that of another in their group.
     /// Their rows count as padding.
     pub dropped_documents: u64,
+    /// The tokens of excluded documents, among each row's L + 1.
+    pub excluded_tokens: u64,
     /// The rows that held a record.
     pub records: u64,
     /// The size of those records' members.
@@ -47,6 +49,8 @@ pub struct Stats {
 
     /// By source. It ends at the last that has given any.
     samples: Vec<u64>,
+    /// Likewise.
+    repetitive_rows: Vec<u64>,
     first_asked: Option<Instant>,
 }
 
@@ -79,13 +83,15 @@ impl Stats {
                 self.dropped_documents += u64::from(row.dropped.is_some());
                 continue;
             };
-            if self.samples.len() <= sample.source {
-                self.samples.resize(sample.source + 1, 0);
+            count_one(&mut self.samples, sample.source);
+            if row.is_repetitive {
+                count_one(&mut self.repetitive_rows, sample.source);
             }
-            self.samples[sample.source] += 1;
+            self.excluded_tokens += row.excluded as u64;
             if row.truncated > 0 {
                 self.truncated_documents += 1;
-                self.truncated_before_targets += u64::from(row.targets == 0);
+                self.truncated_before_targets +=
+                    u64::from(row.targets == 0 && row.excluded == 0 && !row.is_repetitive);
                 self.truncated_tokens += row.truncated;
             }
             if let Some(record) = row.record {
@@ -99,4 +105,16 @@ impl Stats {
     pub fn samples_of(&self, source: usize) -> u64 {
         self.samples.get(source).copied().unwrap_or(0)
     }
+
+    /// Those of them whose targets `mask_repeats` took.
+    pub fn repetitive_rows_of(&self, source: usize) -> u64 {
+        self.repetitive_rows.get(source).copied().unwrap_or(0)
+    }
+}
+
+fn count_one(by_source: &mut Vec<u64>, source: usize) {
+    if by_source.len() <= source {
+        by_source.resize(source + 1, 0);
+    }
+    by_source[source] += 1;
 }

@@ -100,7 +100,8 @@ impl Settings {
     /// Refuses at the start a budget that some group could outgrow at any step.
     pub(crate) fn check_budget_holds_any_group(&self) -> Result<()> {
         let Some(Budget::Tokens { most, multiple }) = self.budget() else { return Ok(()) };
-        let Self { seq_length, group_size, .. } = *self;
+        let seq_length = self.longest_seq_length();
+        let group_size = self.group_size;
         let longest = seq_length as u64 * group_size;
         if longest <= most {
             return Ok(());

@@ -8,6 +8,7 @@ use crate::base::message::{first_few, name_of};
 use crate::base::{Error, Result};
 use crate::order::packing::LONGEST_BEST_FIT_ROW;
 
+const LONGEST_ROW: usize = 1 << 26;
 const MOST_SAMPLES_IN_A_STEP: u64 = 1 << 30;
 const MOST_SAMPLES_BALANCED: u64 = 1 << 22;
 
@@ -29,6 +30,7 @@ impl Settings {
         self.check_records(&sources)?;
         self.check_data(&sources)?;
         self.check_stages(&sources)?;
+        self.check_steering(&sources)?;
         self.check_budget()?;
         self.check_packing()?;
         self.check_groups()?;
@@ -38,9 +40,9 @@ impl Settings {
     /// The upper limits keep a slip of the keyboard from becoming an overflow or an allocation.
     pub(crate) fn check_ranges(&self) -> Result<()> {
         let size = |value: usize| Some(value as u64);
-        let rows_in_2_gib = (1 << 28) / self.seq_length.max(1) as u64;
+        let rows_in_2_gib = (1 << 28) / self.longest_seq_length().clamp(1, LONGEST_ROW) as u64;
         let ranges = [
-            ("seq-length", size(self.seq_length), 1..=1 << 26),
+            ("seq-length", size(self.seq_length), 1..=LONGEST_ROW as u64),
             ("micro-batch-size", size(self.micro_batch_size), 1..=rows_in_2_gib.min(1 << 20)),
             ("global-batch-size", Some(self.global_batch_size), 1..=MOST_SAMPLES_IN_A_STEP),
             (
@@ -243,6 +245,12 @@ impl Settings {
                 check_weight(name, weight)
                     .map_err(|error| error.context(format!("from step {step}")))?;
             }
+            let length = stage.seq_length.unwrap_or(1);
+            refuse_if!(
+                !(1..=LONGEST_ROW).contains(&length),
+                "the stage from step {step} has seq_length = {length}; it must be from 1 to \
+                 {LONGEST_ROW}"
+            );
             let size = stage.global_batch_size.unwrap_or(1);
             refuse_if!(
                 !(1..=MOST_SAMPLES_IN_A_STEP).contains(&size),
@@ -269,9 +277,9 @@ impl Settings {
             "--split-by random needs the shares; give --split, such as --split 99,1"
         );
         refuse_if!(
-            self.packing == Packing::BestFit && self.seq_length > LONGEST_BEST_FIT_ROW,
+            self.packing == Packing::BestFit && self.longest_seq_length() > LONGEST_BEST_FIT_ROW,
             "--seq-length is {}; under --packing best-fit it must be at most {LONGEST_BEST_FIT_ROW}",
-            self.seq_length
+            self.longest_seq_length()
         );
         Ok(())
     }

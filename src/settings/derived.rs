@@ -109,6 +109,7 @@ impl Settings {
             self.packing == Packing::BestFit,
             self.too_long != TooLong::Truncate,
             self.random_split().is_some(),
+            self.is_steered(),
         ];
         features.contains(&true)
     }
@@ -164,6 +165,7 @@ impl Settings {
             (packing.items.is_some(), packing.flag),
             (self.balance == Some(Balance::Attention), "--balance attention"),
             (self.reset_position_ids && has_no_separators, "--reset-position-ids"),
+            (self.exclude.is_some() && phase == Phase::Training, "--exclude"),
             (self.eod_mask_loss && has_no_separators, "--eod-mask-loss"),
         ];
         needs.into_iter().find_map(|(is_set, setting)| is_set.then_some(setting))

@@ -49,7 +49,7 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(skip))]
     pub source: BTreeMap<String, SourceSettings>,
 
-    /// Changes of weights and of the global batch size in the course of the run.
+    /// Changes of weights, of the global batch size and of the length in the course of the run.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub stage: Vec<Stage>,
 
@@ -216,6 +216,14 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_name = "F", help_heading = PLAN))]
     pub mid_level_dataset_surplus: Option<f64>,
 
+    /// Multiply each source's weight by its training tokens to this power; 1 weighs by size
+    #[cfg_attr(feature = "cli", arg(long, value_name = "A", default_value_t = 0.0, help_heading = PLAN))]
+    pub size_exponent: f64,
+
+    /// Retire a source once it has given E passes; the others then share its weight
+    #[cfg_attr(feature = "cli", arg(long, value_name = "E", help_heading = PLAN))]
+    pub max_epochs: Option<f64>,
+
     /// Steps to leave out, such as 5-7,20; later ones keep their numbers
     #[cfg_attr(feature = "cli", arg(long, value_name = "STEPS", help_heading = PLAN))]
     #[cfg_attr(feature = "cli", arg(default_value_t, hide_default_value = true))]
@@ -262,6 +270,14 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "WAY", help_heading = DOCUMENTS))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().too_long))]
     pub too_long: TooLong,
+
+    /// A file of lines SOURCE DOCUMENT. Those documents' inputs become 0, and they have no targets
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", help_heading = DOCUMENTS))]
+    pub exclude: Option<PathBuf>,
+
+    /// Give no targets to a training row in which a run of 1 to 13 tokens comes 32 times on end
+    #[cfg_attr(feature = "cli", arg(long, help_heading = DOCUMENTS))]
+    pub mask_repeats: bool,
 
     /// Deal each step to the ranks by this cost
     #[cfg_attr(feature = "cli", arg(long, value_enum, help_heading = DOCUMENTS))]

@@ -14,6 +14,7 @@ mod row_kind;
 mod seed;
 mod sources;
 mod split;
+mod steering;
 mod step_set;
 mod tables;
 

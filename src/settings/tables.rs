@@ -17,6 +17,11 @@ pub struct SourceSettings {
     pub path: Vec<DataPath>,
     /// Its share of the samples, relative to the other sources' weights. 1 unless set.
     pub weight: Option<f64>,
+    /// Overrides [`Settings::max_epochs`](crate::Settings::max_epochs) for it.
+    pub max_epochs: Option<f64>,
+    /// Train on only this share of its samples, chosen by the seed. A smaller share is part of a
+    /// larger one.
+    pub fraction: Option<f64>,
     /// Overrides [`Settings::dtype`](crate::Settings::dtype) for its files.
     pub dtype: Option<Dtype>,
     /// Overrides [`Settings::field`](crate::Settings::field) for its files.
@@ -42,4 +47,7 @@ pub struct Stage {
     pub weights: BTreeMap<String, f64>,
     /// A new number of samples in a step.
     pub global_batch_size: Option<u64>,
+    /// A new length of the rows. One that divides the window cuts each window into rows. Any other
+    /// starts a new pass of every source, and becomes the window.
+    pub seq_length: Option<usize>,
 }

@@ -43,6 +43,7 @@ mod resume;
 mod session;
 mod sidecars;
 mod slow_mount;
+mod steering;
 mod structure;
 mod support;
 #[cfg(all(feature = "mpi", feature = "prepare"))]

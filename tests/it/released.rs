@@ -1,7 +1,7 @@
 //! What releases have saved and delivered, as `stored/` keeps it. Every later release must take
 //! those states and give those batches, so a failure here is never mended by changing a file.
 //!
-//! To add a run, put a file with its `settings`, `ranks` and `saved_at` in `stored/runs-v1/`. The
+//! To add a run, put a file with its `settings`, `ranks` and `saved_at` in `stored/runs-v2/`. The
 //! test then fails, and says where it has written the completed file.
 
 use std::fs;
@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::support::*;
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/stored");
-const RUNS: usize = 28;
+const RUNS: usize = 37;
 /// Of each rank's rows in a step. The digest covers all of them.
 const ROWS_NAMED: usize = 6;
 
@@ -79,6 +79,8 @@ fn data() -> Folder {
     folder.webdataset("npy.tar", "tokens.npy", &few, npy_of);
     folder.webdataset("json.tar", "json", &few, |tokens| format!("{tokens:?}").into_bytes());
     folder.nemo(5);
+    folder
+        .write("excluded", (0..300).step_by(3).map(|nth| format!("0 {nth}\n")).collect::<String>());
     folder
 }
 
@@ -175,7 +177,8 @@ fn stored_runs_give_their_batches_from_the_start_and_from_their_states() {
     let folder = data();
     let mut checked = 0;
     let mut completed = Vec::new();
-    for entry in Path::new(STORED).join("runs-v1").read_dir().unwrap().map(Result::unwrap) {
+    let entries = ["runs-v1", "runs-v2"].map(|name| Path::new(STORED).join(name).read_dir());
+    for entry in entries.into_iter().flat_map(Result::unwrap).map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
         // So that a panic within a rank is printed after its run's name.
         println!("{name}");

@@ -119,6 +119,7 @@ def _take_steps(keywords: Keywords, args: Namespace, train_samples: int) -> None
     keywords.refuse("stop_step", because="--exit-interval says when to stop")
     keywords.refuse("skip_steps", because="Megatron has --iterations-to-skip")
     keywords.refuse("consumed_samples", because="Megatron's checkpoint says where to resume")
+    keywords.refuse_in_stages("seq_length", because="--seq-length is every step's")
     because = "--global-batch-size fixes the micro-batches of every step"
     keywords.refuse("max_tokens_per_micro_batch", because=f'{because} (try packing="best-fit")')
 

@@ -106,6 +106,9 @@ fn lengthen(settings: &mut Settings) {
     if !settings.order.mixes_passes() {
         settings.epochs = None;
         settings.train_iters = Some(u64::MAX);
+        // In a run with no end, every source that has a cap would retire.
+        settings.max_epochs = None;
+        settings.source.values_mut().for_each(|source| source.max_epochs = None);
     }
 }
 

@@ -8,13 +8,12 @@ use crate::errors::bad_settings;
 use crate::launch::open_preview;
 use crate::output::{self, count};
 
-const PASSES_BY_DEFAULT: u64 = 10_000;
+pub const PASSES_BY_DEFAULT: u64 = 10_000;
 
 #[derive(Serialize)]
 struct Answer {
     source: String,
     document: u64,
-    /// Those that are taken, each once.
     steps: Vec<u64>,
     #[serde(flatten)]
     found: FoundDocument,
@@ -22,16 +21,14 @@ struct Answer {
 
 pub fn find(mut call: Invocation) -> Result<()> {
     let Some(document) = call.options.document else {
-        return Err(bad_settings("there is nothing to find; give --document"));
+        return Err(bad_settings("there is nothing to find; give --document, --tokens or --text"));
     };
-    let mut preview = open_preview(&mut call, Preview::with_documents)?;
+    let (mut preview, _) = open_preview(&mut call, Preview::with_documents)?;
     let options = call.options;
     let most_passes = options.max_passes.unwrap_or(PASSES_BY_DEFAULT);
     let found = preview.find(options.source.as_deref(), document, most_passes)?;
     let source = options.source.or(preview.sources().next().map(String::from)).unwrap_or_default();
-    let mut steps: Vec<_> =
-        found.rows.iter().filter(|row| !row.skipped).map(|row| row.step).collect();
-    steps.dedup();
+    let steps = steps_that_train_on(&found);
 
     let mut lines = vec![format!(
         "document {document} of source {source} is document {} of {}, tokens {:?}",
@@ -47,7 +44,11 @@ pub fn find(mut call: Invocation) -> Result<()> {
         [] => "no step holds it: it is left over, or the run ends before its turn".to_owned(),
         rows => {
             let cells = rows.iter().map(|row| {
-                let note = if row.skipped { "skipped" } else { "" };
+                let note = match (row.skipped, row.excluded) {
+                    (true, _) => "skipped",
+                    (_, true) => "excluded",
+                    _ => "",
+                };
                 [row.step.to_string(), row.row.to_string(), row.pass.to_string(), note.to_owned()]
             });
             let table = output::short_table([">step", ">row", ">pass", ""], cells);
@@ -60,4 +61,12 @@ pub fn find(mut call: Invocation) -> Result<()> {
         ));
     }
     output::result(&lines.join("\n"), &Answer { source, document, steps, found }, options.json)
+}
+
+/// Each once, in order.
+pub fn steps_that_train_on(found: &FoundDocument) -> Vec<u64> {
+    let rows = found.rows.iter().filter(|row| !row.skipped && !row.excluded);
+    let mut steps: Vec<_> = rows.map(|row| row.step).collect();
+    steps.dedup();
+    steps
 }

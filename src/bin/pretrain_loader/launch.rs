@@ -2,7 +2,7 @@
 
 use pretrain_loader::comm::{self, Comm, SharedSetting};
 use pretrain_loader::session::{Options, Session};
-use pretrain_loader::{Checkpoints, Preview, Result, Seed, Settings, StallWatch};
+use pretrain_loader::{Checkpoints, Preview, Result, Seed, Settings, StallWatch, State};
 
 use crate::cli::{Command, Invocation};
 use crate::errors::bad_settings;
@@ -43,11 +43,12 @@ fn end_process_on_stall(watch: StallWatch) {
     });
 }
 
-/// A preview, from `open`, of the run that these flags would launch or resume.
+/// A preview, from `open`, of the run that these flags would launch or resume; and the state that
+/// it would resume.
 pub fn open_preview(
     call: &mut Invocation,
-    open: fn(&Settings) -> Result<Preview>,
-) -> Result<Preview> {
+    open: impl FnOnce(&Settings) -> Result<Preview>,
+) -> Result<(Preview, Option<State>)> {
     generate_if_no_data(&mut call.settings)?;
     let mut preview = open(&call.settings)?;
     if let Some(folder) = &call.options.checkpoint
@@ -59,13 +60,15 @@ pub fn open_preview(
             folder.display(),
             state.step()
         );
-    } else if call.settings.seed == Seed::Random && call.command != Command::Plan {
+        return Ok((preview, Some(state)));
+    }
+    if call.settings.seed == Seed::Random && call.command != Command::Plan {
         return Err(bad_settings(
             "--seed is random, so the order is not known; give the seed that the run logged, \
              or its --checkpoint",
         ));
     }
-    Ok(preview)
+    Ok((preview, None))
 }
 
 fn generate_if_no_data(settings: &mut Settings) -> Result<()> {

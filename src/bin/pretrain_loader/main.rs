@@ -15,6 +15,7 @@ mod plan;
 mod prepare;
 mod progress;
 mod run;
+mod search;
 mod show;
 mod signals;
 mod trace;
@@ -38,7 +39,7 @@ fn main() -> ExitCode {
 
     let result = match cli::parse(std::env::args_os()) {
         Ok(Parsed::Help(text)) => on_first_process(launcher, || output::print(text)),
-        Ok(Parsed::Work(call)) if !call.command.starts_mpi() => {
+        Ok(Parsed::Work(call)) if !call.starts_mpi() => {
             on_first_process(launcher, || dispatch(Ok(*call), &Solo).map(drop))
         }
         // A `prepare` that runs alone is no job: its errors name no host.
@@ -96,6 +97,9 @@ fn dispatch(call: Result<Invocation>, comm: &dyn Comm) -> Result<Outcome> {
         Command::Inspect => inspect::inspect(&call).map(|()| Outcome::Done),
         Command::Plan => plan::plan(call).map(|()| Outcome::Done),
         Command::Show => show::show(call).map(|()| Outcome::Done),
+        Command::Find if call.options.has_phrase() => {
+            search::search(call, comm).map(|()| Outcome::Done)
+        }
         Command::Find => find::find(call).map(|()| Outcome::Done),
     }
 }

@@ -35,7 +35,7 @@ pub fn show(mut call: Invocation) -> Result<()> {
     };
     let tokenizer =
         call.settings.tokenizer.is_some().then(|| Tokenizer::open(&call.settings)).transpose()?;
-    let mut preview = open_preview(&mut call, Preview::new)?;
+    let (mut preview, _) = open_preview(&mut call, Preview::new)?;
     let sources: Vec<_> = preview.sources().map(String::from).collect();
     for step in steps.iter() {
         let shown = preview.show(step)?;

@@ -84,6 +84,8 @@ impl Batch {
                 position_ids: arrays.position_ids.map(|ids| ids.row(0)),
                 targets: raw.targets() as usize,
                 truncated: raw.facts.iter().map(|row| row.truncated).sum(),
+                excluded: raw.facts.iter().map(|row| row.excluded).sum(),
+                is_repetitive: raw.facts.iter().any(|row| row.is_repetitive),
                 sample: None,
                 dropped: None,
                 record: None,
@@ -282,8 +284,16 @@ impl BatchInfo {
 
     #[inline]
     fn row(&self, row: usize) -> RowInfo<'_> {
-        let RowFacts { sample, is_dropped, len, targets, truncated, first_input } =
-            self.raw.facts[row];
+        let RowFacts {
+            sample,
+            is_dropped,
+            len,
+            targets,
+            truncated,
+            excluded,
+            is_repetitive,
+            first_input,
+        } = self.raw.facts[row];
         let (sample, dropped) = if is_dropped { (None, sample) } else { (sample, None) };
         let record = sample.and(self.raw.records.get(row)).map(|stored| {
             let (member, entry) = stored.member_and_entry();
@@ -291,7 +301,18 @@ impl BatchInfo {
         });
         let inputs = self.spec.inputs_of(len);
         let length = len.min(inputs);
-        RowInfo { first_input, inputs, length, targets, truncated, sample, dropped, record }
+        RowInfo {
+            first_input,
+            inputs,
+            length,
+            targets,
+            truncated,
+            excluded,
+            is_repetitive,
+            sample,
+            dropped,
+            record,
+        }
     }
 
     fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {

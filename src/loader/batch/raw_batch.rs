@@ -21,13 +21,26 @@ pub struct RowFacts {
     pub len: usize,
     pub truncated: u64,
     pub targets: usize,
+    /// How many of its real tokens are of excluded documents.
+    pub excluded: usize,
+    /// Whether `mask_repeats` took its targets.
+    pub is_repetitive: bool,
     /// Where its inputs begin in the flattened batch.
     pub first_input: usize,
 }
 
 impl RowFacts {
     pub fn was_cut_before_targets(&self) -> bool {
-        self.truncated > 0 && self.targets == 0
+        self.truncated > 0 && self.targets == 0 && !self.is_masked()
+    }
+
+    /// Whether it has no targets, for some other reason than the data's own mask.
+    fn is_lost(&self) -> bool {
+        self.targets == 0 && (self.is_dropped || self.truncated > 0 || self.is_masked())
+    }
+
+    fn is_masked(&self) -> bool {
+        self.excluded > 0 || self.is_repetitive
     }
 }
 
@@ -47,7 +60,7 @@ pub struct RawBatch {
     pub cu_seqlens: Vec<i32>,
     /// By row, under a manifest. Those beyond the rows are kept for their memory.
     pub records: Vec<StoredRecord>,
-    /// Whether any row was dropped, or cut before its first target.
+    /// Whether any row was dropped, or cut or masked down to no targets.
     pub has_lost_rows: bool,
 }
 
@@ -83,14 +96,13 @@ impl RawBatch {
         self.facts.iter().map(|row| row.targets as u64).sum()
     }
 
-    /// The groups that were dropped, or cut down to no targets.
+    /// The groups that were dropped, or cut or masked down to no targets.
     pub fn lost_groups(&self, group_size: u64) -> u64 {
         if !self.has_lost_rows {
             return 0;
         }
         let is_lost = |group: &&[RowFacts]| {
-            group.iter().all(|row| row.targets == 0)
-                && group.iter().any(|row| row.is_dropped || row.truncated > 0)
+            group.iter().all(|row| row.targets == 0) && group.iter().any(RowFacts::is_lost)
         };
         self.facts.chunks(group_size as usize).filter(is_lost).count() as u64
     }
@@ -152,7 +164,7 @@ impl RawBatch {
             self.end_segment(first + inputs);
         }
         let facts = RowFacts { targets, first_input: first, ..facts };
-        self.has_lost_rows |= facts.is_dropped || facts.was_cut_before_targets();
+        self.has_lost_rows |= facts.is_lost();
         self.facts.push(facts);
     }
 

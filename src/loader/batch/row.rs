@@ -14,6 +14,10 @@ pub struct Row<'a, T = i64> {
     pub targets: usize,
     /// How many tokens were cut off the end of its document, under the `documents` packing.
     pub truncated: u64,
+    /// How many of its L + 1 tokens are of documents that `exclude` names.
+    pub excluded: usize,
+    /// Whether `mask_repeats` took its targets.
+    pub is_repetitive: bool,
     /// Which sample it is, or `None` for a padding row.
     pub sample: Option<SampleId>,
     /// The sample that this padding stands for, under `too_long = "drop"`.
@@ -37,6 +41,10 @@ pub struct RowInfo<'a> {
     pub targets: usize,
     /// As [`Row::truncated`].
     pub truncated: u64,
+    /// As [`Row::excluded`].
+    pub excluded: usize,
+    /// As [`Row::is_repetitive`].
+    pub is_repetitive: bool,
     /// As [`Row::sample`].
     pub sample: Option<SampleId>,
     /// As [`Row::dropped`].
@@ -52,8 +60,20 @@ impl<'a> RowInfo<'a> {
         labels: &'a [T],
         position_ids: Option<&'a [i64]>,
     ) -> Row<'a, T> {
-        let Self { targets, truncated, sample, dropped, record, .. } = self;
-        Row { tokens, labels, position_ids, targets, truncated, sample, dropped, record }
+        let Self { targets, truncated, excluded, is_repetitive, sample, dropped, record, .. } =
+            self;
+        Row {
+            tokens,
+            labels,
+            position_ids,
+            targets,
+            truncated,
+            excluded,
+            is_repetitive,
+            sample,
+            dropped,
+            record,
+        }
     }
 }
 

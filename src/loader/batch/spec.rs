@@ -58,6 +58,11 @@ impl BatchSpec {
         }
     }
 
+    /// The same, for a stage whose rows of tokens have this length.
+    pub fn with_seq_length(self, seq_length: usize) -> Self {
+        if self.kind == RowKind::Records { self } else { Self { seq_length, ..self } }
+    }
+
     pub fn joins_rows(self) -> bool {
         self.joined_to_multiple_of.is_some()
     }

@@ -73,11 +73,13 @@ impl LossSum {
     }
 
     /// Instead, for a loss that is taken per group: adds one group's `rows`, given its loss. The
-    /// result is then the mean over groups. A group weighs nothing if it is padding, or was cut
-    /// down to no targets.
+    /// result is then the mean over groups. A group weighs nothing if it is padding, or was cut or
+    /// excluded down to no targets.
     pub fn add_group<T>(&mut self, rows: &[Row<'_, T>], loss: f64) {
         let is_lost = rows.iter().all(|row| row.targets == 0)
-            && rows.iter().any(|row| row.dropped.is_some() || row.truncated > 0);
+            && rows
+                .iter()
+                .any(|row| row.dropped.is_some() || row.truncated > 0 || row.excluded > 0);
         self.add_weighted(rows, loss, usize::from(!is_lost));
     }
 

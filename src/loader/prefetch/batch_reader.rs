@@ -20,9 +20,10 @@ use crate::loader::batch::raw_batch::{RawBatch, RowFacts};
 use crate::loader::batch::row::SampleId;
 use crate::loader::batch::spec::{BatchSpec, output_limit};
 use crate::loader::costs::Costs;
+use crate::loader::masks::{Exclusions, is_repetitive};
 use crate::loader::run_plan::RunPlan;
 use crate::order::TokenSpan;
-use crate::plan::{LeftOut, Plan, Sample, StepPlan};
+use crate::plan::{LeftOut, Masking, Plan, Sample, StepPlan};
 use crate::read::{Preloader, ReadGuard, Reader, ReadingThread};
 use crate::settings::RowKind;
 
@@ -39,6 +40,9 @@ pub struct BatchReader {
     spec: BatchSpec,
     separators: Option<Separators>,
     limit: Option<TokenLimit>,
+    exclusions: Option<Arc<Exclusions>>,
+    /// `None` for validation, which always has the exclusions and never masks repeats.
+    masking: Option<Masking>,
     raw_batches: Arc<BufferPool<RawBatch>>,
     buffers: Arc<BufferPool<BatchBuffers>>,
     scratch: Arc<BufferPool<Scratch>>,
@@ -67,6 +71,7 @@ struct Scratch {
     spans: Vec<TokenSpan>,
     document_starts: Vec<usize>,
     mask: Vec<u8>,
+    excluded: Vec<Range<usize>>,
 }
 
 impl BatchReader {
@@ -95,6 +100,8 @@ impl BatchReader {
                 .separators()
                 .filter(|_| !settings.packing.rules().separates_documents),
             limit: limits.into_iter().flatten().min_by_key(|limit| limit.end),
+            exclusions: run.exclusions.clone(),
+            masking: Arc::ptr_eq(plan, &run.training).then(|| run.masking.clone()),
             raw_batches: Arc::clone(&memory.raw_batches),
             buffers: Arc::clone(&memory.buffers),
             scratch: BufferPool::new(usize::MAX),
@@ -111,14 +118,14 @@ impl BatchReader {
                 let assignment = self.assign(&step, guard)?;
                 let rows = self.layout.rows_of_load(&assignment, position.place);
                 self.find_spans(&step, &assignment, rows, guard, &mut scratch)?;
-                self.copy_batch(guard, &mut scratch).map(Load::Batch)
+                self.copy_batch(step.number, guard, &mut scratch).map(Load::Batch)
             });
         }
         let assignment = self.reader.read(|guard| self.assign(&step, guard))?;
         let read_batch = |rows| {
             self.reader.read(|guard| {
                 self.find_spans(&step, &assignment, rows, guard, &mut scratch)?;
-                self.copy_batch(guard, &mut scratch)
+                self.copy_batch(step.number, guard, &mut scratch)
             })
         };
         let batches = self.layout.micro_batches(&assignment, position.place);
@@ -132,7 +139,12 @@ impl BatchReader {
         position: BatchPosition,
         global_targets: Option<u64>,
     ) -> Batch {
-        Batch::finish(raw, self.spec, self.buffers.lend(), position, global_targets)
+        let spec = self.spec_at(position.step);
+        Batch::finish(raw, spec, self.buffers.lend(), position, global_targets)
+    }
+
+    fn spec_at(&self, step: u64) -> BatchSpec {
+        self.spec.with_seq_length(self.plan.seq_length_at(step))
     }
 
     /// The rows of those of these `loads` that there are, counted through the schedule as if each
@@ -197,7 +209,7 @@ impl BatchReader {
                     LeftOut::All => facts.is_dropped = true,
                 }
                 facts.len = scratch.spans[first_span..].iter().map(TokenSpan::len).sum();
-                let Sample { source, pass, number } = sample;
+                let Sample { source, pass, number, .. } = sample;
                 facts.sample = Some(SampleId { slot, source, pass, number });
             }
             scratch.rows.push((facts, first_span..scratch.spans.len()));
@@ -206,13 +218,18 @@ impl BatchReader {
     }
 
     /// The micro-batch whose spans have been found.
-    fn copy_batch(&self, guard: &ReadGuard<'_>, scratch: &mut Scratch) -> Result<Pooled<RawBatch>> {
+    fn copy_batch(
+        &self,
+        step: u64,
+        guard: &ReadGuard<'_>,
+        scratch: &mut Scratch,
+    ) -> Result<Pooled<RawBatch>> {
         let mut batch = self.raw_batches.lend();
         let tokens = scratch.rows.iter().map(|(facts, _)| facts.len).sum();
         with_token_type!(self.spec.raw_dtype, T => {
-            batch.begin::<T>(scratch.rows.len(), tokens, self.spec);
+            batch.begin::<T>(scratch.rows.len(), tokens, self.spec_at(step));
             match self.spec.kind {
-                RowKind::Tokens => self.copy_rows::<T>(guard, scratch, &mut batch),
+                RowKind::Tokens => self.copy_rows::<T>(step, guard, scratch, &mut batch),
                 RowKind::Records => self.copy_records(guard, scratch, &mut batch),
             }
         })?;
@@ -237,15 +254,25 @@ impl BatchReader {
 
     fn copy_rows<T: Token>(
         &self,
+        step: u64,
         guard: &ReadGuard<'_>,
         scratch: &mut Scratch,
         batch: &mut RawBatch,
     ) -> Result<()> {
-        let Scratch { rows, spans, document_starts, mask } = scratch;
+        let Scratch { rows, spans, document_starts, mask, excluded } = scratch;
+        let spec = self.spec_at(step);
+        let masking = self.masking.as_ref();
+        let excludes = masking.is_none_or(|masking| masking.excludes_at(step));
+        let exclusions = self.exclusions.as_deref().filter(|_| excludes);
+        let masks_repeats = masking.is_some_and(|masking| masking.masks_repeats_at(step));
         let mut preloader = Preloader::start(guard, spans);
         for (facts, own_spans) in &*rows {
             let spans = &spans[own_spans.clone()];
-            let window = batch.next_window::<T>(facts.len, self.spec);
+            excluded.clear();
+            if let Some(exclusions) = exclusions {
+                exclusions.find_in(spans, excluded);
+            }
+            let window = batch.next_window::<T>(facts.len, spec);
             let mut filled = 0;
             for span in spans {
                 guard.copy(
@@ -269,9 +296,22 @@ impl BatchReader {
                 }
             }
             guard.copy_mask(spans, mask)?;
-            batch.add_row(self.spec, *facts, document_starts, mask);
+            // Both this and the documents' starts go by the tokens as they are stored.
+            let mut facts = *facts;
+            facts.is_repetitive = masks_repeats && is_repetitive(window);
+            if facts.is_repetitive {
+                mask.clear();
+                mask.resize(window.len(), 0);
+            }
+            for places in &*excluded {
+                mask.resize(window.len(), 1);
+                mask[places.clone()].fill(0);
+                window[places.clone()].fill(T::cast(0));
+                facts.excluded += places.len();
+            }
+            batch.add_row(spec, facts, document_starts, mask);
         }
-        batch.end(self.spec);
+        batch.end(spec);
         Ok(())
     }
 }

@@ -83,11 +83,10 @@ pub fn bytes_of(rows: u64, settings: &Settings, shards: &[Shard]) -> u64 {
     let total = |count: fn(&Shard) -> u64| shards.iter().map(count).fold(0, u64::saturating_add);
     let mean_len = || total(|shard| shard.tokens) / total(|shard| shard.end().item).max(1);
     let width = Dtype::holding(shards.iter().map(|shard| shard.dtype)).width();
+    let longest = settings.longest_seq_length() as u64;
     let per_row = match settings.row_kind() {
-        RowKind::Tokens if settings.has_budget() => {
-            mean_len().min(settings.seq_length as u64) * width
-        }
-        RowKind::Tokens => settings.seq_length as u64 * width,
+        RowKind::Tokens if settings.has_budget() => mean_len().min(longest) * width,
+        RowKind::Tokens => longest * width,
         RowKind::Records => mean_len(),
     };
     // A row has notes as well, and begins on a cache line.

@@ -11,6 +11,9 @@ pub fn check(dataset: &Dataset, phase: Phase, settings: &Settings) -> Result<()>
     if settings.order == Order::Megatron {
         return Err(Error::settings("--order megatron cuts tokens; use --order shuffle or torch"));
     }
+    if let Some(setting) = settings.setting_for_tokens() {
+        return Err(Error::settings(format!("{setting} is for tokens, not a dataset; drop it")));
+    }
     settings.check()?;
     if len == 0 || !len.is_multiple_of(group_size) {
         return Err(Error::settings(format!(

@@ -4,6 +4,7 @@
 //! the only one that lists them.
 
 mod best_fit;
+mod cut_rows;
 mod documents;
 mod listed;
 mod pack;
@@ -15,6 +16,7 @@ mod windows;
 use serde::{Deserialize, Serialize};
 
 use self::best_fit::BestFit;
+use self::cut_rows::CutRows;
 use self::documents::Documents;
 pub use self::listed::ListedWindows;
 use self::pack::DocumentInPart;
@@ -75,6 +77,7 @@ pub enum Packer {
     ShuffledDocuments(ShuffledDocuments),
     Documents(Documents),
     BestFit(BestFit),
+    CutRows(CutRows),
     Listed(ListedWindows),
 }
 
@@ -94,6 +97,22 @@ impl Packer {
         }
     }
 
+    /// The same, with each sample cut into rows of a `seq_length` that divides its own. They are
+    /// numbered on from sample to sample. Some more may follow, which lie in no whole sample.
+    pub fn cut_into(self, stream: &TokenStream, seq_length: u64) -> Self {
+        let windows = Windows::new(stream.tokens(), seq_length);
+        match self {
+            Self::Windows(_) => Self::Windows(windows),
+            Self::ShuffledDocuments(shuffled) => {
+                Self::ShuffledDocuments(ShuffledDocuments { windows, ..shuffled })
+            }
+            Self::BestFit(rows) => Self::CutRows(CutRows { rows, seq_length }),
+            Self::Documents(_) | Self::CutRows(_) | Self::Listed(_) => {
+                unreachable!("only a packing's own windows are cut")
+            }
+        }
+    }
+
     /// A record is a document that is never cut.
     pub fn of_records(stream: &TokenStream) -> Self {
         Self::Documents(Documents { count: stream.items(), longest: u64::MAX })
@@ -108,6 +127,7 @@ macro_rules! with_packer {
             Packer::ShuffledDocuments($inner) => $call,
             Packer::Documents($inner) => $call,
             Packer::BestFit($inner) => $call,
+            Packer::CutRows($inner) => $call,
             Packer::Listed($inner) => $call,
         }
     };

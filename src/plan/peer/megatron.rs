@@ -109,19 +109,21 @@ impl Plan {
     /// The dataset that `source` makes when it is `asked` for so many samples, or for one epoch.
     fn dataset(&self, source: usize, asked: Option<u64>) -> Gpt {
         let stream = &self.samplers[source].source.stream;
-        Gpt::new(stream.tokens(), stream.items(), self.seq_length as u64, asked)
+        Gpt::new(stream.tokens(), stream.items(), self.seq_length_at(0) as u64, asked)
     }
 
     /// Megatron shuffles all of a dataset's epochs together, so they are one pass here.
     fn adopt(&mut self, megatron: MegatronOrder) {
+        let seq_length = self.seq_length_at(0) as u64;
         for (sampler, dataset) in self.samplers.iter_mut().zip(&megatron.datasets) {
             sampler.packer = Packer::Listed(ListedWindows {
-                seq_length: self.seq_length as u64,
+                seq_length,
                 samples: dataset.samples,
                 tail: dataset.tail,
                 sequences: Default::default(),
                 starts: Default::default(),
             });
+            sampler.tail = dataset.tail;
             sampler.groups = dataset.samples;
             sampler.pass_len = dataset.samples;
             sampler.samples_per_epoch = dataset.samples_per_epoch;

@@ -286,7 +286,7 @@ impl Tokenizer {
         }
     }
 
-    fn ids_of(&self, text: &str) -> Option<Vec<u32>> {
+    pub(crate) fn ids_of(&self, text: &str) -> Option<Vec<u32>> {
         let mut tokens = Vec::new();
         self.encode(text, &mut tokens).ok()?;
         Some(PipelineToken::cast_slice(&tokens).to_vec())

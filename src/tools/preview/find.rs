@@ -11,6 +11,7 @@ use crate::base::message::first_few;
 use crate::base::{Error, Result};
 use crate::comm::Solo;
 use crate::order::{ShardIndex, Unit};
+use crate::plan::Source;
 
 /// Where a document is, and where a run uses it.
 #[derive(Clone, Debug, Serialize)]
@@ -43,6 +44,18 @@ pub struct Appearance {
     pub pass: u64,
     /// Whether a run leaves the step out.
     pub skipped: bool,
+    /// Whether `exclude` keeps the document from the model there.
+    pub excluded: bool,
+}
+
+/// The source that is searched.
+struct Within {
+    number: usize,
+    source: Arc<Source>,
+    first_documents: Vec<u64>,
+    /// Those that are looked through.
+    passes: u64,
+    has_all_passes: bool,
 }
 
 impl Preview {
@@ -54,9 +67,32 @@ impl Preview {
         document: u64,
         most_passes: u64,
     ) -> Result<FoundDocument> {
+        Ok(self.find_all(source, &[document], most_passes)?.remove(0))
+    }
+
+    /// The same, for many `documents` of one source.
+    pub fn find_all(
+        &mut self,
+        source: Option<&str>,
+        documents: &[u64],
+        most_passes: u64,
+    ) -> Result<Vec<FoundDocument>> {
         let number = self.source_named(source)?;
+        self.run.prepare_blend(&Solo)?;
         let source = Arc::clone(&self.run.training.samplers[number].source);
-        let firsts = self.first_documents(&source);
+        let begun = self.run.training.passes_begun()[number];
+        let within = Within {
+            number,
+            first_documents: self.run.reader.catalogue.first_documents(&source),
+            source,
+            passes: begun.min(most_passes.into()) as u64,
+            has_all_passes: begun <= most_passes.into(),
+        };
+        documents.iter().map(|&document| self.find_within(&within, document)).collect()
+    }
+
+    fn find_within(&mut self, within: &Within, document: u64) -> Result<FoundDocument> {
+        let Within { number, source, first_documents: firsts, .. } = within;
         let nth_shard = firsts.partition_point(|&first| first <= document) - 1;
         if nth_shard + 1 == firsts.len() {
             return Err(Error::settings(format!(
@@ -77,14 +113,16 @@ impl Preview {
             part = part.filter(|&part| source.stream.place_of(part, document_in_file).is_some());
         }
         let mut rows = Vec::new();
-        let mut is_complete = true;
         if let Some(part) = part {
-            let passes = self.passes_over(number)?;
-            is_complete = passes <= most_passes.into();
-            for pass in 0..passes.min(most_passes.into()) as u64 {
-                rows.extend(self.appearances_in(pass, number, (part, document_in_file))?);
+            for pass in 0..within.passes {
+                rows.extend(self.appearances_in(pass, *number, (part, document_in_file))?);
             }
             rows.sort_unstable();
+        }
+        // A state does not say which of its lists first had the document, so take the latest.
+        if self.run.exclusions.as_ref().is_some_and(|list| list.has(&source.name, document)) {
+            let from_step = self.run.masking.exclusions.last().map_or(0, |list| list.from_step);
+            rows.iter_mut().for_each(|row| row.excluded = row.step >= from_step);
         }
         Ok(FoundDocument {
             file: self.run.reader.shards()[shard].name.clone(),
@@ -92,7 +130,7 @@ impl Preview {
             tokens,
             is_training_data: part.is_some(),
             rows,
-            is_complete,
+            is_complete: part.is_none() || within.has_all_passes,
         })
     }
 
@@ -111,20 +149,17 @@ impl Preview {
         let run = &self.run;
         let places =
             run.reader.read(|guard| run.training.places_of(source, pass, document, guard))?;
-        let appearance =
-            |(step, row)| Appearance { step, row, pass, skipped: run.skip_steps.contains(step) };
+        let appearance = |(step, row)| Appearance {
+            step,
+            row,
+            pass,
+            skipped: run.skip_steps.contains(step),
+            excluded: false,
+        };
         Ok(places.into_iter().map(appearance).collect())
     }
 
-    /// The passes that the plan begins.
-    fn passes_over(&mut self, source: usize) -> Result<u128> {
-        self.run.prepare_blend(&Solo)?;
-        let plan = &self.run.training;
-        Ok(plan.drawn_before(plan.steps)[source]
-            .div_ceil(plan.samplers[source].pass_len.max(1).into()))
-    }
-
-    fn source_named(&self, name: Option<&str>) -> Result<usize> {
+    pub(super) fn source_named(&self, name: Option<&str>) -> Result<usize> {
         let names = || self.sources();
         let only = (names().len() == 1).then_some(0);
         name.map_or(only, |name| names().position(|known| known == name)).ok_or_else(|| {

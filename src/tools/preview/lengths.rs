@@ -16,6 +16,8 @@ const MOST_EXAMINED: u64 = 200_000;
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Fit {
+    /// That of the run's last step.
+    pub seq_length: usize,
     /// How many there are.
     pub documents: u64,
     /// How many were looked at. If that is fewer, the figures below are estimates from them.
@@ -44,7 +46,9 @@ impl Preview {
         }
         let plan = &self.run.training;
         let most = MOST_EXAMINED.div_ceil(plan.samplers.len().max(1) as u64);
-        let mut total = Fit::default();
+        let last_step = plan.steps.saturating_sub(1);
+        let period = plan.period_of(last_step);
+        let mut total = Fit { seq_length: plan.seq_length_at(last_step), ..Fit::default() };
         for (source, sampler) in plan.samplers.iter().enumerate() {
             let documents = sampler.source.stream.items();
             let choice = Permutation::new(documents, Key::new(0, Purpose::TrainingOrder, ""));
@@ -54,7 +58,8 @@ impl Preview {
             let mut found = Fit::default();
             for some in numbers.chunks(256) {
                 self.run.reader.read(|guard| {
-                    let mut samples = some.iter().map(|&number| Sample { source, pass: 0, number });
+                    let mut samples =
+                        some.iter().map(|&number| Sample { source, pass: 0, number, period });
                     samples.try_for_each(|sample| found.examine(sample, plan, guard))
                 })?;
             }
@@ -71,7 +76,7 @@ impl Fit {
         let kept = spans.iter().map(TokenSpan::len).sum::<usize>();
         self.examined += 1;
         self.tokens += kept as u64 + truncated;
-        self.padding_tokens += plan.seq_length.saturating_sub(kept) as u64;
+        self.padding_tokens += plan.sampler_of(sample).shape.seq_length.saturating_sub(kept) as u64;
         if truncated > 0 {
             let mut mask = Vec::new();
             guard.copy_mask(&spans, &mut mask)?;

@@ -2,10 +2,13 @@
 
 mod find;
 mod lengths;
+mod phrase;
 mod plan;
+mod search;
 mod show;
 
 pub use self::find::{Appearance, FoundDocument};
 pub use self::lengths::Fit;
-pub use self::plan::Preview;
+pub use self::phrase::Phrase;
+pub use self::plan::{Change, Preview};
 pub use self::show::{ShownStep, Span};

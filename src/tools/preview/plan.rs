@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use serde::Serialize;
+
 use crate::base::{Error, Result};
-use crate::comm::Solo;
+use crate::comm::{self, Comm, Solo};
 use crate::layout::Layout;
 use crate::loader::run_plan::RunPlan;
-use crate::order::Unit;
-use crate::plan::{Outline, Source, State};
+use crate::plan::{Outline, State};
 use crate::settings::{Phase, Settings};
 
 /// A plan, for looking at: what it takes from each source, what any step holds, and which steps
@@ -26,32 +27,57 @@ pub struct Preview {
     pub(super) run: RunPlan,
 }
 
+/// Something that a plan does after a saved step, which the run was not doing as it stopped.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// The first step that has it.
+    pub from_step: u64,
+    /// What it is, as a clause.
+    pub what: String,
+}
+
 impl Preview {
     /// Reads the shards' headers.
     pub fn new(settings: &Settings) -> Result<Self> {
-        Self::open(settings, |_| None)
+        Self::open(settings, |_| None, &Solo)
     }
 
     /// The same, but training shards with no index are read through to number their documents, by
     /// `eod_token` or `bos_token`.
     pub fn with_documents(settings: &Settings) -> Result<Self> {
-        Self::open(settings, |phase| (phase == Phase::Training).then_some("numbering documents"))
+        Self::on_ranks(settings, &Solo)
+    }
+
+    /// Every rank must call this. As [`with_documents`](Self::with_documents), for ranks that are
+    /// to share a [`search`](Self::search).
+    pub fn on_ranks(settings: &Settings, comm: &dyn Comm) -> Result<Self> {
+        let wants_index = |phase| (phase == Phase::Training).then_some("numbering documents");
+        Self::open(settings, wants_index, comm)
     }
 
     fn open(
         settings: &Settings,
         wants_index: impl Fn(Phase) -> Option<&'static str>,
+        comm: &dyn Comm,
     ) -> Result<Self> {
-        let settings = &settings.resolved()?;
-        settings.check()?;
+        let checked = settings.resolved().and_then(|settings| settings.check().map(|()| settings));
+        let settings = &comm::settle(comm, checked)?;
         let needs_index = |phase| settings.needs_index(phase).or(wants_index(phase));
-        Ok(Self { run: RunPlan::new(settings, 0, needs_index, &Solo)? })
+        Ok(Self { run: RunPlan::new(settings, 0, needs_index, comm)? })
     }
 
     /// Takes the seed and the skips of a run's `state`, and refuses it as a loader would.
     pub fn resume(&mut self, state: &State) -> Result<()> {
         self.run = self.run.resumed(state)?;
         Ok(())
+    }
+
+    /// What differs from the saved step on, for a `state` that it has [resumed](Self::resume).
+    pub fn changes_after(&self, state: &State) -> Vec<Change> {
+        let plan = &self.run.training;
+        let changes = state.changes_to_come(&self.run.state(plan.steps), plan);
+        changes.into_iter().map(|(from_step, what)| Change { from_step, what }).collect()
     }
 
     /// The names of the training sources, in natural order.
@@ -80,17 +106,6 @@ impl Preview {
             return Err(Error::settings(problem));
         }
         Layout::new(&self.run.settings, 0, world_size)
-    }
-
-    /// The number, within `source`, of each of its shards' first documents, and then their total.
-    /// The list ends at a shard whose documents are not known.
-    pub(super) fn first_documents(&self, source: &Source) -> Vec<u64> {
-        let shards = &self.run.reader.shards()[source.shards.clone()];
-        let ends = shards.iter().scan(0, |sum, shard| {
-            *sum += shard.count(Unit::Document)?;
-            Some(*sum)
-        });
-        [0].into_iter().chain(ends).collect()
     }
 }
 

@@ -84,7 +84,7 @@ impl Preview {
             let source = &plan.samplers[sample.source].source;
             let firsts = first_documents
                 .entry(sample.source)
-                .or_insert_with(|| self.first_documents(source));
+                .or_insert_with(|| self.run.reader.catalogue.first_documents(source));
             let mut spans = Vec::new();
             plan.spans(sample, guard, &mut spans)?;
             for span in spans {

@@ -2,7 +2,6 @@
 
 mod checksums;
 mod findings;
-mod runs;
 mod scan;
 mod targets;
 

@@ -7,13 +7,13 @@ use twox_hash::XxHash3_128;
 
 use super::checksums::{CHUNK, Checksum};
 use super::findings::Findings;
-use super::runs::{Run, runs_in};
 use super::targets::Target;
 use crate::base::Result;
 use crate::base::tokens::{TokenLimit, extremes, widen};
 use crate::catalogue::Shard;
 use crate::format::MaskEntry;
 use crate::storage::{Access, Blob, ReadAt};
+use crate::tools::runs::{Run, runs_in};
 
 /// Small enough to stay in the processor's cache between being read and being checked.
 const BLOCK: u64 = 128 << 10;

@@ -2,8 +2,6 @@
 
 use super::*;
 
-const GPT_2: &str = "--tokenizer openai-community/gpt2";
-
 #[test]
 #[ignore = "needs the fixtures and the hub"]
 fn the_corpus_gives_megatrons_bytes_on_any_ranks_and_after_a_kill() {

@@ -14,6 +14,7 @@ mod layouts;
 mod limits;
 mod outputs;
 mod released;
+mod search;
 mod statistics;
 mod tokenizers;
 
@@ -37,6 +38,7 @@ use crate::support::*;
 const VOCAB_SIZE: i64 = 1000;
 const EOD: i64 = VOCAB_SIZE - 1;
 const FLAGS: &str = "--tokenizer words.json --append-eod --output-prefix out";
+const GPT_2: &str = "--tokenizer openai-community/gpt2";
 /// A turn is `w1` for the user, `w2` for the assistant or `w3`; then its text; then the end token.
 const TEMPLATE: &str = "\
 {% for message in messages %}

@@ -42,17 +42,13 @@ impl Command {
         }
     }
 
-    pub fn starts_mpi(self) -> bool {
-        matches!(self, Run | Bench | Verify | Prepare)
-    }
-
     pub(super) fn about(self) -> &'static str {
         match self {
             Run => "Load every step, validate, checkpoint and report (the default)",
             Bench => "Measure tokens/s with a consumer that only sums each batch",
             Plan => "Say what a run would take from each source, and on how many ranks",
             Show => "Say what a step holds: each row's source, file, documents and rank",
-            Find => "Say which steps hold a document",
+            Find => "Say which steps hold a document, or which documents hold a phrase",
             Inspect => "Say what the data holds, from its headers",
             Verify => "Check every token and index entry, and write or compare checksums",
             Prepare => "Tokenize JSON lines, Parquet or plain text, once, into Megatron files",
@@ -88,7 +84,7 @@ impl Command {
             "world_size" => &[Plan, Show],
             "svg" => &[Plan],
             "step" => &[Show],
-            "source" | "document" | "max_passes" => &[Find],
+            "source" | "document" | "tokens" | "text" | "max_passes" => &[Find],
             "checksums" | "write_checksums" | "max_problems" => &[Verify],
             // The rest are the plan and the layout.
             _ => &[Run, Bench, Plan, Show, Find],
@@ -116,6 +112,7 @@ impl Command {
     fn reworded(self, flag: Arg) -> Arg {
         let help = match (self, flag.get_id().as_str()) {
             (Show, "tokenizer") => "Print the text too, by this tokenizer.json, folder or hub name",
+            (Find, "tokenizer") => "For --text: the tokenizer that made the data",
             (Prepare, "tokenizer") => "A tokenizer.json, a folder with one, or a name on the hub",
             (Prepare, "field") => "The key or column that holds the text [default: text]",
             (Prepare, "append_eod") => "End each document with the tokenizer's end token",

@@ -78,6 +78,14 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Parsed> {
 }
 
 impl Invocation {
+    pub fn starts_mpi(&self) -> bool {
+        match self.command {
+            Command::Run | Command::Bench | Command::Verify | Command::Prepare => true,
+            Command::Find => self.options.has_phrase(),
+            Command::Plan | Command::Show | Command::Inspect => false,
+        }
+    }
+
     fn read_plan_file(&mut self, path: &Path) -> Result<()> {
         let file = PlanFile::read(path)?;
         self.settings = file.settings()?;

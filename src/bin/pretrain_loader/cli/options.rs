@@ -1,6 +1,6 @@
 //! The settings that belong to the commands rather than to the loader.
 //!
-//! Each is also a key of a plan file, and so is listed in `PlanFile::COMMAND_KEYS`.
+//! Nearly each is also a key of a plan file, and so is listed in `PlanFile::COMMAND_KEYS`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -70,6 +70,17 @@ pub struct Options {
     #[arg(long, value_name = "D", help_heading = ASK)]
     pub document: Option<u64>,
 
+    /// Instead: search the data for these token ids, and list the documents for --exclude
+    #[arg(long, value_name = "ID,...", num_args = 1.., help_heading = ASK)]
+    #[arg(conflicts_with_all = ["document", "text"])]
+    #[serde(skip)]
+    pub tokens: Vec<String>,
+
+    /// Or for this text, by --tokenizer
+    #[arg(long, help_heading = ASK, allow_hyphen_values = true, conflicts_with = "document")]
+    #[serde(skip)]
+    pub text: Option<String>,
+
     /// Look through at most N passes over the source [default: 10000]
     #[arg(long, value_name = "N", help_heading = ASK)]
     pub max_passes: Option<u64>,
@@ -131,6 +142,10 @@ impl Options {
         all.into_iter().filter_map(|(flag, path)| Some((flag, path.as_mut()?)))
     }
 
+    pub fn has_phrase(&self) -> bool {
+        !self.tokens.is_empty() || self.text.is_some()
+    }
+
     pub fn step_time(&self) -> Result<Duration> {
         let millis = self.step_time_ms.unwrap_or(0.0);
         Duration::try_from_secs_f64(millis / 1e3).map_err(|_| {
@@ -164,8 +179,8 @@ mod tests {
         let command = Options::augment_args(clap::Command::new(""));
         let mut flags: Vec<_> =
             command.get_arguments().map(|flag| flag.get_id().as_str()).collect();
-        // In a plan file, `source` holds the source tables.
-        flags.retain(|&flag| flag != "source");
+        // In a plan file, `source` holds the source tables. A phrase is no part of a plan.
+        flags.retain(|flag| !["source", "tokens", "text"].contains(flag));
         assert_eq!(flags, PlanFile::COMMAND_KEYS);
     }
 }

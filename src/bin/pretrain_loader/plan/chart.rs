@@ -1,4 +1,5 @@
-//! The mixture over the run, as an SVG: each source's share of each stage, stacked.
+//! The mixture over the run, as an SVG: each source's share of each stage, stacked, with marks
+//! where a source repeats or retires and where the rows change length.
 
 use std::cmp::Reverse;
 use std::path::Path;
@@ -21,6 +22,7 @@ struct Band<'a> {
     label: String,
     sources: Vec<&'a String>,
     first_repeat_step: Option<u64>,
+    retired_from_step: Option<u64>,
 }
 
 pub fn write(outline: &Outline, path: &Path) -> Result<()> {
@@ -38,6 +40,7 @@ fn draw(outline: &Outline) -> String {
     let title = format!("Share of the samples, over {} steps", HumanCount(outline.total_steps));
     let mut shapes = vec![text(LEFT, 24.0, "start", &title)];
     let mut dots = Vec::new();
+    let mut crosses = Vec::new();
 
     let mut below = vec![0.0; outline.stages.len()];
     for (number, (band, colour)) in bands(outline).iter().zip(COLOURS).enumerate() {
@@ -49,6 +52,9 @@ fn draw(outline: &Outline) -> String {
             shapes.push(rectangle(left, top, x(steps.end) - left, HEIGHT * share, colour));
             let repeat = band.first_repeat_step.filter(|step| steps.contains(step));
             dots.extend(repeat.map(|step| dot(x(step), y(*below + share / 2.0))));
+            if band.retired_from_step == Some(steps.end) {
+                crosses.push(cross(x(steps.end), y(*below + share / 2.0)));
+            }
             *below += share;
         }
         let top = TOP + 22.0 * number as f64;
@@ -64,6 +70,12 @@ fn draw(outline: &Outline) -> String {
             "the source first repeats",
         ));
     }
+    if !crosses.is_empty() {
+        crosses.push(cross(LEFT + WIDTH + 27.0, TOP + HEIGHT - 29.0));
+        shapes.push(text(LEFT + WIDTH + 42.0, TOP + HEIGHT - 24.0, "start", "the source retires"));
+    }
+    shapes.extend(changes_of_length(outline, x));
+    dots.extend(crosses);
     for quarter in 0..=4u8 {
         let step = (u128::from(outline.total_steps) * u128::from(quarter) / 4) as u64;
         shapes.push(text(x(step), TOP + HEIGHT + 20.0, "middle", &HumanCount(step).to_string()));
@@ -84,6 +96,23 @@ fn draw(outline: &Outline) -> String {
     )
 }
 
+/// A line and a label where each length begins, unless there is only one.
+fn changes_of_length(outline: &Outline, x: impl Fn(u64) -> f64) -> Vec<String> {
+    let periods: Vec<_> = outline.stages.chunk_by(|a, b| a.seq_length == b.seq_length).collect();
+    let mut shapes = Vec::new();
+    for (number, stages) in periods.iter().enumerate().filter(|_| periods.len() > 1) {
+        let StageOutline { from_step, seq_length, starts_new_pass, .. } = stages[0];
+        let left = x(from_step);
+        let label = format!("L = {seq_length}{}", if starts_new_pass { ", new pass" } else { "" });
+        // The stages of a warm-up are narrow, so each label has a line of its own.
+        let top = TOP + 4.0 + 18.0 * (number % 16) as f64;
+        shapes.push(rectangle(left, TOP, 1.0, HEIGHT, "black"));
+        shapes.push(rectangle(left + 1.0, top, 8.0 + 7.0 * label.len() as f64, 16.0, "white"));
+        shapes.push(text(left + 5.0, top + 13.0, "start", &label));
+    }
+    shapes
+}
+
 /// The greatest sources have a band each, and any others share the last.
 fn bands(outline: &Outline) -> Vec<Band<'_>> {
     let mut sources: Vec<_> =
@@ -99,6 +128,7 @@ fn bands(outline: &Outline) -> Vec<Band<'_>> {
             label: format!("{name} ({:.2} passes)", source.taken.passes),
             sources: vec![name],
             first_repeat_step: source.first_repeat_step,
+            retired_from_step: source.retired_from_step,
         });
     }
     if !rest.is_empty() {
@@ -106,6 +136,7 @@ fn bands(outline: &Outline) -> Vec<Band<'_>> {
             label: format!("{} others", rest.len()),
             sources: rest.iter().map(|(name, _)| *name).collect(),
             first_repeat_step: None,
+            retired_from_step: None,
         });
     }
     bands
@@ -130,6 +161,12 @@ fn rectangle(x: f64, y: f64, width: f64, height: f64, colour: &str) -> String {
 fn dot(x: f64, y: f64) -> String {
     format!(
         r#"<circle cx="{x:.2}" cy="{y:.2}" r="5" fill="white" stroke="black" stroke-width="2"/>"#
+    )
+}
+
+fn cross(x: f64, y: f64) -> String {
+    format!(
+        r#"<path d="M{x:.2} {y:.2}m-5 -5l10 10m0 -10l-10 10" stroke="black" stroke-width="3"/>"#
     )
 }
 

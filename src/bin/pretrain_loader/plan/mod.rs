@@ -2,8 +2,12 @@
 
 mod chart;
 
+use std::fmt::Display;
+
 use indicatif::HumanCount;
-use pretrain_loader::{Fit, Outline, Preview, Result, RowKind, Settings, SourceUse, TooLong};
+use pretrain_loader::{
+    Change, Fit, Outline, Preview, Result, RowKind, Settings, SourceUse, TooLong,
+};
 use serde::Serialize;
 
 use crate::cli::Invocation;
@@ -17,10 +21,21 @@ struct DryRun<'a> {
     outline: &'a Outline,
     #[serde(skip_serializing_if = "Option::is_none")]
     lengths: Option<Fit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    checkpoint: Option<Resume>,
+}
+
+/// Of a checkpoint that the plan accepts.
+#[derive(Serialize)]
+struct Resume {
+    step: u64,
+    changes: Vec<Change>,
 }
 
 pub fn plan(mut call: Invocation) -> Result<()> {
-    let mut preview = open_preview(&mut call, Preview::new)?;
+    let (mut preview, state) = open_preview(&mut call, Preview::new)?;
+    let resume =
+        state.map(|state| Resume { step: state.step(), changes: preview.changes_after(&state) });
     let outline = preview.outline()?;
     let fit = preview.fit()?;
     let Invocation { settings, options, .. } = call;
@@ -47,6 +62,7 @@ pub fn plan(mut call: Invocation) -> Result<()> {
         lines.push("tokens are whole rows of --seq-length, however full".to_owned());
     }
     lines.extend(fit.iter().flat_map(|fit| describe_fit(fit, &settings)));
+    lines.extend(describe_new_passes(&outline));
     lines.push(describe_leftovers(&outline));
     if !outline.validation_samples.is_empty() {
         let samples = outline.validation_samples.values().sum::<u64>();
@@ -56,8 +72,38 @@ pub fn plan(mut call: Invocation) -> Result<()> {
     if let Some(ranks) = options.world_size {
         lines.push(format!("it can be launched on {}", count(ranks, "rank")));
     }
-    let dry_run = DryRun { world_size: options.world_size, outline: &outline, lengths: fit };
+    if options.checkpoint.is_some() {
+        lines.push(describe_resume(resume.as_ref()));
+    }
+    let dry_run = DryRun {
+        world_size: options.world_size,
+        outline: &outline,
+        lengths: fit,
+        checkpoint: resume,
+    };
     output::result(&lines.join("\n"), &dry_run, options.json)
+}
+
+fn describe_resume(resume: Option<&Resume>) -> String {
+    let Some(Resume { step, changes }) = resume else {
+        return "there is no checkpoint yet, so a launch would start afresh".to_owned();
+    };
+    let accepted = format!("the checkpoint is accepted, and a launch would resume at step {step}");
+    if changes.is_empty() {
+        return format!("{accepted}, with nothing changed");
+    }
+    let rows = changes.iter().map(|change| [change.from_step.to_string(), change.what.clone()]);
+    format!("{accepted}\n{}", output::short_table([">from step", "what differs"], rows))
+}
+
+fn describe_new_passes(outline: &Outline) -> impl Iterator<Item = String> {
+    outline.stages.iter().filter(|stage| stage.starts_new_pass).map(|stage| {
+        format!(
+            "step {} starts a new pass of every source, with windows of {}",
+            stage.from_step,
+            count(stage.seq_length, "token")
+        )
+    })
 }
 
 fn describe_rank_counts(outline: &Outline, settings: &Settings) -> String {
@@ -99,13 +145,13 @@ fn describe_fit(fit: &Fit, settings: &Settings) -> Vec<String> {
     };
     let mut lines = vec![format!(
         "too long for --seq-length {}: {about}{} of {} ({}){fate}",
-        settings.seq_length,
+        fit.seq_length,
         HumanCount(fit.too_long_documents),
         count(fit.documents, "document"),
         share(fit.too_long_documents, fit.documents),
     )];
     if !settings.has_budget() {
-        let inputs = fit.documents.saturating_mul(settings.seq_length as u64);
+        let inputs = fit.documents.saturating_mul(fit.seq_length as u64);
         lines.push(format!(
             "padding: {about}{} of the inputs; --max-tokens-per-micro-batch would leave it out",
             share(fit.padding_tokens, inputs)
@@ -116,13 +162,12 @@ fn describe_fit(fit: &Fit, settings: &Settings) -> Vec<String> {
 
 pub fn describe_length(outline: &Outline, settings: &Settings) -> String {
     let steps = count(outline.total_steps, "step");
-    let sizes = || outline.stages.iter().map(|stage| stage.global_batch_size);
-    let least = sizes().min().unwrap_or(settings.global_batch_size);
-    let most = sizes().max().unwrap_or(least);
-    let size = if least < most { format!("{least} to {most}") } else { least.to_string() };
+    let stages = || outline.stages.iter();
+    let size = range_of(stages().map(|stage| stage.global_batch_size), settings.global_batch_size);
+    let length = range_of(stages().map(|stage| stage.seq_length), settings.seq_length);
     let rows = match settings.row_kind() {
         RowKind::Records => "records".to_owned(),
-        _ => format!("× {} tokens", settings.seq_length),
+        _ => format!("× {length} tokens"),
     };
     let skipping = match outline.total_steps - outline.steps {
         0 => String::new(),
@@ -130,6 +175,15 @@ pub fn describe_length(outline: &Outline, settings: &Settings) -> String {
     };
     let passes = describe_passes(outline);
     format!("{steps} of {size} {rows}{skipping}, {passes}, seed {}", outline.seed)
+}
+
+fn range_of<T: Copy + Ord + Display>(
+    values: impl Iterator<Item = T> + Clone,
+    if_none: T,
+) -> String {
+    let least = values.clone().min().unwrap_or(if_none);
+    let most = values.max().unwrap_or(least);
+    if least < most { format!("{least} to {most}") } else { least.to_string() }
 }
 
 fn describe_passes(outline: &Outline) -> String {
@@ -146,10 +200,15 @@ fn describe_passes(outline: &Outline) -> String {
 }
 
 pub fn describe_leftovers(outline: &Outline) -> String {
+    let at_changes: u64 = outline.sources.values().map(|source| source.leftover_at_changes).sum();
+    let of_changes = match at_changes {
+        0 => String::new(),
+        tokens => format!("; and {} of windows at changes of length", count(tokens, "token")),
+    };
     format!(
-        "left over: {} too few to fill a step, and {} too few to fill a sample",
+        "left over: {} too few to fill a step, and {} too few to fill a sample{of_changes}",
         count(outline.leftover_samples, "sample"),
-        count(outline.leftover_tokens, "token"),
+        count(outline.leftover_tokens - at_changes, "token"),
     )
 }
 
@@ -166,10 +225,21 @@ fn sources_table(outline: &Outline) -> String {
             tokens,
             passes,
             repeats,
+            source.retired_from_step.map_or(String::new(), |step| format!("step {step}")),
         ]
     });
-    let headings =
-        ["source", ">has tokens", ">share", ">samples", ">tokens", ">passes", "first repeats at"];
+    let any_retires = outline.sources.values().any(|source| source.retired_from_step.is_some());
+    let retired = if any_retires { "retired from" } else { "" };
+    let headings = [
+        "source",
+        ">has tokens",
+        ">share",
+        ">samples",
+        ">tokens",
+        ">passes",
+        "first repeats at",
+        retired,
+    ];
     output::short_table(headings, rows)
 }
 
@@ -178,14 +248,16 @@ fn stages_table(outline: &Outline) -> String {
     let mut rows = Vec::new();
     for stage in &outline.stages {
         let steps = format!("{}-{}", stage.from_step, stage.from_step + (stage.steps - 1));
-        let mut stage_cells = [steps, stage.global_batch_size.to_string()];
+        let mut stage_cells =
+            [steps, stage.global_batch_size.to_string(), stage.seq_length.to_string()];
         for (name, taken) in output::by_name(&stage.sources) {
-            let [steps, size] = std::mem::take(&mut stage_cells);
+            let [steps, size, length] = std::mem::take(&mut stage_cells);
             let [share, samples, tokens, passes] = cells(taken);
-            rows.push([steps, size, name.clone(), share, samples, tokens, passes]);
+            rows.push([steps, size, length, name.clone(), share, samples, tokens, passes]);
         }
     }
-    let headings = ["steps", ">batch", "source", ">share", ">samples", ">tokens", ">passes"];
+    let headings =
+        ["steps", ">batch", ">length", "source", ">share", ">samples", ">tokens", ">passes"];
     output::short_table(headings, rows.into_iter())
 }
 

@@ -224,6 +224,7 @@ impl Job<'_> {
             steps: training.steps,
             tokens_per_s,
             truncated: report::Truncated::of(training),
+            masked: report::Masked::of(training, self.session.loader().sources()),
             records: (self.row_kind == RowKind::Records).then(|| report::Records::of(training)),
             wait_s: (training.wait + validation.wait).as_secs_f64(),
             first_batch_s: first_batch_at.min().map(|time| (time - started).as_secs_f64()),

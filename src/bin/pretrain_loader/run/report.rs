@@ -1,5 +1,7 @@
 //! What `run` says at its end.
 
+use std::collections::BTreeMap;
+
 use indicatif::{HumanBytes, HumanCount};
 use pretrain_loader::session::Stats;
 use pretrain_loader::{Loss, Outline, RowKind, ValidationLoss};
@@ -15,6 +17,8 @@ pub struct RankReport {
     pub tokens_per_s: f64,
     #[serde(flatten)]
     pub truncated: Truncated,
+    #[serde(flatten)]
+    pub masked: Masked,
     #[serde(flatten)]
     pub records: Option<Records>,
     pub wait_s: f64,
@@ -47,6 +51,47 @@ impl Truncated {
             truncated_before_targets: self.truncated_before_targets + more.truncated_before_targets,
             dropped_documents: self.dropped_documents + more.dropped_documents,
         }
+    }
+}
+
+/// What `--exclude` and `--mask-repeats` took from those rows.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Masked {
+    excluded_tokens: u64,
+    /// By source, without those that had none.
+    repetitive_rows: BTreeMap<String, u64>,
+}
+
+impl Masked {
+    pub fn of<'a>(stats: &Stats, sources: impl Iterator<Item = &'a str>) -> Self {
+        let rows =
+            sources.enumerate().map(|(source, name)| (name, stats.repetitive_rows_of(source)));
+        let rows = rows.filter(|(_, rows)| *rows > 0).map(|(name, rows)| (name.to_owned(), rows));
+        Self { excluded_tokens: stats.excluded_tokens, repetitive_rows: rows.collect() }
+    }
+
+    fn plus(mut self, more: &Self) -> Self {
+        self.excluded_tokens += more.excluded_tokens;
+        for (name, rows) in &more.repetitive_rows {
+            *self.repetitive_rows.entry(name.clone()).or_default() += rows;
+        }
+        self
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if self.excluded_tokens > 0 {
+            lines.push(format!(
+                "kept {} of excluded documents from the model",
+                count(self.excluded_tokens, "token")
+            ));
+        }
+        if !self.repetitive_rows.is_empty() {
+            let rows = output::by_name(&self.repetitive_rows);
+            let rows = rows.map(|(name, rows)| [name.clone(), HumanCount(*rows).to_string()]);
+            lines.push(output::short_table(["source", ">rows masked for repeats"], rows));
+        }
+        lines
     }
 }
 
@@ -83,6 +128,8 @@ pub struct Report {
     #[serde(flatten)]
     truncated: Truncated,
     #[serde(flatten)]
+    masked: Masked,
+    #[serde(flatten)]
     records: Option<Records>,
     first_batch_s: Option<f64>,
     validation: Option<ValidationLoss>,
@@ -109,6 +156,7 @@ impl Report {
                 .iter()
                 .map(|rank| rank.truncated)
                 .fold(Truncated::default(), Truncated::plus),
+            masked: ranks.iter().map(|rank| &rank.masked).fold(Masked::default(), Masked::plus),
             records: ranks.iter().filter_map(|rank| rank.records).reduce(Records::plus),
             first_batch_s: ranks.iter().filter_map(|rank| rank.first_batch_s).reduce(f64::max),
             validation,
@@ -140,6 +188,7 @@ impl Report {
             let documents = count(self.truncated.dropped_documents, "document");
             lines.push(format!("dropped {documents} for being longer than --seq-length"));
         }
+        lines.extend(self.masked.lines());
         if let Some(Records { records, record_bytes }) = self.records {
             let records = count(records, "record");
             lines.push(format!("delivered {records}, of {}", HumanBytes(record_bytes)));
