@@ -60,7 +60,8 @@ impl Catalogue {
     pub(super) fn cut_sources(&mut self, settings: &Settings) {
         let sources = |named: &[NamedSource], phase, part: fn(&Shard) -> Range<Cut>| {
             let is_made_of_items = settings.packing_rules(phase).items.is_some();
-            let source_of = |named| self.source(named, is_made_of_items, part);
+            let numbers_documents = is_made_of_items || settings.exclude.is_some();
+            let source_of = |named| self.source(named, is_made_of_items, numbers_documents, part);
             named.iter().map(source_of).collect::<Vec<_>>()
         };
         let whole = |shard: &Shard| Cut::default()..shard.end();
@@ -95,6 +96,7 @@ impl Catalogue {
         &self,
         named: &NamedSource,
         is_made_of_items: bool,
+        numbers_documents: bool,
         part: fn(&Shard) -> Range<Cut>,
     ) -> Source {
         let mut stream = TokenStream::default();
@@ -109,9 +111,9 @@ impl Catalogue {
             let mut numbers = vec![shard.tokens, shard.tokens_hash, start.token, end.token];
             if is_made_of_items {
                 numbers.extend([shard.index_hash, start.item, end.item]);
-                if let Some(starts) = &shard.scanned {
-                    scans.get_or_insert_default().write(bytemuck::cast_slice(starts));
-                }
+            }
+            if let Some(starts) = shard.scanned.as_ref().filter(|_| numbers_documents) {
+                scans.get_or_insert_default().write(bytemuck::cast_slice(starts));
             }
             facts.extend(shard.dtype.to_string().bytes());
             facts.extend(numbers.into_iter().flat_map(u64::to_le_bytes));

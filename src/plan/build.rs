@@ -130,19 +130,21 @@ impl Plan {
         }
     }
 
-    /// A source may be empty for as long as its weight is 0.
+    /// A source may be empty for as long as its weight is 0, and once it has retired.
     fn check_has_samples(&self, settings: &Settings) -> Result<()> {
         for (steps, stage) in self.stages.over(0..self.steps) {
             let samplers = self.samplers_at(steps.start);
-            let mut weighted = samplers.iter().zip(&*stage.weights);
-            let Some((empty, _)) =
-                weighted.find(|(sampler, weight)| sampler.pass_len == 0 && **weight > 0)
-            else {
+            let is_drawn = |source: usize| {
+                let has_retired = self.retirements[source].is_some_and(|at| at.step < steps.start);
+                stage.weights[source] > 0 && !has_retired
+            };
+            let mut drawn = (0..samplers.len()).filter(|&source| is_drawn(source));
+            let Some(empty) = drawn.find(|&source| samplers[source].pass_len == 0) else {
                 continue;
             };
             let error = match samplers.len() {
                 1 => no_samples(settings, samplers),
-                _ => no_samples_in(settings, empty),
+                _ => no_samples_in(settings, &samplers[empty]),
             };
             return Err(match steps.start {
                 0 => error,

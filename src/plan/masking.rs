@@ -55,8 +55,9 @@ impl Masking {
         Self { exclusions, repeats_from_step }
     }
 
+    /// Whether the latest list applies. What the earlier ones held is not known.
     pub fn excludes_at(&self, step: u64) -> bool {
-        self.exclusions.first().is_some_and(|first| first.from_step <= step)
+        self.exclusions.last().is_some_and(|latest| latest.from_step <= step)
     }
 
     pub fn masks_repeats_at(&self, step: u64) -> bool {

@@ -159,6 +159,13 @@ impl Provenance {
         }
     }
 
+    /// Describes its tokenizer, if it has one with another `fingerprint`.
+    pub(crate) fn tokenizer_unless(&self, fingerprint: u64) -> Option<String> {
+        let own = &self.tokenizer_fingerprint;
+        (!own.is_empty() && *own != format!("{fingerprint:016x}"))
+            .then(|| self.describe_tokenizer())
+    }
+
     fn describe_tokenizer(&self) -> String {
         let Self { tokenizer, vocab_size, tokenizer_fingerprint, .. } = self;
         format!(

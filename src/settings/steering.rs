@@ -79,7 +79,7 @@ impl Settings {
         if !self.is_stream() && cap > 0.0 && cap < epochs as f64 {
             return Some(format!(
                 "--epochs is {epochs}, but the only source may give {cap} passes, by --max-epochs; \
-                 lower the first, or give --train-iters"
+                 make them agree, or give --train-iters"
             ));
         }
         fault_in_cap(&format!("the max_epochs of source {name}"), Some(cap))

@@ -44,9 +44,10 @@ pub fn find(mut call: Invocation) -> Result<()> {
         [] => "no step holds it: it is left over, or the run ends before its turn".to_owned(),
         rows => {
             let cells = rows.iter().map(|row| {
-                let note = match (row.skipped, row.excluded) {
-                    (true, _) => "skipped",
-                    (_, true) => "excluded",
+                let note = match row {
+                    _ if row.skipped => "skipped",
+                    _ if row.excluded => "excluded",
+                    _ if row.dropped => "dropped",
                     _ => "",
                 };
                 [row.step.to_string(), row.row.to_string(), row.pass.to_string(), note.to_owned()]
@@ -65,7 +66,7 @@ pub fn find(mut call: Invocation) -> Result<()> {
 
 /// Each once, in order.
 pub fn steps_that_train_on(found: &FoundDocument) -> Vec<u64> {
-    let rows = found.rows.iter().filter(|row| !row.skipped && !row.excluded);
+    let rows = found.rows.iter().filter(|row| !(row.skipped || row.excluded || row.dropped));
     let mut steps: Vec<_> = rows.map(|row| row.step).collect();
     steps.dedup();
     steps

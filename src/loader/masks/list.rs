@@ -48,6 +48,10 @@ pub fn read(path: &Path, catalogue: &Catalogue, heartbeat: &Heartbeat) -> Result
     let mut lines = Lines::open(path)?;
     while let Some((number, line)) = lines.next()? {
         heartbeat.beat()?;
+        if line.trim().contains('\r') {
+            let problem = "it has a lone carriage return; save the file with LF or CRLF line ends";
+            return Err(bad_line(path, number, problem));
+        }
         let line = without_comment(line).trim();
         if line.is_empty() {
             continue;

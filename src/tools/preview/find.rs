@@ -11,7 +11,8 @@ use crate::base::message::first_few;
 use crate::base::{Error, Result};
 use crate::comm::Solo;
 use crate::order::{ShardIndex, Unit};
-use crate::plan::Source;
+use crate::plan::{LeftOut, Source};
+use crate::settings::TooLong;
 
 /// Where a document is, and where a run uses it.
 #[derive(Clone, Debug, Serialize)]
@@ -46,6 +47,8 @@ pub struct Appearance {
     pub skipped: bool,
     /// Whether `exclude` keeps the document from the model there.
     pub excluded: bool,
+    /// Whether the row is padding, under `too_long = "drop"`.
+    pub dropped: bool,
 }
 
 /// The source that is searched.
@@ -119,10 +122,8 @@ impl Preview {
             }
             rows.sort_unstable();
         }
-        // A state does not say which of its lists first had the document, so take the latest.
         if self.run.exclusions.as_ref().is_some_and(|list| list.has(&source.name, document)) {
-            let from_step = self.run.masking.exclusions.last().map_or(0, |list| list.from_step);
-            rows.iter_mut().for_each(|row| row.excluded = row.step >= from_step);
+            rows.iter_mut().for_each(|row| row.excluded = self.run.masking.excludes_at(row.step));
         }
         Ok(FoundDocument {
             file: self.run.reader.shards()[shard].name.clone(),
@@ -147,16 +148,18 @@ impl Preview {
         self.run.prepare(first_step, &Solo)?;
 
         let run = &self.run;
-        let places =
-            run.reader.read(|guard| run.training.places_of(source, pass, document, guard))?;
-        let appearance = |(step, row)| Appearance {
-            step,
-            row,
-            pass,
-            skipped: run.skip_steps.contains(step),
-            excluded: false,
-        };
-        Ok(places.into_iter().map(appearance).collect())
+        let plan = &run.training;
+        run.reader.read(|guard| {
+            let appearance = |(step, row)| {
+                let dropped = run.settings.too_long == TooLong::Drop && {
+                    let left_out = plan.spans(plan.step(step).sample(row), guard, &mut Vec::new());
+                    matches!(left_out?, LeftOut::All)
+                };
+                let skipped = run.skip_steps.contains(step);
+                Ok(Appearance { step, row, pass, skipped, excluded: false, dropped })
+            };
+            plan.places_of(source, pass, document, guard)?.into_iter().map(appearance).collect()
+        })
     }
 
     pub(super) fn source_named(&self, name: Option<&str>) -> Result<usize> {

@@ -17,11 +17,14 @@ pub struct Phrase {
     /// A hit is any of these. None is empty.
     pub(super) spellings: Vec<Vec<u32>>,
     pub(super) context: Option<Context>,
+    /// Of the tokenizer that spelled a text.
+    pub(super) fingerprint: Option<u64>,
 }
 
 /// What must lie around a hit.
 pub(super) struct Context {
-    text: String,
+    /// As it was given, and as it comes back from a tokenizer that normalises it.
+    texts: [String; 2],
     tokenizer: Tokenizer,
     /// The most tokens that the text can have on either side of the hit.
     pub margin: u64,
@@ -31,30 +34,38 @@ impl Phrase {
     /// Exactly these, of which there must be from 1 to 65,536.
     pub fn of_tokens(tokens: &[u32]) -> Result<Self> {
         check_length("--tokens", tokens.len())?;
-        Ok(Self { spellings: vec![tokens.to_vec()], context: None })
+        Ok(Self { spellings: vec![tokens.to_vec()], context: None, fingerprint: None })
     }
 
-    /// Exactly this text, in data that `tokenizer` made. One of fewer than four words is found only
-    /// where its ends are those of tokens: alone, or after a space or a line break.
+    /// Exactly this text, in data that `tokenizer` made. One with fewer than three lone spaces may be
+    /// found only where its ends are those of tokens: alone, or after a space or a line break.
     pub fn of_text(text: &str, tokenizer: Tokenizer) -> Result<Self> {
         let tokens = tokenizer.ids_of(text).unwrap_or_default();
         check_length("--text", tokens.len())?;
+        let fingerprint = Some(tokenizer.fingerprint);
         if let Some((inner, margin)) = inner_tokens(text, &tokenizer) {
-            let context = Context { text: text.to_owned(), tokenizer, margin };
-            return Ok(Self { spellings: vec![inner], context: Some(context) });
+            let normal =
+                tokenizer.decode(&tokens.iter().map(|&id| id.into()).collect::<Vec<_>>())?;
+            let context = Context { texts: [text.to_owned(), normal], tokenizer, margin };
+            return Ok(Self { spellings: vec![inner], context: Some(context), fingerprint });
         }
+        log::warn!(
+            "--text has too few words between spaces, so it is missed wherever its first or last \
+             token joins with a neighbour; give a longer text to be sure"
+        );
         let mut spellings = vec![tokens];
         spellings.extend(tokens_after("a", &format!("a {text}"), &tokenizer));
         spellings.extend(tokens_after("a\n", &format!("a\n{text}"), &tokenizer));
         spellings.sort_unstable();
         spellings.dedup();
-        Ok(Self { spellings, context: None })
+        Ok(Self { spellings, context: None, fingerprint })
     }
 }
 
 impl Context {
     pub fn is_in(&self, tokens: &[i64]) -> Result<bool> {
-        Ok(self.tokenizer.decode(tokens)?.contains(&self.text))
+        let around = self.tokenizer.decode(tokens)?;
+        Ok(self.texts.iter().any(|text| around.contains(text)))
     }
 }
 

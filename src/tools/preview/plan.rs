@@ -70,6 +70,14 @@ impl Preview {
     /// Takes the seed and the skips of a run's `state`, and refuses it as a loader would.
     pub fn resume(&mut self, state: &State) -> Result<()> {
         self.run = self.run.resumed(state)?;
+        if let [first, .., latest] = &self.run.masking.exclusions[..] {
+            log::info!(
+                "the list of --exclude has grown, and a state does not say what it held before; so \
+                 steps {} to {} are described as if nothing was excluded",
+                first.from_step,
+                latest.from_step - 1
+            );
+        }
         Ok(())
     }
 

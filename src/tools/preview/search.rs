@@ -1,7 +1,7 @@
 //! Reading the training sources through, for the documents that hold a phrase.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use memchr::memmem::Finder;
@@ -14,9 +14,10 @@ use crate::catalogue::Shard;
 use crate::comm::{self, Comm};
 use crate::loader::MOST_EXCLUDED;
 use crate::order::{ShardIndex, TokenSpan, Unit};
+use crate::prepare::Provenance;
 use crate::read::{Preloader, Reader};
 use crate::settings::RowKind;
-use crate::storage::{Access, ReadAt};
+use crate::storage::{Access, Lookup, ReadAt};
 use crate::tools::runs::{Run, runs_in};
 
 /// What one thread takes at a time.
@@ -51,7 +52,16 @@ impl Preview {
         let sources = comm::settle(comm, self.sources_to_search(source))?;
         let catalogue = &self.run.reader.catalogue;
         let shards = sources.clone().flat_map(|source| catalogue.training[source].shards.clone());
-        let total = shards.map(|shard| catalogue.shards[shard].file.len).sum();
+        let shards = shards.map(|shard| &catalogue.shards[shard]);
+        let total = shards.clone().map(|shard| shard.file.len).sum();
+        if let Some(fingerprint) = phrase.fingerprint
+            && !self.run.settings.allow_mixed_tokenizers
+        {
+            let paths: Vec<_> = shards.map(|shard| shard.file.path.clone()).collect();
+            let check =
+                move |heartbeat: &Heartbeat| check_tokenizer(&paths, fingerprint, heartbeat);
+            comm::long_work_if(catalogue.read_here, comm, self.run.reader.deadline, check)?;
+        }
         let mut chunks = sources.flat_map(|source| self.chunks_of(source));
         let phrase = Arc::new(phrase);
 
@@ -201,6 +211,22 @@ impl Chunk {
             Ok(is_phrase.then_some((number, document.end)))
         })
     }
+}
+
+/// With another tokenizer than the data's, a search would find nothing and seem to clear the data.
+fn check_tokenizer(paths: &[PathBuf], fingerprint: u64, heartbeat: &Heartbeat) -> Result<()> {
+    let lookup = Lookup::default();
+    let check = |path: &PathBuf| {
+        let provenance = Provenance::beside(path, &lookup)?;
+        match provenance.and_then(|provenance| provenance.tokenizer_unless(fingerprint)) {
+            Some(other) => Err(Error::settings(format!(
+                "{} was prepared with {other}, but --tokenizer is another; give that one",
+                path.display()
+            ))),
+            None => Ok(()),
+        }
+    };
+    heartbeat.map(paths, |path| path.display().to_string(), check).map(drop)
 }
 
 /// The tokens that these `bytes` are, if they are whole tokens of one of the `runs`.

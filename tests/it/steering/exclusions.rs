@@ -157,6 +157,31 @@ fn the_state_has_the_step_of_each_list_and_refuses_one_that_has_lost_documents()
 }
 
 #[test]
+fn a_resume_that_would_number_the_documents_otherwise_is_refused() {
+    let folder = data();
+    let mut settings = excluding(&folder, &two_sources(&folder, json!({})), &BTreeSet::from([101]));
+    let state = state_at(3, &settings);
+    settings.eod_token = Some(10_500);
+    assert_refused(&settings, Some(&state), &["source b", "--eod-token"]);
+}
+
+#[test]
+fn show_and_find_apply_a_list_from_the_step_at_which_it_last_grew() {
+    let folder = data();
+    let plain = two_sources(&folder, json!({}));
+    let state = state_at(20, &excluding(&folder, &plain, &BTreeSet::from([1])));
+    let mut preview = Preview::new(&excluding(&folder, &plain, &(1..=60).collect())).unwrap();
+    preview.resume(&state).unwrap();
+    let rows = preview.find(Some("a"), 30, 10).unwrap().rows;
+    assert!(rows[0].step < 20 && rows[rows.len() - 1].step >= 20);
+    for place in rows {
+        let shown = preview.show(place.step).unwrap();
+        let excluded = shown.batch.rows().nth(place.row as usize).unwrap().excluded;
+        assert_eq!([place.excluded, excluded > 0], [place.step >= 20; 2]);
+    }
+}
+
+#[test]
 fn validation_from_a_split_loses_them_too() {
     let folder = data();
     let plain = two_sources(&folder, json!({"split": "1,1"}));
@@ -187,6 +212,7 @@ fn a_line_that_names_no_document_is_an_error_with_its_number() {
         ("a", "expected a source and a document's number"),
         ("a -1", "found \"a -1\""),
         ("a 99999999999999999999", "found"),
+        ("a 2 # why\ra 3", "lone carriage return"),
     ] {
         folder.write("list", format!("a 1\n\n{line}\n"));
         assert_refused(&settings, None, &["list", "line 3", part]);

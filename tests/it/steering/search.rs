@@ -98,6 +98,16 @@ fn a_takedown_is_two_commands() {
 }
 
 #[test]
+fn a_dropped_document_is_trained_on_in_no_step() {
+    let folder = Folder::new();
+    folder.documents("corpus", 1, &[3, 30]);
+    let flags = "find --data-path corpus --packing documents --too-long drop --seq-length 8 \
+                 --global-batch-size 2 --document";
+    let steps = [0, 1].map(|nth| folder.alone(&format!("{flags} {nth}")).json()["steps"].clone());
+    assert_eq!(steps, [json!([0]), json!([])]);
+}
+
+#[test]
 fn a_question_that_cannot_be_asked_is_refused() {
     let folder = Folder::with_corpus(1000);
     let find =

@@ -122,6 +122,18 @@ fn a_cap_may_change_until_it_has_been_reached() {
 }
 
 #[test]
+fn a_source_that_has_retired_need_not_fill_a_longer_row() {
+    let folder = Folder::new();
+    let keys = json!({
+        "train_iters": 12, "global_batch_size": 4, "source": {"0": {"max_epochs": 1}},
+        "stage": [{"from_step": 10, "seq_length": 32}],
+    });
+    let settings = sources(&folder, &[5, 500], keys);
+    assert!(whole(&settings).steps[11].iter().all(|row| row.id.source == 1));
+    assert_eq!(outline(&settings).sources["0"].taken.samples, 5);
+}
+
+#[test]
 fn a_far_step_of_many_capped_sources_has_only_those_that_are_left() {
     let folder = Folder::new();
     let keys = json!({

@@ -90,10 +90,10 @@ fn describe_resume(resume: Option<&Resume>) -> String {
     };
     let accepted = format!("the checkpoint is accepted, and a launch would resume at step {step}");
     if changes.is_empty() {
-        return format!("{accepted}, with nothing changed");
+        return format!("{accepted}; nothing changes from there on");
     }
     let rows = changes.iter().map(|change| [change.from_step.to_string(), change.what.clone()]);
-    format!("{accepted}\n{}", output::short_table([">from step", "what differs"], rows))
+    format!("{accepted}\n{}", output::short_table([">from step", "what changes"], rows))
 }
 
 fn describe_new_passes(outline: &Outline) -> impl Iterator<Item = String> {
