@@ -3,7 +3,7 @@
 
     benches/steering.py SCRATCH_DIR [--binary ./pretrain_loader] [--rounds 7]
 
-It needs NumPy, and room for 5 GB both in SCRATCH_DIR and in the page cache.
+It needs NumPy, and room for 7 GB both in SCRATCH_DIR and in the page cache.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import numpy as np
 from corpus import write_corpus
 from measuring import MIB, output_of, read_through, summary
 
-DOCUMENTS = 3_000_000
+DOCUMENTS = 5_000_000
 EXCLUDED = 1_000_000
 
 
@@ -50,21 +50,25 @@ class Steering:
             f"1,000 sources of which {retired} retire, step 10^6: first batch in {milliseconds} ms"
         )
 
+    def steps_per_second(self, *flags: object) -> float:
+        """In the best window. `bench` counts targets, of which masked steps have fewer."""
+        run = self.loader("bench", *flags)
+        return float(run["best_tokens_per_s"] * run["ranks"][0]["steps"] / run["tokens"])
+
     def masks(self, corpus: Path) -> None:
         listed = self.folder / "excluded.txt"
         documents = np.random.default_rng(0).choice(DOCUMENTS, EXCLUDED, replace=False)
         listed.write_text("".join(f"0 {document}\n" for document in documents))
         cases = {"--exclude": ["--exclude", str(listed)], "--mask-repeats": ["--mask-repeats"]}
-        for threads in [], ["--threads", "0"]:
-            flags = "--data-path", corpus, "--micro-batch-size", 8, "--seconds", 2, *threads
+        for base in [], ["--eod-mask-loss"]:
+            flags = ["--data-path", corpus, "--micro-batch-size", 8, "--seconds", 1, *base]
             ratios: dict[str, list[float]] = {name: [] for name in cases}
             for _ in range(self.rounds):
-                plain = self.loader("bench", *flags)["best_tokens_per_s"]
+                plain = self.steps_per_second(*flags)
                 for name, more in cases.items():
-                    rate = self.loader("bench", *flags, *more)["best_tokens_per_s"]
-                    ratios[name].append(rate / plain)
+                    ratios[name].append(self.steps_per_second(*flags, *more) / plain)
             for name, own in ratios.items():
-                print(f"{' '.join([name, *threads])}: {summary(own)} of the warm speed")
+                print(f"{' '.join([name, *base])}: {summary(own)} of the warm speed without it")
         run = self.loader("bench", "--data-path", corpus, "--seconds", 0.2, *cases["--exclude"])
         print(
             f"--exclude: first batch in {run['first_batch_s']:.2f} s, "

@@ -7,11 +7,14 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import tempfile
 import time
 import traceback
+from multiprocessing import forkserver
 from multiprocessing.connection import wait
 from pathlib import Path
+from unittest.mock import patch
 
 from support import TIMEOUT, free_port
 
@@ -33,6 +36,9 @@ def preload(*modules):
 
 def on_ranks(ranks, job, *arguments, **keywords):
     """Gives what `job` returned on each rank. As a launcher does, it ends all if one fails."""
+    # The server of an older Python ignores `sys.path`, and then each rank would import for itself.
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+        forkserver.ensure_running()
     world = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "MASTER_PORT": free_port()}
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, str(rank)) for rank in range(ranks)]

@@ -116,20 +116,17 @@ impl Mixture {
 
     /// The earliest [`draw_of`](Self::draw_of) any source's `wanted` draw, and that source.
     pub fn earliest(&self, wanted: impl Fn(usize) -> Option<u64>) -> Option<(u128, usize)> {
-        let mut earliest: Vec<Option<(u128, usize)>> = Vec::with_capacity(self.nodes.len());
-        for (number, node) in self.nodes.iter().enumerate() {
-            let through = |child: usize| {
-                let (draw, source) = earliest[child]?;
-                Some((self.draw_in_fork(number, child, draw)?, source))
-            };
-            let own = match node.children {
-                Some(children) => children.into_iter().filter_map(through).min(),
-                None if node.weight == 0 => None,
-                None => wanted(number).map(|nth| (nth.into(), number)),
-            };
-            earliest.push(own);
-        }
-        earliest[self.root]
+        let sources = self.nodes.iter().take_while(|node| node.children.is_none()).enumerate();
+        let weighted = sources.filter(|(_, node)| node.weight > 0);
+        let all: Vec<_> =
+            weighted.filter_map(|(source, _)| Some((source, wanted(source)?))).collect();
+        // A source is within 2 of its share, which rules most out with no exact arithmetic.
+        let estimate = |&(source, nth): &(usize, u64), slack: f64| {
+            (nth as f64 + slack * (4.0 + nth as f64 * 1e-9)) / self.weight(source) as f64
+        };
+        let latest = all.iter().map(|one| estimate(one, 1.0)).fold(f64::INFINITY, f64::min);
+        let close = all.iter().filter(|one| estimate(one, -1.0) <= latest);
+        close.filter_map(|&(source, nth)| Some((self.draw_of(source, nth.into())?, source))).min()
     }
 
     /// Which of the `fork`'s draws is this `draw` of its `child`, unless that is beyond counting.
@@ -206,6 +203,16 @@ mod tests {
                 prop_assert_eq!(node.children, Some([left.2, right.2]));
                 trees.push((left.0 + right.0, left.1.min(right.1), fork));
             }
+        }
+
+        #[test]
+        fn the_earliest_is_that_of_asking_every_source(
+            sources in prop::collection::vec((1..1000u64, 0..30u64), 1..40),
+        ) {
+            let (weights, wanted): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
+            let mixture = Mixture::new(&weights);
+            let draw = |source: usize| (mixture.draw_of(source, wanted[source].into()).unwrap(), source);
+            prop_assert_eq!(mixture.earliest(|source| Some(wanted[source])), (0..weights.len()).map(draw).min());
         }
 
         #[test]

@@ -41,10 +41,9 @@ def test_it_trains_on_the_loaders_steps(keywords, unbroken):
     [
         (3, {}),
         (2, {"tensor_parallel_degree": 2}),
-        (2, {"context_parallel_degree": 2, "context_parallel_load_balancer": None}),
         (4, {"pipeline_parallel_degree": 2, "num_pp_microbatches": 3}),
     ],
-    ids=["data", "tensor", "context", "pipeline"],
+    ids=["data", "tensor", "pipeline"],
 )
 def test_a_resume_under_any_parallelism_has_the_same_losses(
     keywords, unbroken, ranks, parallelism, tmp_path
@@ -53,6 +52,16 @@ def test_a_resume_under_any_parallelism_has_the_same_losses(
     copy = shutil.copytree(folder, tmp_path / "run")
     shutil.rmtree(copy / "checkpoint/step-4")
     found = on_ranks(ranks, train, keywords, copy, **parallelism)[-1]
+    assert found["losses"] == pytest.approx(expected["losses"][2:], abs=1e-4)
+    assert found["validations"] == pytest.approx(expected["validations"][2:], abs=1e-4)
+
+
+def test_context_parallelism_has_the_same_losses(keywords, tmp_path):
+    """Each rank's part of a micro-batch must be whole blocks of 128 tokens."""
+    layout = {"context_parallel_degree": 2, "context_parallel_load_balancer": None}
+    expected = on_ranks(1, train, keywords, tmp_path, 128)[0]
+    shutil.rmtree(tmp_path / "checkpoint/step-4")
+    found = on_ranks(2, train, keywords, tmp_path, 128, **layout)[0]
     assert found["losses"] == pytest.approx(expected["losses"][2:], abs=1e-4)
     assert found["validations"] == pytest.approx(expected["validations"][2:], abs=1e-4)
 
@@ -81,6 +90,7 @@ def test_a_micro_batch_is_what_its_own_collator_makes(corpus, tmp_path):
         ({"global_batch_size": 12}, {"num_tokens_per_train_step": 96}, "is 12.*in rows is 6"),
         ({"seq_length": 8}, {}, "seq_length is 8.*max_context_length is 16"),
         ({}, {"num_tokens_per_microbatch_per_dp_rank": 24}, "is 24.*a multiple"),
+        ({"stage": [dict(from_step=2, seq_length=8)]}, {}, "seq_length 8.*max_context_length"),
         ({"stage": [dict(from_step=2, global_batch_size=6)]}, {}, "stage.*per_train_step"),
         ({"max_tokens_per_micro_batch": 32}, {}, "is 32.*per_train_step"),
         ({"epochs": 1}, {}, "epochs give .* training.steps is 4"),

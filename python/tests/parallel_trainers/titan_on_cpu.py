@@ -1,6 +1,7 @@
-"""torchtitan's own `Trainer`, with stand-ins for the two things that need a GPU.
+"""torchtitan's own `Trainer`, with stand-ins for the things that need a GPU.
 
-Those are the device's module, and flex attention's kernel, which has no backward pass on a CPU.
+Those are the device's module; flex attention's kernel, which has no backward pass on a CPU; and the
+scaled sum of FSDP's gradients, which Gloo lacks.
 """
 
 import os
@@ -12,6 +13,7 @@ from types import SimpleNamespace
 
 import torch
 from support import ROOT
+from torch.distributed.fsdp import FSDPModule
 from torch.nn.attention.flex_attention import create_mask
 from torch.nn.functional import scaled_dot_product_attention
 from torchtitan.components.checkpointer import CheckpointManager
@@ -43,7 +45,13 @@ def dense_attention(q, k, v, *, block_mask, scale, enable_gqa, **_):
     return scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=enable_gqa), None
 
 
+def divide_apart_from_the_sum(module, factor, divide=FSDPModule.set_gradient_divide_factor):
+    divide(module, factor)
+    module.set_force_sum_reduction_for_comms(True)
+
+
 def put_on_cpu():
+    FSDPModule.set_gradient_divide_factor = divide_apart_from_the_sum
     torch.compiler.set_stance("force_eager")
     FlexInnerAttention._compiled_flex_attn = dense_attention
     for name, module in list(sys.modules.items()):
@@ -68,14 +76,17 @@ class NoTokenizer(Configurable):
         pass
 
 
-def recipe(folder, parallelism):
+def recipe(folder, parallelism, length=16):
     layout = ParallelismConfig(**parallelism)
-    config = llama3_debugmodel(16, parallelism=layout, attn_backend="flex")
+    # Context parallelism is valid only after the transform below.
+    without_context = replace(layout, context_parallel_degree=1)
+    config = llama3_debugmodel(length, parallelism=without_context, attn_backend="flex")
+    config.parallelism = layout
     config.tokenizer = NoTokenizer.Config()
     config.dump_folder = str(folder)
     config.training.steps = 4
-    config.training.num_tokens_per_microbatch_per_dp_rank = 2 * 16
-    config.training.num_tokens_per_train_step = 12 * 16
+    config.training.num_tokens_per_microbatch_per_dp_rank = 2 * length
+    config.training.num_tokens_per_train_step = 12 * length
     config.training.disable_cuda_graphs = True
     config.training.mixed_precision_param = "float32"
     config.activation_remat = None
@@ -99,10 +110,10 @@ def data_loader(keywords, folder, **training):
     )
 
 
-def train(keywords, folder, **parallelism):
+def train(keywords, folder, length=16, **parallelism):
     """Gives the losses that it logged, and the micro-batches that it took."""
     put_on_cpu()
-    config = configure(recipe(folder, parallelism), **keywords)
+    config = configure(recipe(folder, parallelism, length), **keywords)
     trainer = config.build()
     found = {"losses": [], "validations": [], "batches": []}
     trainer.metrics_processor.log = lambda step, loss, *_, **__: found["losses"].append(loss)

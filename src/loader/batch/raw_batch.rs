@@ -179,7 +179,10 @@ impl RawBatch {
 fn runs_of_zeros(bytes: &[u8], mut from: usize) -> impl Iterator<Item = Range<usize>> {
     std::iter::from_fn(move || {
         let start = from + memchr::memchr(0, &bytes[from..])?;
-        from = start + bytes[start..].iter().take_while(|&&byte| byte == 0).count();
+        // A prompt or an excluded document is a long run.
+        let (blocks, _) = bytes[start..].as_chunks::<16>();
+        from = start + 16 * blocks.iter().take_while(|&&block| block == [0; 16]).count();
+        from += bytes[from..].iter().take_while(|&&byte| byte == 0).count();
         Some(start..from)
     })
 }

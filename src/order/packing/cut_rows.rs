@@ -42,11 +42,12 @@ impl Pack for CutRows {
         sample: u64,
         spans: &mut Vec<TokenSpan>,
     ) -> Result<u64> {
-        let mut kept = spans.len();
+        let first = spans.len();
         self.rows.spans(pass, sample / self.pieces(), spans)?;
         let wanted = self.within_row().window(sample % self.pieces());
         let mut place = 0;
-        for number in kept..spans.len() {
+        let mut kept = first;
+        for number in first..spans.len() {
             let TokenSpan { shard, tokens } = spans[number].clone();
             let own = place..place + (tokens.end - tokens.start);
             place = own.end;

@@ -64,9 +64,8 @@ fn check_row(row: &Seen, plain: &Seen, documents: &BTreeSet<i64>) -> bool {
         let before = place.checked_sub(1).map(|before| plain.tokens[before]);
         // An end token that begins a row does not tell its document.
         let is_unknown = input == EOD && before.is_none_or(|before| before == EOD);
-        if is_excluded(input) || input == EOD && before.is_some_and(is_excluded) {
-            expected.tokens[place] = 0;
-        } else if is_unknown && row.tokens[place] == 0 {
+        let ends_excluded = input == EOD && before.is_some_and(is_excluded);
+        if is_excluded(input) || ends_excluded || is_unknown && row.tokens[place] == 0 {
             expected.tokens[place] = 0;
         }
         if is_excluded(if label == EOD { input } else { label }) {
