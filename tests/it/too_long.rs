@@ -93,7 +93,7 @@ fn plan_foretells_what_a_run_cuts_off() {
     let lengths = &folder.alone(&format!("plan {PLAN}")).json()["lengths"];
     let expected = json!({
         "documents": 8, "examined": 8, "tokens": 36, "too_long_documents": 2, "truncated_tokens": 6,
-        "truncated_before_targets": 2, "dropped_documents": 0, "padding_tokens": 5,
+        "truncated_before_targets": 2, "dropped_documents": 0, "padding_tokens": 5, "seq_length": 4,
     });
     assert_eq!(*lengths, expected);
     let text = folder.alone(&format!("plan {PLAN}")).finish().stdout;
