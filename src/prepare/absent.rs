@@ -23,6 +23,10 @@ impl Tokenizer {
         match self.0 {}
     }
 
+    pub(crate) fn fingerprint(&self) -> u64 {
+        match self.0 {}
+    }
+
     pub(crate) fn ids_of(&self, _: &str) -> Option<Vec<u32>> {
         match self.0 {}
     }

@@ -191,7 +191,7 @@ impl Attempt {
             return Err(Error::file(&job.inputs[0].path, problem));
         }
         let tokenizer = encoder.tokenizer.as_ref();
-        let fingerprint = tokenizer.map(|tokenizer| format!("{:016x}", tokenizer.fingerprint));
+        let fingerprint = tokenizer.map(|tokenizer| format!("{:016x}", tokenizer.fingerprint()));
         Ok(Provenance {
             version: provenance::VERSION,
             tokenizer: job.tokenizer.clone(),

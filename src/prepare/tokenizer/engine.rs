@@ -44,7 +44,7 @@ pub struct Tokenizer {
     /// Ids that the engine gives, but that are not the tokenizer's.
     stand_ins: Range<u64>,
     pub(crate) vocab_size: u64,
-    pub(crate) fingerprint: u64,
+    fingerprint: u64,
 }
 
 /// The same tokenizer, but for the space that it puts in front of a text.
@@ -81,6 +81,10 @@ impl Tokenizer {
             }
         }
         Ok(text)
+    }
+
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.fingerprint
     }
 
     pub(crate) fn parse(name: &str, json: &str) -> Result<Self> {

@@ -42,7 +42,7 @@ impl Phrase {
     pub fn of_text(text: &str, tokenizer: Tokenizer) -> Result<Self> {
         let tokens = tokenizer.ids_of(text).unwrap_or_default();
         check_length("--text", tokens.len())?;
-        let fingerprint = Some(tokenizer.fingerprint);
+        let fingerprint = Some(tokenizer.fingerprint());
         if let Some((inner, margin)) = inner_tokens(text, &tokenizer) {
             let normal =
                 tokenizer.decode(&tokens.iter().map(|&id| id.into()).collect::<Vec<_>>())?;
