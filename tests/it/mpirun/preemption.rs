@@ -59,9 +59,13 @@ fn fifty_kills_at_random_instants_lose_nothing() {
     let flags = format!("{flags} --checkpoint saved");
 
     let mut reached = 0;
-    for instant in skewed_tokens(50, 3) {
+    let saved = || std::fs::read(folder.path("saved/checkpoint.json")).ok();
+    for (round, instant) in skewed_tokens(50, 3).into_iter().enumerate() {
+        let before = saved();
         let job = folder.mpirun(3, &format!("{flags} --save-interval 1 --step-time-ms 1")).start();
         job.wait_for_log("beginning at step");
+        // On a busy machine, every kill might otherwise come before the first save.
+        wait_until(|| round % 10 != 0 || saved() != before, || "nothing was saved".to_owned());
         std::thread::sleep(Duration::from_micros(instant as u64 * 120));
         // The launcher may get to the later ranks first.
         for rank in 0..3 {
