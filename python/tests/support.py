@@ -127,9 +127,9 @@ def started(*command, **options):
             process.kill()
 
 
-def run(*command, **options):
+def run(*command, timeout=TIMEOUT, **options):
     with started(*command, **options) as process:
-        out, errors = process.communicate(timeout=TIMEOUT)
+        out, errors = process.communicate(timeout=timeout)
     assert process.returncode == 0, out + errors
     return out
 

@@ -20,16 +20,17 @@ def test_an_example_trains_and_resumes_on_another_number_of_processes(host, corp
     assert float(found[0][1]) == pytest.approx(float(found[1][1]), abs=2e-5)
 
 
+# It trains a real model on a CPU, which other tests may be using too.
+@pytest.mark.timeout(1000)
 def test_smollm2_learns_from_a_file_of_messages(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     with open(tmp_path / "chat.jsonl", "w") as file:
         for n in range(27):
             turns = ("user", f"What follows {n}?"), ("assistant", f"Quack, {n + 1}, quack.")
             messages = [{"role": role, "content": content} for role, content in turns]
             print(json.dumps({"messages": messages}), file=file)
     flags = "--data-path", tmp_path / "chat.jsonl", "--output", tmp_path / "tuned"
-    printed = run(sys.executable, EXAMPLES / "fine_tune_chat.py", *flags)
+    printed = run(sys.executable, EXAMPLES / "fine_tune_chat.py", *flags, timeout=900)
     before, after = re.search(r"validation loss (\S+) before, and (\S+) after", printed).groups()
     assert float(after) < float(before) / 2
     assert (tmp_path / "tuned/model.safetensors").exists()
