@@ -50,7 +50,8 @@
 //! # Features
 //!
 //! All are on by default. `mpi` adds `comm::Mpi`; nothing else needs MPI. `prepare` brings in the
-//! tokenizer and the Parquet reader. `cli` is what only the binary needs.
+//! tokenizer and the Parquet reader. `object-store` lets data be a URL. `cli` is what only the
+//! binary needs.
 //!
 //! # What stays the same
 //!
@@ -77,6 +78,7 @@ mod sys;
 mod tools;
 
 pub use crate::base::printable::printable;
+pub use crate::base::progress::Traffic;
 pub use crate::base::tokens::{Dtype, IGNORE_LABEL, Token};
 pub use crate::base::{Error, ErrorKind, Result};
 pub use crate::catalogue::{DataSummary, ShardSummary};
@@ -89,12 +91,12 @@ pub use crate::order::dispatch;
 pub use crate::plan::{Outline, SourceOutline, SourceUse, StageOutline, State};
 pub use crate::read::StallWatch;
 pub use crate::settings::{
-    Balance, DataPath, Io, KeyNames, Order, OutputDtype, Packing, PlanFile, RowKind, Seed,
+    Balance, DataPath, Fetch, Io, KeyNames, Order, OutputDtype, Packing, PlanFile, RowKind, Seed,
     Settings, SourceSettings, Split, SplitBy, Stage, StepSet, TextUnit, TooLong, TrainOn,
 };
 pub use crate::storage::MemoryStore;
 pub use crate::sys::trap_bus_errors;
 pub use crate::tools::preview::{
-    Appearance, Change, Fit, FoundDocument, Phrase, Preview, ShownStep, Span,
+    Appearance, Change, FetchCost, Fit, FoundDocument, Phrase, Preview, ShownStep, Span,
 };
 pub use crate::tools::verify;

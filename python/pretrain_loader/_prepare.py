@@ -57,6 +57,8 @@ def prepare(
     bos_token: int | None = None,
     threads: int | None = None,
     timeout: float | None = None,
+    max_requests: int | None = None,
+    anonymous: bool = False,
     group: GroupChoice = None,
 ) -> Prepared:
     """Every rank must call this. Tokenizes the input into `{output_prefix}_text_document`.
@@ -65,7 +67,7 @@ def prepare(
     output that exists is accepted if it was made in the same way, and is otherwise an error.
 
     Args:
-        input: Files, folders or patterns of JSON, Parquet, Arrow or plain text.
+        input: Files, folders, patterns or URLs of JSON, Parquet, Arrow or plain text.
         output_prefix: The start of the output's name.
         tokenizer: A `tokenizer.json`, a folder with one, or a name on the Hugging Face hub.
             Records that are tokenized already need none.
@@ -80,6 +82,8 @@ def prepare(
         bos_token: The token that begins one.
         threads: By default, this rank's share of the cores.
         timeout: The seconds to wait for another rank or for a read.
+        max_requests: The most requests to an object store that a rank has under way.
+        anonymous: Send no credentials to an object store, and look for none.
         group: The ranks that share the work, as for `Loader`.
     """
     request = {
@@ -99,6 +103,8 @@ def prepare(
         "bos_token": bos_token,
         "threads": threads,
         "timeout": timeout,
+        "max_requests": max_requests,
+        "anonymous": anonymous,
     }
     with Ranks(None, None, group, settings) as ranks:
         report = json.loads(_native.prepare(encode(request), encode(settings), ranks.group))

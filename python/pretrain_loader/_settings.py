@@ -111,6 +111,9 @@ class Settings(OrderSettings, total=False):
     prefetch: int | None
     io: Literal["mmap", "read"] | None
     map_budget_mib: int | None
+    fetch: Literal["ranges", "whole"] | None
+    max_requests: int | None
+    anonymous: bool | None
 
 
 def encode(settings: Mapping[str, object]) -> str:

@@ -8,6 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::printable::printable;
+use super::url::without_secrets;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,16 +34,17 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// An error that only this rank knows of. Its message is made one [`printable`] line.
+    /// An error that only this rank knows of. Its message is made one [`printable`] line, and any
+    /// URL in it loses its password and its query.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: printable(&message.to_string()).into_owned(), on_every_rank: false }
+        Self { kind, message: safe_line(&message.to_string()), on_every_rank: false }
     }
 
     /// The same, for a `message` that is laid out in lines, as a parser's is. Those after the first
     /// are indented, so that none can pass for a line of the log.
     pub fn from_lines(kind: ErrorKind, message: &str) -> Self {
         const MOST_LINES: usize = 40;
-        let lines: Vec<_> = message.trim_end().lines().take(MOST_LINES).map(printable).collect();
+        let lines: Vec<_> = message.trim_end().lines().take(MOST_LINES).map(safe_line).collect();
         Self { kind, message: lines.join("\n  "), on_every_rank: false }
     }
 
@@ -70,7 +72,7 @@ impl Error {
     /// Puts `context` in front of the message.
     #[must_use]
     pub fn context(self, context: impl Display) -> Self {
-        Self { message: format!("{}: {}", printable(&context.to_string()), self.message), ..self }
+        Self { message: format!("{}: {}", safe_line(&context.to_string()), self.message), ..self }
     }
 
     pub(crate) fn settings(message: impl Display) -> Self {
@@ -94,6 +96,10 @@ impl Error {
     pub(crate) fn on_every_rank(self) -> Self {
         Self { on_every_rank: true, ..self }
     }
+}
+
+fn safe_line(text: &str) -> String {
+    printable(&without_secrets(text)).into_owned()
 }
 
 impl Display for Error {

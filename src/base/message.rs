@@ -5,6 +5,7 @@ use std::fmt::Display;
 use serde::Serialize;
 
 use super::printable::printable_within;
+use super::url::without_secrets;
 
 /// Joins the first few of `items` for a message, and counts the rest.
 pub fn first_few<T: Display>(items: impl IntoIterator<Item = T>) -> String {
@@ -14,7 +15,7 @@ pub fn first_few<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     let shown: Vec<_> = items
         .by_ref()
         .take(SHOWN)
-        .map(|item| printable_within(LONGEST, &item.to_string()).into_owned())
+        .map(|item| printable_within(LONGEST, &without_secrets(&item.to_string())).into_owned())
         .collect();
     match items.count() {
         0 => shown.join(", "),

@@ -12,6 +12,7 @@ pub mod testing;
 pub mod text;
 pub mod threads;
 pub mod tokens;
+pub mod url;
 pub mod version;
 
 pub use self::error::{Error, ErrorKind, Result};

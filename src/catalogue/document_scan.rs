@@ -3,14 +3,16 @@
 
 use std::path::Path;
 
-use super::cache::scans::CachedScan;
+use super::cache::fill::{Wanted, fill};
+use super::cache::scans::{self, CachedScan};
 use super::shard::Shard;
-use crate::base::Result;
 use crate::base::progress::Heartbeat;
 use crate::base::table::{SharedSlice, take_mut};
 use crate::base::tokens::{Separators, widen};
+use crate::base::{Error, Result};
 use crate::comm::{self, Comm};
 use crate::settings::Settings;
+use crate::storage::disk::PartialFile;
 use crate::storage::{Access, ReadAt};
 
 const TOKENS_PER_TASK: u64 = 1 << 24;
@@ -31,6 +33,7 @@ pub fn scan(
 ) -> Result<Vec<SharedSlice<u64>>> {
     let shard_count = shards.len() as u64;
     let cache = settings.cache_folder().ok();
+    scan_objects(&shards, separators, settings, comm)?;
     // The table has each shard's number of entries, and then all the entries.
     let mut table = comm::share_table(comm, settings.deadline()?, move |heartbeat| {
         let starts = load_or_scan(&shards, separators, cache.as_deref(), heartbeat)?;
@@ -46,6 +49,28 @@ pub fn scan(
     })?;
     let counts = table.take::<u64>(shard_count);
     Ok(counts.iter().map(|&count| table.take(count)).collect())
+}
+
+/// Every rank must call this. Reading a store through is dear, so the ranks that see one cache share
+/// that work, and then find the results there.
+fn scan_objects(
+    shards: &[Shard],
+    separators: Separators,
+    settings: &Settings,
+    comm: &dyn Comm,
+) -> Result<()> {
+    let wanted_for = |shard: &Shard| {
+        let cached = CachedScan::of(shard, separators, &settings.cache_folder()?)?;
+        let path = cached.expect("an object outlasts this process").path;
+        Ok(Wanted { path, name: shard.name.display().to_string(), from: shard.clone() })
+    };
+    let wanted = shards.iter().filter(|shard| shard.file.is_remote()).map(wanted_for).collect();
+    let write = move |shard: &Shard, output: &mut PartialFile, heartbeat: &Heartbeat| {
+        let starts = scan_all(&[shard], separators, heartbeat)?.remove(0);
+        scans::write(&starts, output, heartbeat)
+            .map_err(|cause| Error::io("write", output.path(), &cause))
+    };
+    fill(settings, "finding the documents of", comm::settle(comm, wanted)?, comm, |_| write)
 }
 
 fn load_or_scan(
@@ -65,6 +90,8 @@ fn load_or_scan(
     let unknown: Vec<_> = (0..shards.len()).filter(|&shard| found[shard].1.is_none()).collect();
     if !unknown.is_empty() {
         let to_scan: Vec<_> = unknown.iter().map(|&shard| &shards[shard]).collect();
+        let tokens = to_scan.iter().map(|shard| shard.tokens).fold(0, u64::saturating_add);
+        log::info!("reading {tokens} tokens to find their documents, since they have no index");
         for (&shard, starts) in unknown.iter().zip(scan_all(&to_scan, separators, heartbeat)?) {
             found[shard].1 = Some(starts);
         }
@@ -93,9 +120,6 @@ fn scan_all(
     separators: Separators,
     heartbeat: &Heartbeat,
 ) -> Result<Vec<Vec<u64>>> {
-    let tokens = shards.iter().map(|shard| shard.tokens).fold(0, u64::saturating_add);
-    log::info!("reading {tokens} tokens to find their documents, since they have no index");
-
     let mut tasks = Vec::new();
     for (number, shard) in shards.iter().enumerate() {
         let firsts = (0..shard.tokens).step_by(TOKENS_PER_TASK as usize);
@@ -128,6 +152,7 @@ fn starts_in(
 ) -> Result<Vec<u64>> {
     let file = shard.file.open(Path::new(""), Access::Scan)?;
     let end = shard.tokens.min(first_token + TOKENS_PER_TASK);
+    file.will_scan(shard.bytes_of(&(first_token..end + 1)));
     let mut stored = Vec::new();
     let mut wide = Vec::new();
     let mut starts = Vec::new();

@@ -16,8 +16,10 @@ use super::inputs::{self, Place, Reading, SourceInputs};
 use super::prepared;
 use super::shard::{CutRules, Shard};
 use crate::base::progress::{Deadline, Heartbeat};
+use crate::base::url::is_url;
 use crate::base::{Error, Result};
 use crate::comm::{self, Comm};
+use crate::discovery;
 use crate::format::{self, Recognised};
 use crate::settings::{Phase, Settings};
 use crate::storage::{Access, Blob, Lookup};
@@ -47,6 +49,7 @@ pub fn read_headers(
     rules_of: impl Fn(Phase) -> CutRules,
     comm: &dyn Comm,
 ) -> Result<Headers> {
+    comm::settle(comm, discovery::connect(settings.data_names(), settings))?;
     let ranks = Ranks::new(settings, comm)?;
     let own_settings = settings.clone();
     let mut sources = ranks.once(move |heartbeat| inputs::of(&own_settings, heartbeat))?;
@@ -90,8 +93,7 @@ impl Description {
     fn relocate(&mut self, path: &Path, cache: &Path) {
         let own_index = self.cached_index.as_deref().map(|index| same_name_in(cache, index));
         if let Some(Ok(shard)) = &mut self.shard {
-            let index = shard.index.as_mut().map(|(file, _)| file);
-            for file in [&mut shard.file].into_iter().chain(index).chain(&mut shard.mask) {
+            for file in shard.files_mut() {
                 if self.cached_index.as_ref() == Some(&file.path) {
                     file.path = same_name_in(cache, &file.path);
                 } else if let Some(folder) = path.parent().filter(|_| self.path != path) {
@@ -169,6 +171,9 @@ impl Describer {
     fn describe_all(&self, heartbeat: &Heartbeat) -> Result<Vec<Description>> {
         let places: Vec<_> = inputs::places(&self.sources).collect();
         let name = |place: &Place| place.input(&self.sources).name.clone();
+        if places.iter().any(|place| is_url(&place.input(&self.sources).path)) {
+            heartbeat.expect_round_trips();
+        }
         heartbeat.map(&places, name, |&place| {
             Ok(self.describe(place).unwrap_or_else(|error| {
                 let input = place.input(&self.sources);

@@ -155,7 +155,18 @@ pub fn of(settings: &Settings, heartbeat: &Heartbeat) -> Result<Vec<SourceInputs
         passed_over.extend(more);
     }
     passed_over.log();
+    warn_of_unlisted_folders(&all, &lookup);
     Ok(all)
+}
+
+/// Some masks are known only by a likeness of names, and a name that is denied may yet be there.
+fn warn_of_unlisted_folders(sources: &[SourceInputs], lookup: &Lookup) {
+    let shards = sources.iter().flat_map(|source| &source.shards).map(|input| &input.path);
+    let unlisted = shards.filter(|path| lookup.is_in_unlisted_folder(path));
+    let what =
+        "in a folder that cannot be listed, so a mask beside it may go unnoticed (see `inspect`)";
+    let may_have_mask = |path: &&PathBuf| has_extension(path, "npy") || has_extension(path, "ds");
+    warn_of(what, unlisted.filter(may_have_mask).map(|path| path.display()));
 }
 
 /// Turns what the settings name into inputs.

@@ -18,6 +18,7 @@ mod statistics;
 mod summary;
 
 pub use self::headers::{Headers, read_headers};
+pub use self::prepared::look_beside;
 pub use self::shard::{CutRules, Shard};
 pub use self::sources::Catalogue;
 pub use self::summary::{DataSummary, ShardSummary};

@@ -1,11 +1,13 @@
 //! Text among the data, which is replaced by its prepared copy; and how prepared files were made.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::inputs::{Input, Reading, SourceInputs};
 use super::shard::Shard;
 use super::sources::Catalogue;
 use crate::base::message::warn_of;
+use crate::base::progress::Heartbeat;
+use crate::base::url::is_url;
 use crate::base::{Error, Result};
 use crate::comm::{self, Comm, SharedSetting};
 use crate::prepare::{self, Provenance};
@@ -50,14 +52,25 @@ pub fn check_provenance(catalogue: &Catalogue, settings: &Settings, comm: &dyn C
     let paths: Vec<_> = catalogue.shards.iter().map(|shard| shard.file.path.clone()).collect();
     let found =
         comm::long_work_if(catalogue.read_here, comm, settings.deadline()?, move |heartbeat| {
-            let lookup = Lookup::default();
-            let name = |path: &PathBuf| path.display().to_string();
-            heartbeat.map(&paths, name, |path| Provenance::beside(path, &lookup))
+            look_beside(&paths, Provenance::beside, heartbeat)
         })?;
     let shards = catalogue.shards.iter().zip(found.unwrap_or_default());
     let prepared: Vec<_> =
         shards.filter_map(|(shard, provenance)| Some((shard, provenance?))).collect();
     comm::settle(comm, check(prepared, settings))
+}
+
+/// What `look` finds beside each of the `paths`.
+pub fn look_beside<T: Send>(
+    paths: &[PathBuf],
+    look: impl Fn(&Path, &Lookup) -> Result<T> + Sync,
+    heartbeat: &Heartbeat,
+) -> Result<Vec<T>> {
+    if paths.iter().any(|path| is_url(path)) {
+        heartbeat.expect_round_trips();
+    }
+    let lookup = Lookup::default();
+    heartbeat.map(paths, |path| path.display().to_string(), |path| look(path, &lookup))
 }
 
 fn check(prepared: Vec<(&Shard, Provenance)>, settings: &Settings) -> Result<()> {

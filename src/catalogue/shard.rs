@@ -191,6 +191,11 @@ impl Shard {
         [&self.file].into_iter().chain(index).chain(&self.mask)
     }
 
+    pub fn files_mut(&mut self) -> impl Iterator<Item = &mut PinnedFile> {
+        let index = self.index.as_mut().map(|(file, _)| file);
+        [&mut self.file].into_iter().chain(index).chain(&mut self.mask)
+    }
+
     /// Whether something else lies between its documents.
     pub fn is_scattered(&self) -> bool {
         self.index.as_ref().is_some_and(|(_, index)| index.places().is_some())

@@ -1,5 +1,6 @@
 //! Making the catalogue, together with the other ranks.
 
+use super::cache::copies;
 use super::headers::{Headers, read_headers};
 use super::inputs::SourceInputs;
 use super::shard::{CutRules, Shard};
@@ -43,6 +44,11 @@ impl Catalogue {
         }
         catalogue.cut_sources(settings);
         Ok(catalogue)
+    }
+
+    /// Every rank must call this. It does nothing but under `--fetch whole`.
+    pub fn copy_objects(&mut self, settings: &Settings, comm: &dyn Comm) -> Result<()> {
+        copies::copy_objects(&mut self.shards, settings, comm)
     }
 
     /// Every rank must call this, with the same data. Where `needed_by` gives a setting that must

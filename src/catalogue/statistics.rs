@@ -20,6 +20,9 @@ const MASK_IN_A_PLACE: u64 = 16 << 10;
 pub type Described = (Shard, Option<Preparation>);
 
 pub fn statistics_of(shards: &[Described], heartbeat: &Heartbeat) -> Result<Statistics> {
+    if shards.iter().any(|(shard, _)| shard.file.is_remote()) {
+        heartbeat.expect_round_trips();
+    }
     let recorded = |(_, preparation): &Described| preparation.as_ref()?.contents;
     let mut targets = 0;
     let mut unknown = Vec::new();

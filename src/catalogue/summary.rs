@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::prepared::look_beside;
 use super::sources::{Catalogue, NamedSource};
 use super::statistics::{Described, statistics_of};
 use crate::base::Result;
@@ -16,7 +17,6 @@ use crate::order::Unit;
 use crate::plan::Source;
 use crate::prepare::{Preparation, Statistics};
 use crate::settings::{RowKind, Settings};
-use crate::storage::Lookup;
 
 /// What the data paths hold, from headers and a bounded sample.
 #[derive(Clone, Debug)]
@@ -86,11 +86,9 @@ impl DataSummary {
         let sources = catalogue.named_sources.iter().chain(&catalogue.named_valid_sources);
         let shards: Vec<_> = sources.flat_map(|source| catalogue.shards_of(source)).collect();
         let paths: Vec<_> = shards.iter().map(|shard| shard.file.path.clone()).collect();
-        let preparations = settings.deadline()?.watch(move |heartbeat| {
-            let lookup = Lookup::default();
-            let name = |path: &PathBuf| path.display().to_string();
-            heartbeat.map(&paths, name, |path| Preparation::of(path, &lookup))
-        })?;
+        let preparations = settings
+            .deadline()?
+            .watch(move |heartbeat| look_beside(&paths, Preparation::of, heartbeat))?;
         if settings.row_kind() == RowKind::Tokens {
             let mut training: Vec<_> =
                 shards.into_iter().cloned().zip(preparations.clone()).collect();

@@ -9,6 +9,7 @@ use super::found::Found;
 use super::glob::{self, Matches, is_glob};
 use crate::base::message::{first_few, warn_of};
 use crate::base::progress::Heartbeat;
+use crate::base::url::is_url;
 use crate::base::{Error, Result};
 use crate::format::{self, sidecars};
 use crate::settings::DataPath;
@@ -120,15 +121,22 @@ impl Finder<'_> {
 
     /// Something that exists under a name wins over reading the name as a pattern.
     fn add_name(self, name: &DataPath, wanted: Wanted<'_>, found: &mut Found) -> Result<()> {
-        let DataPath { folder, pattern } = name;
+        let DataPath { folder, pattern, .. } = name;
         if pattern.is_empty() {
             return Err(Error::settings("a data path is empty; is a shell variable unset?"));
         }
-        if self.add_existing(&storage::resolve(folder, Path::new(pattern)), wanted, found)? {
+        let whole = storage::resolve(folder, Path::new(pattern));
+        if is_url(&whole) {
+            self.heartbeat.expect_round_trips();
+        }
+        if self.add_existing(&whole, wanted, found)? {
             return Ok(());
         }
         let choices = braces::expand(pattern)
             .map_err(|problem| Error::settings(format!("the path {name} {problem}")))?;
+        if is_url(&whole) {
+            self.ask_after_all(&choices)?;
+        }
         for choice in choices {
             self.heartbeat.beat()?;
             let path = storage::resolve(folder, Path::new(&choice));
@@ -141,6 +149,16 @@ impl Finder<'_> {
             self.add_matches(folder, &choice, wanted, found)?;
         }
         Ok(())
+    }
+
+    /// Where each name is a question of its own, they are put side by side. The answers are kept.
+    fn ask_after_all(self, urls: &[String]) -> Result<()> {
+        let ask = |url: &String| {
+            let path = Path::new(url);
+            let is_there = self.token_file_for(path).is_some() || self.lookup.exists(path);
+            if is_there || is_glob(url) { Ok(()) } else { Err(self.missing(path, url)) }
+        };
+        self.heartbeat.map(urls, String::clone, ask).map(drop)
     }
 
     /// Adds the file, the prefix, or the contents of the folder at `path`, if there is any.
@@ -318,6 +336,14 @@ impl Finder<'_> {
     fn missing(self, path: &Path, given: &str) -> Error {
         if let Err(cause) = self.lookup.kind(path) {
             return Error::io("open", path, &cause);
+        }
+        let scheme = given.split_once(":/").map(|(scheme, _)| scheme);
+        if !is_url(path)
+            && scheme.is_some_and(|scheme| scheme.chars().all(char::is_alphanumeric))
+            && storage::is_local(path)
+        {
+            let expected = "a URL must begin s3://, gs://, az://, https:// or http://";
+            return Error::file(path, format!("no such file, and {expected}"));
         }
         if given.parse::<f64>().is_ok() {
             let problem = "no such file. If it is a weight, put one before each source, as in \

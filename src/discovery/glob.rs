@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use glob::Pattern;
 
 use crate::base::progress::Heartbeat;
+use crate::base::url::is_url;
 use crate::base::{Error, Result};
 use crate::storage::{self, Entry, Kind, Lookup};
 
@@ -51,7 +52,10 @@ pub fn matches(
     let mut parts: Vec<_> = rest.split('/').filter(|part| !part.is_empty()).collect();
     parts.dedup_by(|next, part| *next == "**" && *part == "**");
     for part in parts {
-        names.retain(|name| name.as_os_str().is_empty() || lookup.is_folder(name));
+        // A store is simply asked for the start's listing, so that a refusal comes to light.
+        let is_start =
+            |name: &PathBuf| name.as_os_str().is_empty() || is_url(name) && *name == start;
+        names.retain(|name| is_start(name) || lookup.is_folder(name));
         names = if part == "**" {
             walk.all_folders_in(names)?
         } else if is_glob(part) {

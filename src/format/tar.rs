@@ -44,6 +44,8 @@ fn has_checksum(head: &[u8]) -> bool {
 struct Limited<'a, R> {
     tar: R,
     bytes_left: &'a Cell<u64>,
+    /// Whether the storage has failed, which is no fault of the tar.
+    has_failed: &'a Cell<bool>,
 }
 
 impl<R: Read> Read for Limited<'_, R> {
@@ -51,7 +53,9 @@ impl<R: Read> Read for Limited<'_, R> {
         if self.bytes_left.get() == 0 {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        let len = self.tar.by_ref().take(self.bytes_left.get()).read(buffer)?;
+        let read = self.tar.by_ref().take(self.bytes_left.get()).read(buffer);
+        self.has_failed.set(read.is_err());
+        let len = read?;
         self.bytes_left.update(|left| left - len as u64);
         Ok(len)
     }
@@ -74,8 +78,10 @@ pub fn walk_until(
     mut each: impl FnMut(Member) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let bytes_left = Cell::new(LONGEST_HEADERS);
+    let has_failed = Cell::new(false);
+    let tar = file.stream(0..file.len());
     let mut archive =
-        Archive::new(Limited { tar: file.stream(0..file.len()), bytes_left: &bytes_left });
+        Archive::new(Limited { tar, bytes_left: &bytes_left, has_failed: &has_failed });
     // Where the members so far end.
     let mut end = 0;
     let mut unreadable = None;
@@ -115,6 +121,9 @@ pub fn walk_until(
     }
 
     if let Some(cause) = unreadable {
+        if has_failed.get() {
+            return Err(Error::io("read", file.path(), &cause));
+        }
         if bytes_left.get() == 0 {
             return Err(file.error(format!(
                 "the headers after byte {end}, with their long name or pax records, are over the \

@@ -28,6 +28,7 @@ pub(crate) use self::costs::Costs;
 pub use self::loss::{Loss, LossSum, ValidationLoss};
 pub(crate) use self::masks::MOST_EXCLUDED;
 pub use self::plan_view::{Extent, PlanView};
+pub use self::prefetch::lookahead::Pace;
 pub use self::rank_spec::RankSpec;
 pub(crate) use self::rank_spec::{needs_group, uncounted_targets};
 pub use self::sampler::{BatchSampler, Dataset, IndexBatch, IndexBatches};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::base::Result;
 use crate::settings::{PlanFile, Settings};
-use crate::storage::{Lookup, disk};
+use crate::storage::{self, Lookup, disk};
 
 /// So that a token file given by mistake is not read into memory.
 const MOST_BYTES: u64 = 64 << 20;
@@ -77,7 +77,7 @@ impl Settings {
             &mut self.exclude,
         ];
         for path in paths.into_iter().flatten().filter(|path| !path.as_os_str().is_empty()) {
-            *path = folder.join(&*path);
+            *path = storage::resolve(folder, path);
         }
 
         // A tokenizer that is not in the folder is a name on the hub.

@@ -1,5 +1,6 @@
 //! What a loader asks of a back end that is not local, where every question is a round trip.
 
+use std::collections::HashSet;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use crate::base::threads::lock;
 use crate::comm::Solo;
 use crate::settings::{Packing, Settings};
 use crate::storage::{
-    Access, Backend, Entry, Kind, MemoryStore, Metadata, Mount, Object, backend_of,
+    Access, Backend, Entry, Kind, Lease, MemoryStore, Metadata, Mount, Object, backend_of,
 };
 
 const SHARDS: usize = 40;
@@ -113,15 +114,19 @@ impl Object for RemoteObject {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         if self.access == Access::Tokens {
             let mut log = self.remote.log();
-            let read = (self.name.clone(), offset..offset + buffer.len() as u64);
+            let end = offset + buffer.len() as u64;
+            let covers = |(name, bytes): &(PathBuf, Range<u64>)| {
+                bytes.start <= offset && end <= bytes.end && *name == self.name
+            };
             log.reads_of_tokens += 1;
-            log.unannounced_reads_of_tokens += usize::from(!log.announced.contains(&read));
+            log.unannounced_reads_of_tokens += usize::from(!log.announced.iter().any(covers));
         }
         self.stored.read_at(offset, buffer)
     }
 
-    fn will_need(&self, bytes: Range<u64>) {
+    fn will_need(&self, bytes: Range<u64>) -> Option<Lease> {
         self.remote.log().announced.push((self.name.clone(), bytes));
+        None
     }
 }
 
@@ -154,7 +159,10 @@ fn every_row_is_announced_and_indexes_are_opened_apart() {
     assert_eq!(log.unannounced_reads_of_tokens, 0);
     let opened_for = |access| log.opens.iter().filter(move |(_, found)| *found == access);
     for (access, extension) in [(Access::Tokens, "ds"), (Access::Index, "index")] {
-        assert_eq!(opened_for(access).count(), SHARDS, "each is opened once for {access:?}");
+        let names: HashSet<_> = opened_for(access).map(|(name, _)| name).collect();
+        assert_eq!(names.len(), SHARDS, "each is opened for {access:?}");
+        // Threads that want a file at the same moment each open it.
+        assert!(opened_for(access).count() < 10 * SHARDS, "each is kept open for {access:?}");
         assert!(opened_for(access).all(|(name, _)| name.extension().unwrap() == extension));
     }
 }

@@ -43,6 +43,7 @@ impl RunPlan {
         let seed = comm::from_rank_0(comm, || Ok(settings.seed.draw()))?;
         let mut catalogue = Catalogue::share(settings, comm)?;
         comm::agree(comm, &shared_settings::of_data(&catalogue))?;
+        catalogue.copy_objects(settings, comm)?;
         catalogue.find_documents(settings, needs_index, comm)?;
         let reader = Reader::open(catalogue, settings, threads, comm)?;
 
@@ -131,6 +132,17 @@ impl RunPlan {
                     || self.reader.shards().iter().any(|shard| shard.mask.is_some())
             }
         }
+    }
+
+    /// Whether a row needs to know where its documents begin, and only the index can say.
+    pub fn finds_starts_in_index(&self) -> bool {
+        let settings = &self.settings;
+        let has_separators =
+            settings.separators().is_some() && !settings.packing.rules().separates_documents;
+        let needs_starts = settings.reset_position_ids
+            || settings.eod_mask_loss
+            || settings.packing.rules().separates_documents;
+        settings.row_kind() == RowKind::Tokens && needs_starts && !has_separators
     }
 
     pub fn state(&self, step: u64) -> State {

@@ -1,4 +1,4 @@
-//! What the ranks must have in common. Threads, prefetch, `--io` and paths may differ.
+//! What the ranks must have in common. Threads, prefetch, `--io`, `--fetch` and paths may differ.
 
 use std::sync::Arc;
 

@@ -8,6 +8,7 @@ use super::loss::LossSum;
 use super::notices::Notices;
 use super::plan_view::PlanView;
 use super::prefetch::batch_reader::BatchReader;
+use super::prefetch::lookahead::Pace;
 use super::prefetch::memory::Memory;
 use super::prefetch::prefetcher::Prefetcher;
 use super::prefetch::worker_pool::{self, WorkerPool};
@@ -296,7 +297,12 @@ impl Loader {
         let batch_reader =
             BatchReader::new(&self.run, plan, batch_schedule, self.layout, &self.memory);
         Steps::new(
-            Prefetcher::new(batch_reader, self.pool.as_ref(), self.memory.depth),
+            Prefetcher::new(
+                batch_reader,
+                Pace::of(&self.run),
+                self.pool.as_ref(),
+                self.memory.depth,
+            ),
             self.targets,
             Arc::clone(&self.notices),
         )

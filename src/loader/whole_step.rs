@@ -2,12 +2,13 @@
 
 use super::batch::Batch;
 use super::prefetch::batch_reader::{BatchReader, Load};
+use super::prefetch::lookahead::Pace;
 use super::prefetch::memory::Memory;
+use super::prefetch::prefetcher::Prefetcher;
 use super::run_plan::RunPlan;
 use crate::base::{Error, Result};
 use crate::comm::Solo;
 use crate::layout::{BatchSchedule, Layout};
-use crate::read::ReadingThread;
 use crate::settings::StepSet;
 
 /// As for a micro-batch: `cu_seqlens` must fit in 32 bits, and the rows in memory.
@@ -41,8 +42,9 @@ pub fn whole_step(run: &mut RunPlan, step: u64) -> Result<Batch> {
     let layout = Layout::whole_step(&run.settings, rows);
     let schedule = BatchSchedule::new(plan, step..step + 1, &StepSet::default(), &layout);
     let reader = BatchReader::new(run, plan, schedule, layout, &Memory::unrecycled());
-    reader.announce(reader.rows_of(0..1), ReadingThread::Own);
-    let Load::Batch(raw) = reader.read(0)? else { unreachable!("this layout has no budget") };
+    let mut prefetcher = Prefetcher::new(reader, Pace::of(run), None, 0);
+    let Load::Batch(raw) = prefetcher.next()? else { unreachable!("this layout has no budget") };
+    let reader = prefetcher.batch_reader();
     let targets = raw.targets();
     Ok(reader.finish(raw, reader.schedule.locate(0), Some(targets)))
 }

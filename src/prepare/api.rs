@@ -9,9 +9,10 @@ use super::request::{Activity, Destination, Inputs, Report, Request};
 #[cfg(feature = "prepare")]
 use super::run::make;
 use crate::base::Result;
-use crate::comm::Comm;
+use crate::comm::{self, Comm};
+use crate::discovery;
 use crate::settings::{DataPath, Settings};
-use crate::storage::with_suffix;
+use crate::storage::{refuse_url, with_suffix};
 
 /// Every rank must call this. Tokenizes rank 0's `inputs` into `{output_prefix}_text_document`, as
 /// `tokenizer`, `field`, `keys`, `text_unit`, `chat_template`, `train_on`, `max_bad_records`,
@@ -28,6 +29,10 @@ pub fn prepare(
     comm: &dyn Comm,
     mut progress: impl FnMut(Activity, u64, u64),
 ) -> Result<Report> {
+    let connected = (settings.check_ranges())
+        .and_then(|()| refuse_url("--output-prefix", output_prefix))
+        .and_then(|()| discovery::connect(inputs.iter(), settings));
+    comm::settle(comm, connected)?;
     let request = Request {
         settings: settings.clone(),
         inputs: Inputs::Named(inputs.to_vec()),

@@ -105,8 +105,7 @@ impl Provenance {
             return Ok(None);
         }
         let path = token_file.with_extension(&SUFFIX[1..]);
-        let kind = lookup.kind(&path).map_err(|cause| Error::io("read", &path, &cause))?;
-        if matches!(kind, None | Some(Kind::BrokenLink)) {
+        if !lookup.is_taken(&path) || matches!(lookup.kind(&path), Ok(Some(Kind::BrokenLink))) {
             return Ok(None);
         }
         let json = Blob::open(&path, Access::Header)?.head(MOST_BYTES)?;

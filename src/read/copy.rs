@@ -107,18 +107,24 @@ impl ReadGuard<'_> {
         Ok(())
     }
 
-    /// Has the back end start reading `span`, and does not wait for it.
+    /// Has the kernel start reading `span`, and does not wait for it.
     pub fn will_need(&self, span: &TokenSpan) -> Result<()> {
-        let announce = |file, bytes| {
-            self.with_file(file, |file| {
-                file.will_need(bytes);
-                Ok(())
-            })
-        };
+        self.for_each_range(span, |file, bytes| {
+            self.with_file(file, |file| Ok(file.will_need(bytes))).map(drop)
+        })
+    }
+
+    /// Passes `each` all that copying `span` and its mask would read.
+    #[inline]
+    pub(super) fn for_each_range(
+        &self,
+        span: &TokenSpan,
+        mut each: impl FnMut(ShardFile, Range<u64>) -> Result<()>,
+    ) -> Result<()> {
         if let Some(bytes) = self.shard(span.shard).mask_bytes_of(&span.tokens) {
-            announce(ShardFile::mask(span.shard), bytes)?;
+            each(ShardFile::mask(span.shard), bytes)?;
         }
-        self.for_each_run(span, |_, bytes| announce(ShardFile::tokens(span.shard), bytes))
+        self.for_each_run(span, |_, bytes| each(ShardFile::tokens(span.shard), bytes))
     }
 
     /// Passes `each` the tokens of `span` that lie back to back, and their bytes in the file.

@@ -12,6 +12,7 @@ use crate::base::Result;
 use crate::catalogue::Shard;
 use crate::format::Index;
 use crate::order::TokenSpan;
+use crate::storage::PinnedFile;
 
 /// No file is closed while this lives. It holds no lock.
 pub struct ReadGuard<'a> {
@@ -34,6 +35,10 @@ impl<'a> ReadGuard<'a> {
 
     pub fn shard(&self, number: usize) -> &Shard {
         &self.shards[number]
+    }
+
+    pub(super) fn pinned(&self, file: ShardFile) -> &PinnedFile {
+        file.pinned(self.shards)
     }
 
     /// Passes `copy` some `bytes` of a `file`, as [`OpenFile::with_bytes`] does.

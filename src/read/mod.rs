@@ -13,6 +13,7 @@ mod open_files;
 mod preload;
 mod read_ahead;
 mod reader;
+mod requests;
 mod shard_file;
 mod stalls;
 
@@ -21,4 +22,5 @@ pub use self::guard::ReadGuard;
 pub use self::preload::Preloader;
 pub use self::read_ahead::ReadAhead;
 pub use self::reader::{ANNOUNCING_THREADS, Reader, ReadingThread};
+pub use self::requests::Requests;
 pub use self::stalls::StallWatch;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::base::Result;
-use crate::storage::{Blob, PinnedFile, ReadAt, shrank};
+use crate::storage::{Blob, Lease, PinnedFile, ReadAt, shrank};
 use crate::sys::Mapping;
 
 /// How a file's bytes are reached. This is chosen once, when it is opened, so that reading a map
@@ -61,9 +61,12 @@ impl OpenFile<'_> {
     }
 
     /// Says that `bytes` will soon be read, and does not wait for them.
-    pub fn will_need(&self, bytes: Range<u64>) {
+    pub fn will_need(&self, bytes: Range<u64>) -> Option<Lease> {
         match self.handle {
-            Handle::Mapped(mapping) => mapping.will_need(bytes),
+            Handle::Mapped(mapping) => {
+                mapping.will_need(bytes);
+                None
+            }
             Handle::Unmapped(file) => file.will_need(bytes),
         }
     }

@@ -19,7 +19,7 @@ use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::catalogue::Shard;
 use crate::settings::{Io, Settings};
-use crate::storage::{self, PinnedFile};
+use crate::storage::PinnedFile;
 
 /// A quarter of Linux's default limit for a process.
 const MOST_MAPS: usize = 16_384;
@@ -139,7 +139,7 @@ impl OpenFiles {
         let all = &self.opener.held;
         let counts: &[&AtomicUsize] = match handle {
             Handle::Mapped(_) => &[&self.held.maps, &all.maps],
-            Handle::Unmapped(_) if !storage::is_local(&pinned.path) => &[],
+            Handle::Unmapped(_) if !pinned.is_local() => &[],
             Handle::Unmapped(_) if all.descriptors.load(Relaxed) < self.opener.most_descriptors => {
                 &[&self.held.descriptors, &all.descriptors]
             }

@@ -1,4 +1,4 @@
-//! Deciding which micro-batches to announce to their back end.
+//! Deciding which micro-batches to announce to the kernel.
 //!
 //! With a cold cache, announcing rows lets the disk fetch many at once, and only those. With a warm
 //! one, the system call costs about as much as copying the row. So hints stop when the process has
@@ -6,8 +6,7 @@
 //! but it calls every page resident in a file that the user cannot write to.)
 //!
 //! The kernel does not count what a network file system reads. So hints are also on whenever rows
-//! go by slowly: either the storage is the cause, or they are too rare for their cost to matter. A
-//! back end that is not local has no such cache, and is always told.
+//! go by slowly: either the storage is the cause, or they are too rare for their cost to matter.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -28,7 +27,6 @@ pub struct ReadAhead {
     slow_row: Duration,
     last_look: Instant,
     rows_per_batch: u64,
-    may_be_cached: bool,
     /// Micro-batches before this one have been dealt with.
     hinted_until: u64,
     rows_since_look: u64,
@@ -40,12 +38,11 @@ pub struct ReadAhead {
 }
 
 impl ReadAhead {
-    pub(super) fn new(rows_per_batch: u64, bytes_per_batch: u64, may_be_cached: bool) -> Self {
+    pub fn new(rows_per_batch: u64, bytes_per_batch: u64) -> Self {
         Self {
             slow_row: SLOW_ROW + Duration::from_nanos(bytes_per_batch / rows_per_batch),
             last_look: Instant::now(),
             rows_per_batch,
-            may_be_cached,
             hinted_until: 0,
             rows_since_look: 0,
             disk_activity: disk_pages_read(),
@@ -79,7 +76,7 @@ impl ReadAhead {
     }
 
     fn is_on(&self) -> bool {
-        self.quiet_looks < self.patience || !self.may_be_cached
+        self.quiet_looks < self.patience
     }
 
     fn look(&mut self, disk_activity: i64, was_slow: bool) {
@@ -106,7 +103,7 @@ mod tests {
 
     #[test]
     fn each_batch_is_hinted_once_and_well_ahead() {
-        let mut ahead = ReadAhead::new(8, 1, true);
+        let mut ahead = ReadAhead::new(8, 1);
         assert_eq!(ahead.before(&(0..2)), 0..18);
         assert_eq!(ahead.before(&(2..4)), 18..20);
         assert_eq!(ahead.before(&(40..60)), 20..76);
@@ -115,13 +112,13 @@ mod tests {
 
     #[test]
     fn hints_stay_on_however_many_rows_are_begun() {
-        let mut ahead = ReadAhead::new(ROWS_BETWEEN_LOOKS, 1, true);
+        let mut ahead = ReadAhead::new(ROWS_BETWEEN_LOOKS, 1);
         assert!((1..100).all(|end| ahead.before(&(end - 1..end)).end > end));
     }
 
     #[test]
     fn hints_follow_the_disk_and_grow_slower_to_stop() {
-        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8, 1, true) };
+        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8, 1) };
         let states = [0, 0, 2, 50, 50, 50, 50, 50].map(|activity| {
             ahead.look(activity, false);
             ahead.is_on()
@@ -131,7 +128,7 @@ mod tests {
 
     #[test]
     fn hints_stay_on_while_rows_are_slow_though_no_disk_is_seen() {
-        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8, 1, true) };
+        let mut ahead = ReadAhead { disk_activity: 0, ..ReadAhead::new(8, 1) };
         let states = [true, true, true, false, false, false, true, false, false].map(|was_slow| {
             ahead.look(0, was_slow);
             ahead.is_on()

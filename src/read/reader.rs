@@ -5,16 +5,16 @@ use std::sync::{Arc, Mutex};
 use super::activity::Activity;
 use super::guard::ReadGuard;
 use super::open_files::{OpenFiles, Opener};
-use super::read_ahead::ReadAhead;
 use super::shard_file::ShardFile;
-use crate::base::progress::{Deadline, Heartbeat};
+use crate::base::progress::{Deadline, Heartbeat, Traffic};
 use crate::base::threads::lock;
 use crate::base::{Error, Result};
 use crate::catalogue::{Catalogue, Shard};
 use crate::comm::{self, Comm};
+use crate::format::Index;
 use crate::order::Part;
 use crate::settings::Settings;
-use crate::storage::{self, Access, PinnedFile};
+use crate::storage::{Access, PinnedFile};
 
 /// At 30 ms a round trip, they announce a thousand rows a second.
 pub const ANNOUNCING_THREADS: usize = 32;
@@ -35,7 +35,10 @@ pub struct Reader {
     files: Mutex<Arc<OpenFiles>>,
     /// One for each announcing thread, and then one for each of the loader's own.
     activities: Box<[Activity]>,
-    is_all_local: bool,
+    /// Whether every file is read through the kernel.
+    pub is_all_local: bool,
+    /// Whether any is read from a store.
+    pub has_objects: bool,
 }
 
 impl Reader {
@@ -48,6 +51,9 @@ impl Reader {
         comm: &dyn Comm,
     ) -> Result<Arc<Self>> {
         let opener = Arc::new(Opener::new(&catalogue.shards, settings));
+        let files = || catalogue.shards.iter().flat_map(Shard::files);
+        let is_all_local = files().all(PinnedFile::is_local);
+        let has_objects = files().any(PinnedFile::is_remote);
         let reader = Arc::new(Self {
             deadline: settings.deadline()?,
             files: Mutex::new(Arc::new(OpenFiles::new(&opener, &catalogue.shards))),
@@ -55,13 +61,21 @@ impl Reader {
             activities: (0..ANNOUNCING_THREADS + threads.max(1))
                 .map(|_| Activity::default())
                 .collect(),
-            is_all_local: catalogue.shards.iter().all(|shard| storage::is_local(&shard.file.path)),
+            is_all_local,
+            has_objects,
             catalogue,
         });
 
         let first = ShardFile::tokens(comm.rank() % reader.shards().len());
         let shared = Arc::clone(&reader);
-        let try_first = move || shared.read(|guard| guard.with_file(first, |_| Ok(())));
+        let try_first = move || {
+            let file = first.pinned(shared.shards());
+            if file.is_remote() {
+                // Opening an object asks nothing, and this rank may lack the credentials.
+                file.open(&shared.opener.folder, Access::Header)?.head(1)?;
+            }
+            shared.read(|guard| guard.with_file(first, |_| Ok(())))
+        };
         let name = first.pinned(reader.shards()).path.display();
         comm::settle(comm, reader.deadline.run(name, try_first))?;
 
@@ -107,9 +121,28 @@ impl Reader {
         }
     }
 
-    /// What decides which micro-batches of this size to announce.
-    pub fn read_ahead(&self, rows_per_batch: u64, bytes_per_batch: u64) -> ReadAhead {
-        ReadAhead::new(rows_per_batch, bytes_per_batch, self.is_all_local)
+    /// Lends `work` the open files for each of `items`: in turn, or many at once if they are in a
+    /// store. Gives the results in order.
+    pub fn read_each<I: Sync, T: Send>(
+        &self,
+        items: &[I],
+        work: impl Fn(&I, &ReadGuard<'_>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let read = |item: &I| self.read(|guard| work(item, guard));
+        if !self.has_objects {
+            return items.iter().map(read).collect();
+        }
+        let threads = Heartbeat::default();
+        threads.expect_round_trips();
+        threads.map(items, |_| String::new(), read)
+    }
+
+    /// The size of the indexes that are read from a store, page by page.
+    pub fn remote_index_bytes(&self) -> u64 {
+        let indexes = self.shards().iter().filter_map(|shard| shard.index.as_ref());
+        let tables = indexes
+            .filter(|(file, index)| file.is_remote() && !matches!(index, Index::Rows { .. }));
+        tables.map(|(file, _)| file.len).fold(0, u64::saturating_add)
     }
 
     /// The lengths of a part's sequences. It reads them through once, so it maps nothing.
@@ -138,10 +171,16 @@ impl Reader {
     }
 
     /// Every rank must call this. Those that read the headers check that no file has changed.
+    /// Objects are checked at every read instead.
     pub fn check_unchanged(self: &Arc<Self>, comm: &dyn Comm) -> Result<()> {
         let reader = Arc::clone(self);
         let check_all = move |heartbeat: &Heartbeat| {
-            let files: Vec<_> = reader.shards().iter().flat_map(Shard::files).collect();
+            let files: Vec<_> = reader
+                .shards()
+                .iter()
+                .flat_map(Shard::files)
+                .filter(|file| !file.is_remote())
+                .collect();
             let check =
                 |file: &&PinnedFile| file.open(&reader.opener.folder, Access::Header).map(drop);
             heartbeat.map(&files, |file| file.path.display().to_string(), check)
@@ -149,9 +188,10 @@ impl Reader {
         comm::long_work_if(self.catalogue.read_here, comm, self.deadline, check_all).map(drop)
     }
 
-    /// A number that changes whenever any thread begins a read.
+    /// A number that changes whenever any thread begins a read, or a store sends something.
     pub fn beats(&self) -> u64 {
-        self.activities.iter().map(Activity::beats).sum()
+        let fetched = if self.has_objects { Traffic::so_far().fetched_bytes } else { 0 };
+        fetched + self.activities.iter().map(Activity::beats).sum::<u64>()
     }
 
     /// The file of a read that is under way, if there is one.

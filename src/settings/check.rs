@@ -7,6 +7,7 @@ use super::{Budget, Named, Order, Packing, RowKind, Settings, SplitBy, TooLong};
 use crate::base::message::{first_few, name_of};
 use crate::base::{Error, Result};
 use crate::order::packing::LONGEST_BEST_FIT_ROW;
+use crate::storage::refuse_url;
 
 const LONGEST_ROW: usize = 1 << 26;
 const MOST_SAMPLES_IN_A_STEP: u64 = 1 << 30;
@@ -61,6 +62,7 @@ impl Settings {
             ("threads", self.threads.and_then(size), 0..=256),
             ("prefetch", self.prefetch.and_then(size), 1..=1 << 16),
             ("map-budget-mib", Some(self.map_budget_mib), 16..=1 << 30),
+            ("max-requests", size(self.max_requests), 1..=4096),
         ];
         for (flag, value, range) in ranges {
             if let Some(value) = value.filter(|value| !range.contains(value)) {
@@ -70,6 +72,9 @@ impl Settings {
                 };
                 return Err(Error::settings(format!("--{flag} is {value}; it must be {expected}")));
             }
+        }
+        for (flag, path) in [("--cache-dir", &self.cache_dir), ("--exclude", &self.exclude)] {
+            path.iter().try_for_each(|path| refuse_url(flag, path))?;
         }
         let vocab_size = self.vocab_size.unwrap_or(u64::MAX);
         for (flag, token) in self.separator_flags() {

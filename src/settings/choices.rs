@@ -45,6 +45,18 @@ pub enum Io {
     Read,
 }
 
+/// How data in an object store is read. The batches are the same either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Fetch {
+    /// Only the bytes of the coming rows, and nothing to the disk
+    Ranges,
+    /// Copy it to the cache first, for small data that is passed over many times
+    Whole,
+}
+
 /// What a document of a `.txt` file is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]

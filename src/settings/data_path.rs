@@ -6,8 +6,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer, de};
 use serde_untagged::UntaggedEnumVisitor;
 
+use crate::base::url::{Secrets, is_url};
+
 /// A name for token files: a file, a Megatron prefix, a folder, a glob or a brace range. In a
 /// list of them, a number is the weight of the names that follow it.
+///
+/// It may be a URL that begins `s3://`, `gs://`, `az://`, `https://` or `http://`. A password or a
+/// query in one is sent to the server, and is never shown.
 ///
 /// A name that begins `pipe:` is a shell command whose output is the file, and **it will be run**.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,11 +20,13 @@ pub struct DataPath {
     /// Kept apart from the pattern, so that a `[` or `{` in a plan file's own path stays text.
     pub(crate) folder: PathBuf,
     pub(crate) pattern: String,
+    /// Kept apart too, so that no name that is made from the pattern has them.
+    pub(crate) secrets: Secrets,
 }
 
 impl DataPath {
     /// Makes a relative name start from `folder`, which is not itself read as a pattern.
-    /// An absolute name stays as it is.
+    /// An absolute name or a URL stays as it is.
     ///
     /// ```
     /// let mut shards = pretrain_loader::DataPath::from("part_*");
@@ -27,7 +34,9 @@ impl DataPath {
     /// assert_eq!(shards.to_string(), "run [2]/part_*");
     /// ```
     pub fn start_from(&mut self, folder: &Path) {
-        self.folder = folder.join(&self.folder);
+        if !is_url(self.pattern.as_ref()) {
+            self.folder = folder.join(&self.folder);
+        }
     }
 
     pub(crate) fn command(&self) -> Option<&str> {
@@ -37,7 +46,8 @@ impl DataPath {
 
 impl From<String> for DataPath {
     fn from(pattern: String) -> Self {
-        Self { folder: PathBuf::new(), pattern }
+        let (pattern, secrets) = Secrets::split_from(&pattern);
+        Self { folder: PathBuf::new(), pattern, secrets }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Balance, Packing, RowKind, Settings, Split, SplitBy, TextUnit, TooLong};
+use super::{Balance, DataPath, Packing, RowKind, Settings, Split, SplitBy, TextUnit, TooLong};
 use crate::base::progress::Deadline;
 use crate::base::tokens::Separators;
 use crate::base::{Error, Result};
@@ -54,6 +54,13 @@ impl Settings {
         !self.flags_naming_training_data().is_empty()
             || !self.valid_data_path.is_empty()
             || self.has_manifest()
+    }
+
+    /// All that names data in these settings, once they are resolved. Weights are among it.
+    pub(crate) fn data_names(&self) -> impl Iterator<Item = &DataPath> {
+        let lists = [&self.data_path, &self.valid_data_path, &self.manifest, &self.valid_manifest];
+        let in_tables = self.source.values().flat_map(|source| [&source.path, &source.manifest]);
+        lists.into_iter().chain(in_tables).flatten()
     }
 
     pub(super) fn flags_naming_training_data(&self) -> Vec<&'static str> {

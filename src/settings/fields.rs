@@ -9,7 +9,7 @@ use serde::Deserialize;
 use smart_default::SmartDefault;
 
 use super::choices::{
-    Balance, Io, Order, OutputDtype, Packing, SplitBy, TextUnit, TooLong, TrainOn,
+    Balance, Fetch, Io, Order, OutputDtype, Packing, SplitBy, TextUnit, TooLong, TrainOn,
 };
 use super::data_path::{DataPath, one_or_many};
 use super::key_names::KeyNames;
@@ -27,6 +27,8 @@ const PLAN: &str = "What each step holds";
 const DOCUMENTS: &str = "Documents";
 #[cfg(feature = "cli")]
 const LAYOUT: &str = "Who reads it, and how";
+#[cfg(feature = "cli")]
+const STORES: &str = "Object stores";
 
 /// How a [`Loader`](crate::Loader) is set up. Start from [`Settings::default`] or
 /// [`Settings::from_file`], and assign fields.
@@ -38,8 +40,8 @@ const LAYOUT: &str = "Who reads it, and how";
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Token files, prefixes, folders, globs or brace ranges, read as one stream; or a mixture of
-    /// such sources, as WEIGHT PATH WEIGHT PATH...
+    /// Token files, prefixes, folders, globs or brace ranges, as paths or URLs, read as one stream;
+    /// or a mixture of such sources, as WEIGHT PATH WEIGHT PATH...
     #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
     #[cfg_attr(feature = "cli", arg(num_args = 1..))]
     #[serde(deserialize_with = "one_or_many")]
@@ -362,4 +364,20 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_name = "S", help_heading = LAYOUT))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().timeout))]
     pub timeout: f64,
+
+    /// How data at a URL is read
+    #[default(Fetch::Ranges)]
+    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "WAY", help_heading = STORES))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().fetch))]
+    pub fetch: Fetch,
+
+    /// The most requests that a rank has under way
+    #[default(256)]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = STORES))]
+    #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().max_requests))]
+    pub max_requests: usize,
+
+    /// Send no credentials, and look for none
+    #[cfg_attr(feature = "cli", arg(long, help_heading = STORES))]
+    pub anonymous: bool,
 }

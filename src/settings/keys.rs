@@ -86,6 +86,9 @@ keys! {
     io,
     map_budget_mib,
     timeout,
+    fetch,
+    max_requests,
+    anonymous,
 }
 
 #[cfg(all(test, feature = "cli"))]

@@ -20,7 +20,7 @@ mod tables;
 
 pub use self::budget::{Budget, nanoseconds_in};
 pub use self::choices::{
-    Balance, Io, Order, OutputDtype, Packing, SplitBy, TextUnit, TooLong, TrainOn,
+    Balance, Fetch, Io, Order, OutputDtype, Packing, SplitBy, TextUnit, TooLong, TrainOn,
 };
 pub use self::data_path::DataPath;
 pub use self::derived::Phase;

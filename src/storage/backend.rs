@@ -14,6 +14,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::sys::Mapping;
 
 /// A file system, or a store of objects.
@@ -26,6 +28,17 @@ pub trait Backend: Send + Sync {
 
     /// The file with this `name`. Anything else that has it is an error of the kind `InvalidInput`.
     fn open(&self, name: &Path, access: Access) -> io::Result<Arc<dyn Object>>;
+
+    /// The same, for a `version` that an earlier [`Object`] has given. It asks nothing yet, and each
+    /// read fails unless the file still is that version.
+    fn open_version(
+        &self,
+        name: &Path,
+        _version: &Version,
+        access: Access,
+    ) -> io::Result<Arc<dyn Object>> {
+        self.open(name, access)
+    }
 
     /// What `folder` is under any of its names, where a folder can have several.
     fn id_of(&self, _folder: &Path) -> Option<FileId> {
@@ -49,17 +62,36 @@ pub trait Object: Send + Sync {
         Ok(self.metadata())
     }
 
+    /// `None` unless every read is checked to be of one version of the file.
+    fn version(&self) -> Option<Version> {
+        None
+    }
+
     /// Reads some bytes from `offset`, and gives their number, which is 0 only at the end.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
 
     /// Says that `bytes` will soon be read. It does not wait for them, and cannot fail: any error
     /// belongs to the read.
-    fn will_need(&self, bytes: Range<u64>);
+    fn will_need(&self, bytes: Range<u64>) -> Option<Lease>;
+
+    /// Says that `bytes` will now be read from front to back, and hardly any beyond them.
+    fn will_scan(&self, _bytes: Range<u64>) {}
 
     /// The whole file in memory, for reading with no copy; or `None` if this back end has no maps.
     fn map(&self) -> Option<io::Result<Mapping>> {
         None
     }
+}
+
+/// Keeps announced bytes at hand. Dropping it frees them, or calls off the request for them.
+pub type Lease = Arc<dyn Send + Sync>;
+
+/// One state of an object, which is the same on every host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub len: u64,
+    /// Its ETag, or else its date.
+    pub tag: String,
 }
 
 /// How a file is going to be read.
@@ -73,6 +105,8 @@ pub enum Access {
     Index,
     /// All of it, from front to back.
     Scan,
+    /// From front to back, but perhaps only the headers of its members.
+    Walk,
 }
 
 /// What a name stands for, after following links.
@@ -99,7 +133,8 @@ pub struct Entry {
 pub struct Metadata {
     pub len: u64,
     pub id: FileId,
-    /// In seconds and nanoseconds. The names of cached indexes depend on it.
+    /// In seconds and nanoseconds. An object's date is too coarse, so it has a hash of its version
+    /// here. The names of cached indexes depend on it.
     pub modified: (i64, i64),
 }
 

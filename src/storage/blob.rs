@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::backend::{Access, Metadata, Object};
+use super::backend::{Access, Lease, Metadata, Object, Version};
 use super::mounts::backend_of;
 use crate::base::{Error, Result};
 use crate::sys::Mapping;
@@ -33,7 +33,16 @@ pub struct Blob {
 
 impl Blob {
     pub fn open(path: &Path, access: Access) -> Result<Self> {
-        let object = backend_of(path).open(path, access).map_err(|cause| match cause.kind() {
+        Self::of(path, backend_of(path).open(path, access))
+    }
+
+    /// For a `version` that another `Blob` has given, perhaps on another rank. It takes no request.
+    pub fn open_version(path: &Path, version: &Version, access: Access) -> Result<Self> {
+        Self::of(path, backend_of(path).open_version(path, version, access))
+    }
+
+    fn of(path: &Path, opened: io::Result<Arc<dyn Object>>) -> Result<Self> {
+        let object = opened.map_err(|cause| match cause.kind() {
             io::ErrorKind::InvalidInput => {
                 Error::file(path, "not a regular file, so it cannot be read in place")
             }
@@ -50,6 +59,11 @@ impl Blob {
     /// As it was when it was opened.
     pub fn metadata(&self) -> Metadata {
         self.metadata
+    }
+
+    /// `None` unless every read is checked to be of one version of the file.
+    pub fn version(&self) -> Option<Version> {
+        self.object.version()
     }
 
     pub fn current_metadata(&self) -> Result<Metadata> {
@@ -79,8 +93,13 @@ impl Blob {
     }
 
     /// Says that `bytes` will soon be read, and does not wait for them.
-    pub fn will_need(&self, bytes: Range<u64>) {
-        self.object.will_need(bytes);
+    pub fn will_need(&self, bytes: Range<u64>) -> Option<Lease> {
+        self.object.will_need(bytes)
+    }
+
+    /// Says that `bytes` will now be read from front to back, and hardly any beyond them.
+    pub fn will_scan(&self, bytes: Range<u64>) {
+        self.object.will_scan(bytes);
     }
 
     /// The whole file in memory, or `None` if its back end has no maps.

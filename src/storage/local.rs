@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use super::backend::{Access, Backend, Entry, FileId, Kind, Metadata, Object};
+use super::backend::{Access, Backend, Entry, FileId, Kind, Lease, Metadata, Object};
 use crate::sys::{self, Mapping};
 
 pub struct Local;
@@ -48,7 +48,7 @@ impl Backend for Local {
         let advice = match access {
             Access::Scan => PosixFadviseAdvice::POSIX_FADV_SEQUENTIAL,
             // These jump about, so the kernel's own read-ahead would be wasted.
-            Access::Header | Access::Tokens | Access::Index => {
+            Access::Header | Access::Tokens | Access::Index | Access::Walk => {
                 PosixFadviseAdvice::POSIX_FADV_RANDOM
             }
         };
@@ -79,11 +79,12 @@ impl Object for LocalFile {
         self.file.read_at(buffer, offset)
     }
 
-    fn will_need(&self, bytes: Range<u64>) {
+    fn will_need(&self, bytes: Range<u64>) -> Option<Lease> {
         for (start, len) in sys::hints_for(bytes) {
             let advice = PosixFadviseAdvice::POSIX_FADV_WILLNEED;
             let _ = posix_fadvise(&self.file, start as i64, len as i64, advice);
         }
+        None
     }
 
     fn map(&self) -> Option<io::Result<Mapping>> {

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory};
+use std::io::ErrorKind::{
+    InvalidFilename, InvalidInput, NotADirectory, NotConnected, PermissionDenied,
+};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -12,28 +14,33 @@ use super::mounts::{backend_of, is_local};
 use crate::base::threads::lock;
 use crate::base::{Error, Result};
 
-/// A folder's contents by name, or `None` if it cannot be listed. The first thread to ask fills it.
-type Listing = Arc<OnceLock<Option<HashMap<PathBuf, Kind>>>>;
-
 /// Answers many questions about names, at one time in a job.
 ///
 /// Finding a shard's companions takes several questions. A store that is not local is therefore
-/// asked once for each folder, and its answer is kept for as long as this is.
+/// asked once for each folder, or once for each name where it will not list, and its answers are
+/// kept for as long as this is.
 #[derive(Default)]
 pub struct Lookup {
-    listings: Mutex<HashMap<PathBuf, Listing>>,
+    listings: Answers<Arc<HashMap<PathBuf, Kind>>>,
+    kinds: Answers<Option<Kind>>,
+    /// Why a store gave no answer. Every further question would wait as long for the same.
+    outage: OnceLock<String>,
 }
+
+/// By name. The first thread to ask gets the answer for all.
+type Answers<T> = Mutex<HashMap<PathBuf, Arc<OnceLock<io::Result<T>>>>>;
 
 impl Lookup {
     /// What has this `name`, if anything.
     pub fn kind(&self, name: &Path) -> io::Result<Option<Kind>> {
-        let folder = name.parent().filter(|folder| !is_local(folder));
-        if let Some(folder) = folder
-            && let Some(contents) = self.listing_of(folder).get_or_init(|| contents_of(folder))
-        {
-            return Ok(contents.get(name).copied());
+        if is_local(name) {
+            return backend_of(name).kind(name);
         }
-        backend_of(name).kind(name)
+        let folder = name.parent().filter(|folder| !is_local(folder));
+        match folder.map(|folder| self.listing_of(folder)) {
+            Some(Ok(contents)) => Ok(contents.get(name).copied()),
+            _ => self.ask_once(&self.kinds, name, || backend_of(name).kind(name)),
+        }
     }
 
     pub fn is_file(&self, name: &Path) -> bool {
@@ -52,11 +59,19 @@ impl Lookup {
     /// Whether anything has this `name`. A broken link does: it is a file that has gone missing,
     /// which is not the same as there being none. So does a name that cannot be looked up, so that
     /// a failing disk is reported by whoever opens it, and never passes for a shard with no mask.
+    ///
+    /// But to those who may not list it, a store denies every name that it lacks.
     pub fn is_taken(&self, name: &Path) -> bool {
         match self.kind(name) {
             Ok(kind) => kind.is_some(),
+            Err(cause) if cause.kind() == PermissionDenied => is_local(name),
             Err(cause) => !matches!(cause.kind(), NotADirectory | InvalidFilename | InvalidInput),
         }
+    }
+
+    /// Whether `file` is in a store that will not say what lies beside it.
+    pub fn is_in_unlisted_folder(&self, file: &Path) -> bool {
+        file.parent().is_some_and(|folder| !is_local(folder) && self.listing_of(folder).is_err())
     }
 
     /// The same for every link to one `folder`, if its back end has links.
@@ -71,21 +86,38 @@ impl Lookup {
 
     /// What is directly in `folder`, in any order.
     pub fn list(&self, folder: &Path) -> Result<Vec<Entry>> {
-        if !is_local(folder)
-            && let Some(contents) = self.listing_of(folder).get_or_init(|| contents_of(folder))
-        {
-            let entry = |(name, &kind): (&PathBuf, &Kind)| Entry { name: name.clone(), kind };
-            return Ok(contents.iter().map(entry).collect());
-        }
-        backend_of(folder).list(folder).map_err(|cause| Error::io("list", folder, &cause))
+        let entry = |(name, &kind): (&PathBuf, &Kind)| Entry { name: name.clone(), kind };
+        let entries = if is_local(folder) {
+            backend_of(folder).list(folder)
+        } else {
+            self.listing_of(folder).map(|contents| contents.iter().map(entry).collect())
+        };
+        entries.map_err(|cause| Error::io("list", folder, &cause))
     }
 
-    fn listing_of(&self, folder: &Path) -> Listing {
-        Arc::clone(lock(&self.listings).entry(folder.to_owned()).or_default())
+    fn listing_of(&self, folder: &Path) -> io::Result<Arc<HashMap<PathBuf, Kind>>> {
+        self.ask_once(&self.listings, folder, || {
+            let entries = backend_of(folder).list(folder)?;
+            Ok(Arc::new(entries.into_iter().map(|entry| (entry.name, entry.kind)).collect()))
+        })
     }
-}
 
-fn contents_of(folder: &Path) -> Option<HashMap<PathBuf, Kind>> {
-    let entries = backend_of(folder).list(folder).ok()?;
-    Some(entries.into_iter().map(|entry| (entry.name, entry.kind)).collect())
+    fn ask_once<T: Clone>(
+        &self,
+        answers: &Answers<T>,
+        name: &Path,
+        ask: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let answer = Arc::clone(lock(answers).entry(name.to_owned()).or_default());
+        let answer = answer.get_or_init(|| match self.outage.get() {
+            Some(outage) => Err(io::Error::new(NotConnected, outage.clone())),
+            None => ask(),
+        });
+        answer.as_ref().cloned().map_err(|cause| {
+            if cause.kind() == NotConnected {
+                self.outage.get_or_init(|| cause.to_string());
+            }
+            io::Error::new(cause.kind(), cause.to_string())
+        })
+    }
 }

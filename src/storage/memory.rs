@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 use std::{fmt, io};
 
-use super::backend::{Access, Backend, Entry, FileId, Kind, Metadata, Object};
+use super::backend::{Access, Backend, Entry, FileId, Kind, Lease, Metadata, Object};
 use super::mounts::Mount;
 use crate::base::threads::lock;
 
@@ -127,7 +127,9 @@ impl Object for MemoryFile {
         io::Read::read(&mut rest, buffer)
     }
 
-    fn will_need(&self, _: Range<u64>) {}
+    fn will_need(&self, _: Range<u64>) -> Option<Lease> {
+        None
+    }
 }
 
 /// The files that are `prefix` or lie under it, in order.

@@ -4,8 +4,11 @@
 //! opened as a [`Blob`]; and a [`Lookup`] says what there is. What a job makes for itself, such as
 //! checkpoints and the cache, is always on a [`disk`].
 
+#[cfg(not(feature = "object-store"))]
+mod absent;
 mod backend;
 mod blob;
+mod connection;
 pub mod disk;
 #[cfg(feature = "prepare")]
 pub mod hub;
@@ -17,12 +20,17 @@ mod mounts;
 mod names;
 mod pinned;
 mod pipe;
+#[cfg(feature = "object-store")]
+mod remote;
 mod sampling;
 
-pub use self::backend::{Access, Entry, Kind};
+#[cfg(not(feature = "object-store"))]
+pub use self::absent::connect;
+pub use self::backend::{Access, Entry, Kind, Lease};
 #[cfg(test)]
 pub use self::backend::{Backend, Metadata, Object};
 pub use self::blob::{Blob, ReadAt, shrank};
+pub use self::connection::{CACHED_INDEX_BYTES, Connection, LONGEST_PIECE};
 #[cfg(feature = "prepare")]
 pub use self::lines::decompressed;
 pub use self::lines::{Compression, Lines, open_text};
@@ -30,9 +38,11 @@ pub use self::lookup::Lookup;
 pub use self::memory::MemoryStore;
 #[cfg(test)]
 pub use self::mounts::{Mount, backend_of};
-pub use self::mounts::{absolute, is_local, resolve};
+pub use self::mounts::{absolute, is_local, refuse_url, resolve};
 pub use self::names::{has_extension, with_suffix, without_suffix};
 pub use self::pinned::PinnedFile;
 pub use self::pipe::Pipe;
+#[cfg(feature = "object-store")]
+pub use self::remote::connect;
 #[cfg(feature = "prepare")]
 pub use self::sampling::hash_text_samples;

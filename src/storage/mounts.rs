@@ -5,7 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use super::backend::Backend;
 use super::local::Local;
+#[cfg(feature = "object-store")]
+use super::remote::backend_at;
 use crate::base::threads::lock;
+use crate::base::url::is_url;
 use crate::base::{Error, Result};
 
 /// Each back end, after the URL that its names begin with.
@@ -39,7 +42,17 @@ pub fn backend_of(name: &Path) -> Arc<dyn Backend> {
 }
 
 pub fn is_local(name: &Path) -> bool {
-    mounted_at(name).is_none_or(|backend| backend.is_local())
+    !is_url(name) && mounted_at(name).is_none_or(|backend| backend.is_local())
+}
+
+/// For the `path` of a `flag` that is not data. Taken as a path, a URL would become a local folder
+/// named `s3:`.
+pub fn refuse_url(flag: &str, path: &Path) -> Result<()> {
+    if !is_url(path) {
+        return Ok(());
+    }
+    let path = path.display();
+    Err(Error::settings(format!("{flag} is {path}, but only data can be a URL; give a local path")))
 }
 
 /// `name` as seen from `folder`. A URL, like an absolute path, is the same from anywhere.
@@ -58,6 +71,10 @@ pub fn absolute(name: &Path) -> Result<PathBuf> {
 fn mounted_at(name: &Path) -> Option<Arc<dyn Backend>> {
     // So that a local run takes no lock that the whole process shares, and may fork at any time.
     memchr::memmem::find(name.as_os_str().as_encoded_bytes(), b"://")?;
+    #[cfg(feature = "object-store")]
+    if is_url(name) {
+        return Some(backend_at(name));
+    }
     let mounts = lock(&MOUNTS);
     let (_, backend) = mounts.iter().find(|(root, _)| name.starts_with(root))?;
     Some(Arc::clone(backend))

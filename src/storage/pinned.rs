@@ -5,9 +5,9 @@ use std::sync::{Once, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::backend::{Access, FileId, Metadata};
+use super::backend::{Access, FileId, Metadata, Version};
 use super::blob::{Blob, ReadAt};
-use super::mounts::resolve;
+use super::mounts::{is_local, resolve};
 use super::sampling::hash_samples;
 use crate::base::Result;
 
@@ -19,6 +19,11 @@ pub struct PinnedFile {
     pub offset: u64,
     /// A hash of their start, middle and end. Saved states depend on it.
     pub sample_hash: u64,
+    /// That of an object. Every read is checked against it, so no rank need sample it again.
+    pub version: Option<Version>,
+    /// A copy of that version in this rank's cache, which is read in its place.
+    #[serde(skip)]
+    copy: Option<PathBuf>,
     /// How it looked when this rank first saw it. Hosts number their files differently.
     #[serde(skip)]
     first_seen: OnceLock<Metadata>,
@@ -31,8 +36,26 @@ impl PinnedFile {
             len: file.len(),
             offset,
             sample_hash: hash_samples(file, offset)?,
+            version: file.version(),
+            copy: None,
             first_seen: file.metadata().into(),
         })
+    }
+
+    /// Has it read from `copy`, a local file with the same bytes.
+    pub fn use_copy(&mut self, copy: PathBuf) {
+        self.copy = Some(copy);
+        self.first_seen = OnceLock::new();
+    }
+
+    /// Whether it is read through the kernel's file system.
+    pub fn is_local(&self) -> bool {
+        self.copy.is_some() || is_local(&self.path)
+    }
+
+    /// Whether each read of it is a request to a store.
+    pub fn is_remote(&self) -> bool {
+        self.version.is_some() && self.copy.is_none()
     }
 
     /// `None` until this rank has seen the file.
@@ -42,14 +65,29 @@ impl PinnedFile {
 
     /// Opens the file, from `folder` if its path is relative, and checks that it is this one.
     pub fn open(&self, folder: &Path, access: Access) -> Result<Blob> {
-        let file = Blob::open(&resolve(folder, &self.path), access)?;
+        match &self.copy {
+            Some(copy) => self.open_checked(&resolve(folder, copy), access),
+            None => self.open_original(folder, access),
+        }
+    }
+
+    /// The same, even if it has a copy.
+    pub fn open_original(&self, folder: &Path, access: Access) -> Result<Blob> {
+        match &self.version {
+            Some(version) => Blob::open_version(&self.path, version, access),
+            None => self.open_checked(&resolve(folder, &self.path), access),
+        }
+    }
+
+    fn open_checked(&self, path: &Path, access: Access) -> Result<Blob> {
+        let file = Blob::open(path, access)?;
         self.check(&file, file.metadata())?;
         Ok(file)
     }
 
     /// Checks a file that has been open for a while.
     pub fn check_again(&self, file: &Blob) -> Result<()> {
-        self.check(file, file.current_metadata()?)
+        if self.is_remote() { Ok(()) } else { self.check(file, file.current_metadata()?) }
     }
 
     fn check(&self, file: &Blob, now: Metadata) -> Result<()> {

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::disk::PartialFile;
 use crate::base::progress::{Deadline, Heartbeat};
 use crate::base::threads::lock;
+use crate::base::url::without_secrets;
 use crate::base::{Error, ErrorKind, Result};
 
 /// Before the second attempt and the third, which is the last.
@@ -93,7 +94,7 @@ impl Pipe {
                 let advice = "None of its output is used; try the command by hand, then run again";
                 return Err(Error::new(ErrorKind::File, format!("{told}. {advice}")));
             };
-            log::warn!("{told}; trying again");
+            log::warn!("{}; trying again", without_secrets(&told));
             for _ in 0..pause.div_duration_f64(TICK) as u32 {
                 heartbeat.beat()?;
                 thread::sleep(TICK);

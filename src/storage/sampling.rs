@@ -26,8 +26,15 @@ fn read_samples(file: &Blob, offset: u64, alignment: u64) -> Result<Vec<Vec<u8>>
     let len = file.len() - offset;
     let block = BLOCK.min(len);
     let last = len - block;
+    let starts = [0, last / 2 / alignment * alignment, last];
+    if file.version().is_some() {
+        // One round trip in place of three.
+        for start in starts {
+            file.will_need(offset + start..offset + start + block);
+        }
+    }
     let mut samples = Vec::new();
-    for start in [0, last / 2 / alignment * alignment, last] {
+    for start in starts {
         let mut sample = vec![0; block as usize];
         file.read_into(offset + start, &mut sample)?;
         samples.push(sample);

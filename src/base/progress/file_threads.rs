@@ -10,6 +10,8 @@ use crate::base::{Error, Result};
 
 /// Enough to hide the latency of a network file system without flooding its metadata server.
 const FILES_AT_ONCE: usize = 16;
+/// A store has no such server to spare, and takes far longer over each answer.
+const OBJECTS_AT_ONCE: usize = 128;
 /// Starting that many threads takes about this long, which is more than a few cached files need. So
 /// the first thread has this time to finish by itself.
 const TIME_ALONE: Duration = Duration::from_millis(3);
@@ -18,9 +20,14 @@ const TIME_ALONE: Duration = Duration::from_millis(3);
 pub struct FileThreads {
     /// Those beyond each call's first, so that calls within calls do not multiply them.
     extra: AtomicUsize,
+    is_wide: AtomicBool,
 }
 
 impl FileThreads {
+    pub fn widen(&self) {
+        self.is_wide.store(true, Relaxed);
+    }
+
     /// Gives the results in order, or the first error in that order. No item is begun after an error.
     pub fn map<I: Sync, T: Send>(
         &self,
@@ -54,8 +61,9 @@ impl FileThreads {
                 take_items();
                 self.extra.fetch_sub(1, Relaxed);
             };
-            for _ in (next.load(Relaxed)..items.len()).take(FILES_AT_ONCE - 1) {
-                let one_more = |extra| Some(extra + 1).filter(|&extra| extra < FILES_AT_ONCE);
+            let at_once = if self.is_wide.load(Relaxed) { OBJECTS_AT_ONCE } else { FILES_AT_ONCE };
+            for _ in (next.load(Relaxed)..items.len()).take(at_once - 1) {
+                let one_more = |extra| Some(extra + 1).filter(|&extra| extra < at_once);
                 if self.extra.fetch_update(Relaxed, Relaxed, one_more).is_err() {
                     break;
                 }

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::file_threads::FileThreads;
+use super::traffic::Traffic;
 use crate::base::threads::lock;
 use crate::base::{Error, Result};
 
@@ -68,12 +69,18 @@ impl Heartbeat {
         self.threads.map(items, work_on)
     }
 
+    /// Says that the files are objects in a store, and that little is read of each. Then
+    /// [`map`](Self::map) takes many more at once.
+    pub fn expect_round_trips(&self) {
+        self.threads.widen();
+    }
+
     /// The number that a watchdog goes by.
     pub(super) fn beats(&self) -> u64 {
         if self.computations.load(Relaxed) > 0 {
             self.beats.fetch_add(1, Relaxed);
         }
-        self.beats.load(Relaxed)
+        self.beats.load(Relaxed) + Traffic::so_far().fetched_bytes
     }
 
     pub(super) fn units_done(&self) -> u64 {

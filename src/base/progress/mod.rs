@@ -10,8 +10,10 @@
 mod deadline;
 mod file_threads;
 mod heartbeat;
+pub mod traffic;
 mod watchdog;
 
 pub use self::deadline::{Deadline, Watched};
 pub use self::heartbeat::Heartbeat;
+pub use self::traffic::Traffic;
 pub use self::watchdog::Watchdog;

@@ -11,7 +11,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use pretrain_loader::comm::{self, Comm, SharedSetting, Solo};
 use pretrain_loader::session::{Session, Stats};
-use pretrain_loader::{Batch, Dtype, Result, Settings, Token};
+use pretrain_loader::{Batch, Dtype, Result, Settings, Token, Traffic};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Invocation;
@@ -37,6 +37,8 @@ struct RankFigures {
     first_batch_s: f64,
     private_bytes: u64,
     disk_read_bytes: u64,
+    #[serde(flatten)]
+    traffic: Traffic,
 }
 
 #[derive(Serialize)]
@@ -49,6 +51,8 @@ struct Figures {
     first_batch_s: f64,
     private_bytes: u64,
     disk_read_bytes: u64,
+    #[serde(flatten)]
+    traffic: Traffic,
     ranks: Vec<RankFigures>,
 }
 
@@ -82,6 +86,7 @@ pub fn bench(mut call: Invocation, started: Instant, comm: &dyn Comm) -> Result<
         first_batch_s: stats.first_batch_at.map_or(0.0, |time| (time - started).as_secs_f64()),
         private_bytes: private_bytes(),
         disk_read_bytes: after.disk_read_bytes - at_start.disk_read_bytes,
+        traffic: Traffic::so_far(),
     };
     drop(session);
 
@@ -226,6 +231,7 @@ impl Figures {
             first_batch_s: ranks.iter().map(|rank| rank.first_batch_s).fold(0.0, f64::max),
             private_bytes: ranks.iter().map(|rank| rank.private_bytes).max().unwrap_or(0),
             disk_read_bytes: ranks.iter().map(|rank| rank.disk_read_bytes).sum(),
+            traffic: ranks.iter().map(|rank| rank.traffic).sum(),
             ranks,
         }
     }
@@ -240,9 +246,11 @@ impl Figures {
                 format!("{:.3} s", rank.wait_s),
             ]
         });
+        let traffic = output::describe_traffic(self.traffic);
+        let traffic = traffic.map_or(String::new(), |line| format!("\n{line}"));
         format!(
             "{}\nall ranks: {}{unit}/s, {}in the best of {WINDOWS} windows, {}per CPU-second, {} \
-             read from disk\nworst rank: first batch in {:.1} ms, {} of private memory",
+             read from disk\nworst rank: first batch in {:.1} ms, {} of private memory{traffic}",
             output::table([">rank", "host", ">threads", &format!(">{unit}/s"), ">waited"], rows),
             si(self.tokens_per_s),
             si(self.best_tokens_per_s),

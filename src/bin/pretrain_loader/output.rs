@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use pretrain_loader::printable;
-use pretrain_loader::{Result, RowKind};
+use indicatif::{HumanBytes, HumanCount};
+use pretrain_loader::{Result, RowKind, Traffic, printable};
 use serde::Serialize;
 
 use crate::errors::file_error;
@@ -104,4 +104,16 @@ pub fn plural(row_kind: RowKind) -> String {
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// `None` if no store was asked anything.
+pub fn describe_traffic(traffic: Traffic) -> Option<String> {
+    (traffic.requests > 0).then(|| {
+        let (bytes, requests) =
+            (HumanBytes(traffic.fetched_bytes), count(traffic.requests, "request"));
+        format!(
+            "fetched {bytes} in {requests}, {} of them tried again",
+            HumanCount(traffic.retries)
+        )
+    })
 }

@@ -109,7 +109,7 @@ impl Indexer {
         let mut writer = IndexWriter::new(&path, &mut output, &self.turns, heartbeat);
 
         let input = place.input(&self.sources);
-        let file = Blob::open(&input.path, Access::Index)?;
+        let file = Blob::open(&input.path, Access::Walk)?;
         let contents = self.add_documents(place, &file, &mut writer, heartbeat);
         writer.finish(contents.map_err(|error| input.blame(error))?)?;
         output.flush().map_err(|cause| Error::io("write", &path, &cause))

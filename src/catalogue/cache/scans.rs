@@ -23,7 +23,7 @@ const NUMBERS_AT_A_TIME: usize = 1 << 17;
 
 /// The place in the cache of one shard's scan.
 pub struct CachedScan {
-    path: PathBuf,
+    pub path: PathBuf,
     tokens: u64,
 }
 
@@ -34,7 +34,7 @@ impl CachedScan {
         if disk::is_anonymous(&file.path) {
             return Ok(None);
         }
-        let modified = file.open(Path::new(""), Access::Header)?.metadata().modified;
+        let modified = file.open_original(Path::new(""), Access::Header)?.metadata().modified;
         let path = storage::absolute(&file.path)?.display().to_string();
         let contents = (file.len, modified, file.sample_hash, file.offset, shard.dtype);
         let facts = (VERSION, path, contents, separators.eod, separators.bos);
@@ -61,13 +61,18 @@ impl CachedScan {
     pub fn save(&self, starts: &[u64], heartbeat: &Heartbeat) -> io::Result<()> {
         let folder = self.path.parent().expect("it is in the cache");
         let mut partial = PartialFile::create(folder, PARTIAL_PREFIX)?;
-        for some in starts.chunks(NUMBERS_AT_A_TIME).chain([&[hash_of(starts)][..]]) {
-            partial.file().write_all(bytemuck::cast_slice(some))?;
-            heartbeat.beat().map_err(io::Error::other)?;
-        }
+        write(starts, &mut partial, heartbeat)?;
         // Its hash shows if it was cut short, so it need not be waited for on its way to the disk.
         partial.publish_unsynced(&self.path)
     }
+}
+
+pub fn write(starts: &[u64], output: &mut PartialFile, heartbeat: &Heartbeat) -> io::Result<()> {
+    for some in starts.chunks(NUMBERS_AT_A_TIME).chain([&[hash_of(starts)][..]]) {
+        output.file().write_all(bytemuck::cast_slice(some))?;
+        heartbeat.beat().map_err(io::Error::other)?;
+    }
+    Ok(())
 }
 
 fn hash_of(starts: &[u64]) -> u64 {

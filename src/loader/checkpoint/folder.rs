@@ -18,7 +18,7 @@ use crate::base::{Error, Result};
 use crate::comm::{Process, host};
 use crate::plan::State;
 use crate::storage::disk::{self, PartialFile};
-use crate::storage::{Access, Blob, Lookup, ReadAt};
+use crate::storage::{Access, Blob, Lookup, ReadAt, refuse_url};
 
 const FILE_NAME: &str = "checkpoint.json";
 /// Until it is complete, a file's name is this, then `PROCESS@HOST@` and some random letters.
@@ -51,6 +51,7 @@ impl Folder {
 
     /// Creates the folder, tries writing to it, and clears away what killed jobs have left.
     pub fn prepare(&self) -> Result<()> {
+        refuse_url("--checkpoint", &self.path)?;
         let try_out = || {
             disk::create_folder(&self.path)?;
             for partial in disk::files_beginning(&self.path, PARTIAL_PREFIX)? {
@@ -72,6 +73,7 @@ impl Folder {
     }
 
     pub fn read(&self) -> Result<Option<String>> {
+        refuse_url("--checkpoint", &self.path)?;
         let path = self.file();
         if matches!(Lookup::default().kind(&path), Ok(None)) {
             return Ok(None);

@@ -15,12 +15,15 @@ use crate::base::{Error, Result};
 use crate::comm::{self, Comm, SharedSetting, Solo};
 use crate::order::{Key, Purpose, ShardIndex, TokenSpan, Unit};
 use crate::plan::{ExclusionList, Source};
-use crate::read::Reader;
+use crate::read::{ReadGuard, Reader};
 use crate::sys::SealedFile;
 
 /// A state keeps so many of a list's documents, to tell whether a later list has lost any.
 const SAMPLE: usize = 32;
 const DOCUMENTS_PER_READ: usize = 4096;
+/// Each may be several round trips.
+const DOCUMENTS_PER_REMOTE_READ: usize = 16;
+const READS_AT_A_TIME: usize = 256;
 
 pub struct Exclusions {
     sources: Vec<Arc<Source>>,
@@ -154,18 +157,23 @@ fn build_table(path: &Path, reader: &Reader, heartbeat: &Heartbeat) -> Result<Se
             .map(|entry| key.with(entry[1]).below(u64::MAX))
             .fold(hash, u64::wrapping_add);
         let firsts = reader.catalogue.first_documents(source);
-        for some in own.chunks(DOCUMENTS_PER_READ) {
-            heartbeat.beat()?;
-            reader.read(|guard| {
-                some.iter().try_for_each(|&[_, document]| {
-                    let nth = firsts.partition_point(|&first| first <= document) - 1;
-                    let shard = source.shards.start + nth;
-                    let tokens = guard.tokens_of(shard, Unit::Document, document - firsts[nth])?;
-                    let range = [tokens.start, tokens.end].map(|own| tokens_before[shard] + own);
-                    ranges.extend((!tokens.is_empty()).then_some(range));
-                    Result::Ok(())
-                })
+        let range_of = |document, guard: &ReadGuard<'_>| {
+            let nth = firsts.partition_point(|&first| first <= document) - 1;
+            let shard = source.shards.start + nth;
+            let tokens = guard.tokens_of(shard, Unit::Document, document - firsts[nth])?;
+            Ok([tokens.start, tokens.end].map(|own| tokens_before[shard] + own))
+        };
+        let per_read =
+            if reader.has_objects { DOCUMENTS_PER_REMOTE_READ } else { DOCUMENTS_PER_READ };
+        for many in own.chunks(READS_AT_A_TIME * per_read) {
+            let reads: Vec<_> = many.chunks(per_read).collect();
+            let found = reader.read_each(&reads, |some, guard| {
+                heartbeat.beat()?;
+                some.iter()
+                    .map(|&[_, document]| range_of(document, guard))
+                    .collect::<Result<Vec<_>>>()
             })?;
+            ranges.extend(found.into_iter().flatten().filter(|[start, end]| start < end));
         }
     }
     // They are in order already, unless an index is damaged.

@@ -1,8 +1,8 @@
 //! Announcing micro-batches from many threads, where that turns out to mean waiting.
 //!
 //! To announce a row, its shard must be opened and its index probed. On a local disk that takes
-//! microseconds, and the worker that is about to read does it. On a network file system or in a
-//! store each is a round trip, and a few workers could not keep up. So while announcing is seen to
+//! microseconds, and the worker that is about to read does it. On a network file system
+//! each is a round trip, and a few workers could not keep up. So while announcing is seen to
 //! wait, it moves to threads of its own, which do little but sleep.
 
 use std::ops::Range;

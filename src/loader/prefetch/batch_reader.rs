@@ -24,8 +24,9 @@ use crate::loader::masks::{Exclusions, is_repetitive};
 use crate::loader::run_plan::RunPlan;
 use crate::order::TokenSpan;
 use crate::plan::{LeftOut, Masking, Plan, Sample, StepPlan};
-use crate::read::{Preloader, ReadGuard, Reader, ReadingThread};
+use crate::read::{Preloader, ReadGuard, Reader, ReadingThread, Requests};
 use crate::settings::RowKind;
+use crate::storage::Lease;
 
 /// Reads any of this rank's loads, on any thread.
 pub struct BatchReader {
@@ -39,6 +40,7 @@ pub struct BatchReader {
     assigner: Assigner,
     spec: BatchSpec,
     separators: Option<Separators>,
+    finds_starts_in_index: bool,
     limit: Option<TokenLimit>,
     exclusions: Option<Arc<Exclusions>>,
     /// `None` for validation, which always has the exclusions and never masks repeats.
@@ -99,6 +101,7 @@ impl BatchReader {
             separators: settings
                 .separators()
                 .filter(|_| !settings.packing.rules().separates_documents),
+            finds_starts_in_index: run.finds_starts_in_index(),
             limit: limits.into_iter().flatten().min_by_key(|limit| limit.end),
             exclusions: run.exclusions.clone(),
             masking: Arc::ptr_eq(plan, &run.training).then(|| run.masking.clone()),
@@ -155,9 +158,50 @@ impl BatchReader {
         first_row(loads.start)..first_row(loads.end)
     }
 
-    /// Has the back ends start reading these `rows`. Any error comes again, in its proper place,
-    /// when they are read.
-    pub fn announce(&self, mut rows: Range<u128>, thread: ReadingThread) {
+    /// Has the kernel start reading these `rows`. Any error comes again, in its proper place, when
+    /// they are read.
+    pub fn announce(&self, rows: Range<u128>, thread: ReadingThread) {
+        let _ = self.for_each_row(rows, thread, |_, spans, guard| {
+            spans.iter().try_for_each(|span| guard.will_need(span))
+        });
+    }
+
+    /// Asks the stores for these `rows`, and waits only for the pages of the indexes that they need.
+    pub fn request(&self, rows: Range<u128>) -> Result<Vec<Lease>> {
+        let thread = ReadingThread::Announcing;
+        let mut requests = Requests::default();
+        self.for_each_row(rows.clone(), thread, |_, spans, guard| requests.add_row(spans, guard))?;
+        let leases = self.reader.read_on(thread, |guard| requests.send(guard))?;
+        if self.finds_starts_in_index {
+            self.for_each_row(rows, thread, |sample, spans, guard| {
+                self.plan.document_starts(sample.source, spans, guard, &mut Vec::new())
+            })?;
+        }
+        Ok(leases)
+    }
+
+    /// Where a step is dealt by cost, one thread looks up all its samples. This looks up one `row`'s
+    /// share of them, so that many threads can bring in the pages that it will need.
+    pub fn look_up_costs(&self, row: u128) -> Result<()> {
+        let rows_per_load = u128::from(self.rows_per_load);
+        let position = self.schedule.locate((row / rows_per_load) as u64);
+        let step = self.plan.step(position.step);
+        let nth = u128::from(position.place) * rows_per_load + row % rows_per_load;
+        let rows_in_step = u128::from(position.micro_batches) * rows_per_load;
+        let edge = |nth| (nth * u128::from(step.len) / rows_in_step) as u64;
+        self.reader.read_on(ReadingThread::Announcing, |guard| {
+            let mut costs = Costs::new(&self.plan, &self.layout, guard);
+            (edge(nth)..edge(nth + 1)).try_for_each(|slot| costs.of(step.sample(slot)).map(drop))
+        })
+    }
+
+    /// Passes `each` the sample and the spans of those of these `rows` that are not padding.
+    fn for_each_row(
+        &self,
+        mut rows: Range<u128>,
+        thread: ReadingThread,
+        mut each: impl FnMut(SampleId, &[TokenSpan], &ReadGuard<'_>) -> Result<()>,
+    ) -> Result<()> {
         let rows_per_load = u128::from(self.rows_per_load);
         while !rows.is_empty() {
             let position = self.schedule.locate((rows.start / rows_per_load) as u64);
@@ -167,7 +211,7 @@ impl BatchReader {
 
             let step = self.plan.step(position.step);
             let mut scratch = self.scratch.lend();
-            let _ = self.reader.read_on(thread, |guard| {
+            self.reader.read_on(thread, |guard| {
                 let assignment = self.assign(&step, guard)?;
                 let all = self.layout.rows_of_load(&assignment, position.place);
                 // The same share of the rows that the load really has.
@@ -175,9 +219,13 @@ impl BatchReader {
                     |row| all.start + row as u64 * (all.end - all.start) / self.rows_per_load;
                 let rows = real(skipped)..real(skipped + count);
                 self.find_spans(&step, &assignment, rows, guard, &mut scratch)?;
-                scratch.spans.iter().try_for_each(|span| guard.will_need(span))
-            });
+                scratch.rows.iter().try_for_each(|(facts, own)| match facts.sample {
+                    Some(sample) => each(sample, &scratch.spans[own.clone()], guard),
+                    None => Ok(()),
+                })
+            })?;
         }
+        Ok(())
     }
 
     #[inline]

@@ -2,7 +2,9 @@
 
 mod announcer;
 pub mod batch_reader;
+pub mod lookahead;
 pub mod memory;
 pub mod prefetcher;
+mod waiting_threads;
 pub mod worker_pool;
 pub mod workers;

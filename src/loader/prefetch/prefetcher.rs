@@ -1,10 +1,12 @@
 //! One rank's loads in order, whichever thread reads them.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::batch_reader::{BatchReader, Load};
+use super::lookahead::{Lookahead, Pace};
 use super::worker_pool::WorkerPool;
-use super::workers::{Task, Workers};
+use super::workers::{Announcing, Task, Workers};
 use crate::base::{Error, Result};
 use crate::layout::BatchPosition;
 use crate::read::{ReadAhead, ReadingThread};
@@ -14,30 +16,43 @@ pub struct Prefetcher {
     batch_reader: Arc<BatchReader>,
     delivered: u64,
     failure: Option<Error>,
-    threads: Threads,
+    way: Way,
 }
 
-/// Who reads.
-enum Threads {
-    Caller(ReadAhead),
-    Workers(Workers),
+/// Where the data is, and who reads it.
+enum Way {
+    LocalByCaller(ReadAhead),
+    LocalByWorkers(Workers),
+    Remote(Arc<Lookahead>, Option<Workers>),
 }
 
 impl Prefetcher {
-    /// Nothing is read until the first micro-batch is asked for.
+    /// Nothing is read until the first micro-batch is asked for. There is a `pace` unless all the
+    /// data is local.
     pub fn new(
         batch_reader: BatchReader,
+        pace: Option<Pace>,
         pool: Option<&Arc<WorkerPool<Task>>>,
         depth: usize,
     ) -> Self {
         let batch_reader = Arc::new(batch_reader);
-        let read_ahead =
-            batch_reader.reader.read_ahead(batch_reader.rows_per_load, batch_reader.bytes_per_load);
-        let threads = match pool {
-            Some(pool) => Threads::Workers(Workers::new(&batch_reader, read_ahead, pool, depth)),
-            None => Threads::Caller(read_ahead),
+        let workers = |announcing, pool| Workers::new(&batch_reader, announcing, pool, depth);
+        let way = match (pace, pool) {
+            (None, None) => Way::LocalByCaller(ReadAhead::new(
+                batch_reader.rows_per_load,
+                batch_reader.bytes_per_load,
+            )),
+            (None, Some(pool)) => {
+                Way::LocalByWorkers(workers(Announcing::to_kernel(&batch_reader), pool))
+            }
+            (Some(pace), _) => {
+                let lookahead = Arc::new(Lookahead::new(&batch_reader, pace));
+                let workers =
+                    pool.map(|pool| workers(Announcing::ToStore(Arc::clone(&lookahead)), pool));
+                Way::Remote(lookahead, workers)
+            }
         };
-        Self { batch_reader, delivered: 0, failure: None, threads }
+        Self { batch_reader, delivered: 0, failure: None, way }
     }
 
     pub fn batch_reader(&self) -> &BatchReader {
@@ -56,13 +71,23 @@ impl Prefetcher {
             return Err(failure.clone());
         }
         let number = self.delivered;
-        let batch = match &mut self.threads {
-            Threads::Workers(workers) => workers.take(number),
-            Threads::Caller(read_ahead) => {
+        let batch = match &mut self.way {
+            Way::LocalByWorkers(workers) => workers.take(number, u64::MAX),
+            Way::LocalByCaller(read_ahead) => {
                 let batches = number..number + 1;
                 let rows = self.batch_reader.rows_of(read_ahead.before(&batches));
                 self.batch_reader.announce(rows, ReadingThread::Own);
                 self.batch_reader.read(number).inspect(|_| read_ahead.after(&batches))
+            }
+            Way::Remote(lookahead, workers) => {
+                let end_of_window = lookahead.move_to(number);
+                let asked = Instant::now();
+                let batch = match workers {
+                    Some(workers) => workers.take(number, end_of_window),
+                    None => lookahead.read(number),
+                };
+                lookahead.note_wait(number, asked.elapsed());
+                batch
             }
         };
         match &batch {

@@ -14,6 +14,7 @@ use crossbeam_channel::{Receiver, Sender, TrySendError};
 
 use super::announcer::Announcer;
 use super::batch_reader::{BatchReader, Load};
+use super::lookahead::Lookahead;
 use super::worker_pool::WorkerPool;
 use crate::base::threads::{catch_panic, lock};
 use crate::base::{Error, Result};
@@ -40,10 +41,24 @@ pub struct Workers {
 /// What all of one consumer's tasks use.
 struct Shared {
     batch_reader: Arc<BatchReader>,
-    announcer: Announcer,
-    read_ahead: Mutex<ReadAhead>,
+    announcing: Announcing,
     deliveries: Sender<Delivery>,
     is_cancelled: AtomicBool,
+}
+
+/// Who is told of the rows to come.
+pub enum Announcing {
+    /// By the workers, when that seems worth its cost.
+    ToKernel(Mutex<ReadAhead>, Announcer),
+    /// By the consumer, who has done so before it hands a task out.
+    ToStore(Arc<Lookahead>),
+}
+
+impl Announcing {
+    pub fn to_kernel(batch_reader: &Arc<BatchReader>) -> Self {
+        let read_ahead = ReadAhead::new(batch_reader.rows_per_load, batch_reader.bytes_per_load);
+        Self::ToKernel(read_ahead.into(), Announcer::new(batch_reader))
+    }
 }
 
 /// Some micro-batches to read.
@@ -55,19 +70,21 @@ pub struct Task {
 impl Workers {
     pub fn new(
         batch_reader: &Arc<BatchReader>,
-        read_ahead: ReadAhead,
+        announcing: Announcing,
         pool: &Arc<WorkerPool<Task>>,
         depth: usize,
     ) -> Self {
         let (sender, deliveries) = crossbeam_channel::bounded(depth);
         // Two tasks a thread, so that each has its next one while the consumer drains its last.
-        let largest_task = (depth / (2 * pool.size())) as u64;
+        let mut largest_task = (depth / (2 * pool.size())) as u64;
+        if let Announcing::ToStore(lookahead) = &announcing {
+            largest_task = largest_task.min(lookahead.len() / 16);
+        }
         Self {
             pool: Arc::clone(pool),
             shared: Arc::new(Shared {
                 batch_reader: Arc::clone(batch_reader),
-                announcer: Announcer::new(batch_reader),
-                read_ahead: Mutex::new(read_ahead),
+                announcing,
                 deliveries: sender,
                 is_cancelled: false.into(),
             }),
@@ -80,10 +97,10 @@ impl Workers {
         }
     }
 
-    /// Micro-batch `number`, which must be the one after the last.
-    pub fn take(&mut self, number: u64) -> Result<Load> {
-        self.top_up(number)?;
+    /// Micro-batch `number`, which must be the one after the last. None from `limit` on is begun.
+    pub fn take(&mut self, number: u64, limit: u64) -> Result<Load> {
         let depth = self.arrived.len() as u64;
+        self.top_up(number..limit.min(number.saturating_add(depth)))?;
         loop {
             if let Some(batch) = self.arrived[(number % depth) as usize].take() {
                 return batch;
@@ -93,15 +110,17 @@ impl Workers {
         }
     }
 
-    /// Hands out as many whole tasks as fit in the window that begins at micro-batch `first`.
-    fn top_up(&mut self, first: u64) -> Result<()> {
+    /// Hands out as many whole tasks as fit in this `window` of micro-batches.
+    fn top_up(&mut self, window: Range<u64>) -> Result<()> {
         loop {
             let end =
                 self.shared.batch_reader.schedule.len().min(self.requested + self.batches_per_task);
-            if end == self.requested || end - first > self.arrived.len() as u64 {
+            if end == self.requested || end > window.end {
                 return Ok(());
             }
-            self.shared.announcer.forget_before(first);
+            if let Announcing::ToKernel(_, announcer) = &self.shared.announcing {
+                announcer.forget_before(window.start);
+            }
             let task = Task { shared: Arc::clone(&self.shared), batches: self.requested..end };
             // The queue is full only if other consumers have left their tasks in it.
             if let Err(TrySendError::Full(task)) = self.pool.queue().try_send(task) {
@@ -138,18 +157,25 @@ impl Drop for Workers {
 
 impl Task {
     pub fn run(self) {
-        let Shared { batch_reader, announcer, read_ahead, deliveries, is_cancelled } =
-            &*self.shared;
-        // Not when it was handed out: the cache may have turned cold while it waited.
-        let mut to_announce = lock(read_ahead).before(&self.batches);
-        for number in self.batches.clone().take_while(|_| !is_cancelled.load(Relaxed)) {
-            let batch = catch_panic(|| {
-                announcer.announce(mem::take(&mut to_announce));
-                batch_reader.read(number)
-            });
-            // This fails only if the consumer is gone.
-            let _ = deliveries.send((number, batch));
+        match &self.shared.announcing {
+            Announcing::ToStore(lookahead) => self.deliver(|number| lookahead.read(number)),
+            Announcing::ToKernel(read_ahead, announcer) => {
+                // Not when it was handed out: the cache may have turned cold while it waited.
+                let mut to_announce = lock(read_ahead).before(&self.batches);
+                self.deliver(|number| {
+                    announcer.announce(mem::take(&mut to_announce));
+                    self.shared.batch_reader.read(number)
+                });
+                lock(read_ahead).after(&self.batches);
+            }
         }
-        lock(read_ahead).after(&self.batches);
+    }
+
+    fn deliver(&self, mut read: impl FnMut(u64) -> Result<Load>) {
+        let Shared { deliveries, is_cancelled, .. } = &*self.shared;
+        for number in self.batches.clone().take_while(|_| !is_cancelled.load(Relaxed)) {
+            // This fails only if the consumer is gone.
+            let _ = deliveries.send((number, catch_panic(|| read(number))));
+        }
     }
 }

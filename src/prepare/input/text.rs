@@ -41,7 +41,11 @@ impl<'a> ChunkReader<'a> for RangeReader<'a> {
     fn next(&mut self) -> Result<Chunk<'a>> {
         const BUFFER: usize = 64 << 10;
         let Split { input, ref range, input_bytes, .. } = *self.split;
-        let text = input.open()?.stream(range.start.saturating_sub(1)..input.len);
+        let file = input.open()?;
+        let start = range.start.saturating_sub(1);
+        // The last record runs on beyond the range.
+        file.will_scan(start..range.end + BUFFER as u64);
+        let text = file.stream(start..input.len);
         let raw = self.read(Box::new(BufReader::with_capacity(BUFFER, text)));
         let raw = raw.map_err(|cause| unreadable(&input.path, &cause))?;
         let records = Box::new(TextRecords { raw, syntax: input.syntax, schema: self.schema });

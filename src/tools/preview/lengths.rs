@@ -11,6 +11,8 @@ use crate::settings::{RowKind, TooLong};
 
 /// Over all sources. Enough for three digits, and few enough to take a moment.
 const MOST_EXAMINED: u64 = 200_000;
+/// There each can take three requests.
+const MOST_EXAMINED_IN_A_STORE: u64 = 5_000;
 
 /// The training documents of one pass over each source, measured against `seq_length`.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -45,7 +47,12 @@ impl Preview {
             return Ok(None);
         }
         let plan = &self.run.training;
-        let most = MOST_EXAMINED.div_ceil(plan.samplers.len().max(1) as u64);
+        let (most, per_read) = if self.run.reader.has_objects {
+            (MOST_EXAMINED_IN_A_STORE, 8)
+        } else {
+            (MOST_EXAMINED, 256)
+        };
+        let most = most.div_ceil(plan.samplers.len().max(1) as u64);
         let last_step = plan.steps.saturating_sub(1);
         let period = plan.period_of(last_step);
         let mut total = Fit { seq_length: plan.seq_length_at(last_step), ..Fit::default() };
@@ -55,14 +62,18 @@ impl Preview {
             let mut numbers: Vec<_> = (0..documents.min(most)).map(|nth| choice.at(nth)).collect();
             numbers.sort_unstable();
 
-            let mut found = Fit::default();
-            for some in numbers.chunks(256) {
-                self.run.reader.read(|guard| {
-                    let mut samples =
-                        some.iter().map(|&number| Sample { source, pass: 0, number, period });
-                    samples.try_for_each(|sample| found.examine(sample, plan, guard))
-                })?;
-            }
+            let reads: Vec<_> = numbers.chunks(per_read).collect();
+            let found = self.run.reader.read_each(&reads, |some, guard| {
+                let mut found = Fit::default();
+                for &number in *some {
+                    found.examine(Sample { source, pass: 0, number, period }, plan, guard)?;
+                }
+                Ok(found)
+            })?;
+            let found = found.into_iter().fold(Fit::default(), |mut sum, more| {
+                sum.add_scaled(more, more.examined);
+                sum
+            });
             total.add_scaled(found, documents);
         }
         Ok(Some(total))

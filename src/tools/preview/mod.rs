@@ -1,5 +1,6 @@
 //! Questions about a run, answered on one process without running it.
 
+mod fetch_cost;
 mod find;
 mod lengths;
 mod phrase;
@@ -7,6 +8,7 @@ mod plan;
 mod search;
 mod show;
 
+pub use self::fetch_cost::FetchCost;
 pub use self::find::{Appearance, FoundDocument};
 pub use self::lengths::Fit;
 pub use self::phrase::Phrase;

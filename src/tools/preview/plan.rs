@@ -9,7 +9,7 @@ use crate::comm::{self, Comm, Solo};
 use crate::layout::Layout;
 use crate::loader::run_plan::RunPlan;
 use crate::plan::{Outline, State};
-use crate::settings::{Phase, Settings};
+use crate::settings::{Fetch, Phase, Settings};
 
 /// A plan, for looking at: what it takes from each source, what any step holds, and which steps
 /// hold a document. Its answers are those of a [`Loader`](crate::Loader) with the same settings.
@@ -25,6 +25,8 @@ use crate::settings::{Phase, Settings};
 /// ```
 pub struct Preview {
     pub(super) run: RunPlan,
+    /// What a loader would do. A preview reads too little to be worth a copy.
+    pub(super) fetch: Fetch,
 }
 
 /// Something that a plan does after a saved step, which the run was not doing as it stopped.
@@ -62,9 +64,10 @@ impl Preview {
         comm: &dyn Comm,
     ) -> Result<Self> {
         let checked = settings.resolved().and_then(|settings| settings.check().map(|()| settings));
-        let settings = &comm::settle(comm, checked)?;
+        let mut settings = comm::settle(comm, checked)?;
+        let fetch = std::mem::replace(&mut settings.fetch, Fetch::Ranges);
         let needs_index = |phase| settings.needs_index(phase).or(wants_index(phase));
-        Ok(Self { run: RunPlan::new(settings, 0, needs_index, comm)? })
+        Ok(Self { run: RunPlan::new(&settings, 0, needs_index, comm)?, fetch })
     }
 
     /// Takes the seed and the skips of a run's `state`, and refuses it as a loader would.

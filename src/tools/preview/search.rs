@@ -10,7 +10,7 @@ use super::phrase::Phrase;
 use super::plan::Preview;
 use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
-use crate::catalogue::Shard;
+use crate::catalogue::{Shard, look_beside};
 use crate::comm::{self, Comm};
 use crate::loader::MOST_EXCLUDED;
 use crate::order::{ShardIndex, TokenSpan, Unit};
@@ -165,6 +165,7 @@ impl Chunk {
         let Some(longest) = needles.iter().map(Vec::len).max() else { return Ok(Vec::new()) };
 
         let file = shard.file.open(Path::new(""), Access::Scan)?;
+        file.will_scan(self.bytes.start..self.bytes.end + longest as u64);
         let mut buffer = vec![0; BLOCK as usize + longest];
         let mut hits = Vec::new();
         for start in self.bytes.clone().step_by(BLOCK as usize) {
@@ -215,9 +216,8 @@ impl Chunk {
 
 /// With another tokenizer than the data's, a search would find nothing and seem to clear the data.
 fn check_tokenizer(paths: &[PathBuf], fingerprint: u64, heartbeat: &Heartbeat) -> Result<()> {
-    let lookup = Lookup::default();
-    let check = |path: &PathBuf| {
-        let provenance = Provenance::beside(path, &lookup)?;
+    let check = |path: &Path, lookup: &Lookup| {
+        let provenance = Provenance::beside(path, lookup)?;
         match provenance.and_then(|provenance| provenance.tokenizer_unless(fingerprint)) {
             Some(other) => Err(Error::settings(format!(
                 "{} was prepared with {other}, but --tokenizer is another; give that one",
@@ -226,7 +226,7 @@ fn check_tokenizer(paths: &[PathBuf], fingerprint: u64, heartbeat: &Heartbeat) -
             None => Ok(()),
         }
     };
-    heartbeat.map(paths, |path| path.display().to_string(), check).map(drop)
+    look_beside(paths, check, heartbeat).map(drop)
 }
 
 /// The tokens that these `bytes` are, if they are whole tokens of one of the `runs`.

@@ -12,7 +12,7 @@ use crate::layout::Assigner;
 use crate::loader::run_plan::RunPlan;
 use crate::loader::{Batch, Costs, prepare_step, whole_step};
 use crate::order::{ShardIndex, TokenSpan, Unit};
-use crate::plan::Source;
+use crate::plan::{Sample, Source};
 use crate::read::ReadGuard;
 
 /// One step.
@@ -48,7 +48,7 @@ impl Preview {
     /// What `step` holds.
     pub fn show(&mut self, step: u64) -> Result<ShownStep> {
         let batch = whole_step(&mut self.run, step)?;
-        let spans = self.run.reader.read(|guard| self.spans_of_rows(step, guard))?;
+        let spans = self.spans_of_rows(step)?;
         Ok(ShownStep { batch, spans, is_skipped: self.run.skip_steps.contains(step) })
     }
 
@@ -74,25 +74,30 @@ impl Preview {
         Ok(ranks)
     }
 
-    fn spans_of_rows(&self, step: u64, guard: &ReadGuard<'_>) -> Result<Vec<Vec<Span>>> {
-        let plan = &self.run.training;
-        let mut rows = vec![Vec::new(); plan.stages.at(step).global_batch_size as usize];
-        let mut first_documents = HashMap::new();
+    fn spans_of_rows(&self, step: u64) -> Result<Vec<Vec<Span>>> {
+        let RunPlan { training: plan, reader, .. } = &self.run;
+        let rows = plan.stages.at(step).global_batch_size as usize;
         let step = plan.step(step);
-        for (slot, row) in (0..step.len).zip(&mut rows) {
-            let sample = step.sample(slot);
+        let samples: Vec<_> = (0..step.len).map(|slot| step.sample(slot)).collect();
+        let mut first_documents = HashMap::new();
+        for &Sample { source, .. } in &samples {
+            let firsts = || reader.catalogue.first_documents(&plan.samplers[source].source);
+            first_documents.entry(source).or_insert_with(firsts);
+        }
+
+        let mut found = reader.read_each(&samples, |&sample, guard| {
             let source = &plan.samplers[sample.source].source;
-            let firsts = first_documents
-                .entry(sample.source)
-                .or_insert_with(|| self.run.reader.catalogue.first_documents(source));
             let mut spans = Vec::new();
             plan.spans(sample, guard, &mut spans)?;
+            let mut row = Vec::new();
             for span in spans {
-                let first_document = firsts.get(span.shard - source.shards.start).copied();
-                add_by_document(&span, source, first_document, guard, row)?;
+                let first = first_documents[&sample.source].get(span.shard - source.shards.start);
+                add_by_document(&span, source, first.copied(), guard, &mut row)?;
             }
-        }
-        Ok(rows)
+            Ok(row)
+        })?;
+        found.resize(rows, Vec::new());
+        Ok(found)
     }
 }
 

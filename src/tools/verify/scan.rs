@@ -104,6 +104,7 @@ impl Scan {
     ) -> Result<Checksum> {
         let shard = &target.shard;
         let file = target.file.open(Path::new(""), Access::Scan)?;
+        file.will_scan(bytes.start..bytes.end + OVERHANG);
         let runs = if target.is(&shard.file) { runs_in(shard, &bytes)? } else { Vec::new() };
         let is_mask = shard.mask.as_ref().is_some_and(|mask| target.is(mask));
         let mask_bytes =

@@ -54,7 +54,10 @@ const FILE_ACCESS: &[&str] = &[
     "nix::sys::stat",
     "nix::sys::statfs",
     "nix::sys::statvfs",
+    "object_store",
+    "reqwest",
     "tempfile",
+    "tokio",
     "ureq",
     "walkdir",
 ];

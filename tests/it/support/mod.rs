@@ -4,6 +4,7 @@ mod fixtures;
 mod folder;
 mod job;
 mod peers;
+mod store;
 mod trace;
 
 use std::fmt::Display;
@@ -16,6 +17,7 @@ pub use self::fixtures::*;
 pub use self::folder::*;
 pub use self::job::*;
 pub use self::peers::*;
+pub use self::store::*;
 pub use self::trace::*;
 
 /// The same `cases` on every run.

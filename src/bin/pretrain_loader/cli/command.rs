@@ -58,6 +58,8 @@ impl Command {
     fn uses(self, flag: &Arg) -> bool {
         let users: &[Self] = match flag.get_id().as_str() {
             "config" | "json" | "timeout" | "cache_dir" => &Self::ALL,
+            "max_requests" | "anonymous" => &Self::ALL,
+            "fetch" | "step_time_ms" => &[Run, Bench, Plan],
             // Any command can be given text, and these say how it is tokenized.
             "field" | "tokenizer" | "append_eod" | "eod_token" | "bos_token" => &Self::ALL,
             "text_unit" | "max_bad_records" | "chat_template" | "train_on" | "keys" => &Self::ALL,
@@ -78,7 +80,7 @@ impl Command {
             "vocab_size" => &[Run, Bench, Show, Verify],
             "checkpoint" => &[Run, Plan, Show, Find],
             "save_interval" | "eval_interval" | "trace" | "stop_step" => &[Run],
-            "step_time_ms" | "prefetch" => &[Run, Bench],
+            "prefetch" => &[Run, Bench],
             "threads" => &[Run, Bench, Prepare],
             "seconds" => &[Bench],
             "world_size" => &[Plan, Show],
@@ -112,6 +114,9 @@ impl Command {
     fn reworded(self, flag: Arg) -> Arg {
         let help = match (self, flag.get_id().as_str()) {
             (Show, "tokenizer") => "Print the text too, by this tokenizer.json, folder or hub name",
+            (Plan, "step_time_ms") => {
+                "How long a step takes, for the rate of requests [default: 1000]"
+            }
             (Find, "tokenizer") => "For --text: the tokenizer that made the data",
             (Prepare, "tokenizer") => "A tokenizer.json, a folder with one, or a name on the hub",
             (Prepare, "field") => "The key or column that holds the text [default: text]",

@@ -28,6 +28,9 @@ Examples:
   Load raw tokens:
     pretrain_loader --data-path train.bin --valid-data-path val.bin --dtype uint16
 
+  Train straight from S3, with the credentials that `aws` would use:
+    mpirun -n 8 pretrain_loader --data-path s3://corpora/web
+
   Tokenize text, once:
     mpirun -n 8 pretrain_loader prepare --input 'web/*.jsonl.zst' --output-prefix web \\
         --tokenizer openai-community/gpt2 --append-eod

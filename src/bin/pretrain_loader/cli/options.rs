@@ -114,8 +114,8 @@ impl Options {
             name.start_from(folder);
         }
         for (_, path) in self.named_paths() {
-            // An empty one is left for `check_paths` to refuse.
-            if !path.as_os_str().is_empty() {
+            // An empty one, or a URL, is left for `check_paths` to refuse.
+            if !path.as_os_str().is_empty() && !is_url(path) {
                 *path = folder.join(&*path);
             }
         }
@@ -125,6 +125,10 @@ impl Options {
         for (flag, path) in self.named_paths() {
             if path.as_os_str().is_empty() {
                 return Err(bad_settings(format!("--{flag} is empty; give it a path")));
+            }
+            if is_url(path) {
+                let problem = format!("--{flag} is {}, but only data can be a URL", path.display());
+                return Err(bad_settings(format!("{problem}; give a local path")));
             }
         }
         Ok(())
@@ -152,6 +156,10 @@ impl Options {
             bad_settings(format!("--step-time-ms is {millis}; give milliseconds from 0 up"))
         })
     }
+}
+
+fn is_url(path: &Path) -> bool {
+    path.to_string_lossy().contains("://")
 }
 
 fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<DataPath>, D::Error> {

@@ -1,12 +1,13 @@
 //! `plan`: a dry run, by arithmetic alone.
 
 mod chart;
+mod stores;
 
 use std::fmt::Display;
 
 use indicatif::HumanCount;
 use pretrain_loader::{
-    Change, Fit, Outline, Preview, Result, RowKind, Settings, SourceUse, TooLong,
+    Change, FetchCost, Fit, Outline, Preview, Result, RowKind, Settings, SourceUse, TooLong,
 };
 use serde::Serialize;
 
@@ -23,6 +24,8 @@ struct DryRun<'a> {
     lengths: Option<Fit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     checkpoint: Option<Resume>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    store: Option<FetchCost>,
 }
 
 /// Of a checkpoint that the plan accepts.
@@ -37,6 +40,8 @@ pub fn plan(mut call: Invocation) -> Result<()> {
     let resume =
         state.map(|state| Resume { step: state.step(), changes: preview.changes_after(&state) });
     let outline = preview.outline()?;
+    // Before anything else has brought pages of the indexes into the cache.
+    let store = preview.fetch_cost()?;
     let fit = preview.fit()?;
     let Invocation { settings, options, .. } = call;
     if let Some(ranks) = options.world_size {
@@ -68,6 +73,11 @@ pub fn plan(mut call: Invocation) -> Result<()> {
         let samples = outline.validation_samples.values().sum::<u64>();
         lines.push(format!("each validation has {}", count(samples, "sample")));
     }
+    if let Some(cost) = &store {
+        options.step_time()?;
+        stores::warn_of_rate(cost, options.step_time_ms);
+        lines.extend(stores::describe(cost, settings.fetch));
+    }
     lines.push(describe_rank_counts(&outline, &settings));
     if let Some(ranks) = options.world_size {
         lines.push(format!("it can be launched on {}", count(ranks, "rank")));
@@ -80,6 +90,7 @@ pub fn plan(mut call: Invocation) -> Result<()> {
         outline: &outline,
         lengths: fit,
         checkpoint: resume,
+        store,
     };
     output::result(&lines.join("\n"), &dry_run, options.json)
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use pretrain_loader::comm::{self, Comm};
 use pretrain_loader::session::{Session, Stats};
-use pretrain_loader::{Batch, Checkpoints, Outline, Result, RowKind, ValidationLoss};
+use pretrain_loader::{Batch, Checkpoints, Outline, Result, RowKind, Traffic, ValidationLoss};
 use serde::{Deserialize, Serialize};
 
 use super::report::{self, RankReport, Report};
@@ -228,6 +228,7 @@ impl Job<'_> {
             records: (self.row_kind == RowKind::Records).then(|| report::Records::of(training)),
             wait_s: (training.wait + validation.wait).as_secs_f64(),
             first_batch_s: first_batch_at.min().map(|time| (time - started).as_secs_f64()),
+            traffic: Traffic::so_far(),
         }
     }
 }

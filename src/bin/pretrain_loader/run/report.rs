@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use indicatif::{HumanBytes, HumanCount};
 use pretrain_loader::session::Stats;
-use pretrain_loader::{Loss, Outline, RowKind, ValidationLoss};
+use pretrain_loader::{Loss, Outline, RowKind, Traffic, ValidationLoss};
 use serde::{Deserialize, Serialize};
 
 use crate::output::{self, count, si};
@@ -23,6 +23,8 @@ pub struct RankReport {
     pub records: Option<Records>,
     pub wait_s: f64,
     pub first_batch_s: Option<f64>,
+    #[serde(flatten)]
+    pub traffic: Traffic,
 }
 
 /// What the `documents` packing cut off, or dropped from, the rows that were trained on.
@@ -132,6 +134,8 @@ pub struct Report {
     #[serde(flatten)]
     records: Option<Records>,
     first_batch_s: Option<f64>,
+    #[serde(flatten)]
+    traffic: Traffic,
     validation: Option<ValidationLoss>,
     ranks: Vec<RankReport>,
 }
@@ -159,6 +163,7 @@ impl Report {
             masked: ranks.iter().map(|rank| &rank.masked).fold(Masked::default(), Masked::plus),
             records: ranks.iter().filter_map(|rank| rank.records).reduce(Records::plus),
             first_batch_s: ranks.iter().filter_map(|rank| rank.first_batch_s).reduce(f64::max),
+            traffic: ranks.iter().map(|rank| rank.traffic).sum(),
             validation,
             ranks,
         }
@@ -193,6 +198,7 @@ impl Report {
             let records = count(records, "record");
             lines.push(format!("delivered {records}, of {}", HumanBytes(record_bytes)));
         }
+        lines.extend(output::describe_traffic(self.traffic));
         if let Some(validation) = &self.validation {
             lines.push(describe_loss(&validation.total, row_kind));
             if validation.sources.len() > 1 {
