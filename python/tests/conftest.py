@@ -1,8 +1,9 @@
 import os
+import sys
 import tempfile
 
 import pytest
-from support import ROOT, random_documents, run, write_documents
+from support import ROOT, random_documents, run, started, write_documents
 
 # The ranks outnumber the cores, and all are on this machine.
 os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", OMPI_MCA_mpi_yield_when_idle="1")
@@ -23,6 +24,21 @@ def plan(corpus):
     return dict(
         data_path=corpus, split="9,1", seq_length=16, global_batch_size=12, micro_batch_size=2
     )
+
+
+@pytest.fixture
+def remote_plan(plan, monkeypatch):
+    """The same plan, with its data on an S3 server on loopback."""
+    folder, name = os.path.split(plan["data_path"])
+    with started(sys.executable, ROOT / "tests/slow-store", folder) as server:
+        for variable in [variable for variable in os.environ if variable.startswith("AWS_")]:
+            monkeypatch.delenv(variable)
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.stdout.readline().strip())
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield {**plan, "data_path": f"s3://bucket/{name}"}
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,9 @@ def python(code):
     return run(sys.executable, "-c", textwrap.dedent(code))
 
 
-def test_use_after_a_fork_raises_and_the_parent_goes_on(plan):
+@pytest.mark.parametrize("source", ["plan", "remote_plan"])
+def test_use_after_a_fork_raises_and_the_parent_goes_on(request, source):
+    plan = request.getfixturevalue(source)
     python(f"""
         import os, sys
         from pretrain_loader import JobError, Loader
@@ -36,9 +38,12 @@ def test_use_after_a_fork_raises_and_the_parent_goes_on(plan):
     """)
 
 
-@pytest.mark.parametrize("parent", ["waiting", "busy"])
-def test_each_of_many_children_makes_loaders_of_its_own(plan, parent):
+@pytest.mark.parametrize(
+    ("source", "parent"), [("plan", "waiting"), ("plan", "busy"), ("remote_plan", "busy")]
+)
+def test_each_of_many_children_makes_loaders_of_its_own(request, source, parent):
     """A lock or a table that the whole process shares goes wrong in only some of the children."""
+    plan = request.getfixturevalue(source)
     printed = python(f"""
         import itertools, os, signal, time, traceback
         from pretrain_loader import Loader

@@ -1,6 +1,6 @@
 //! An open file of any back end, whose every error carries its name.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -151,10 +151,41 @@ impl Read for BlobStream {
         if wanted == 0 {
             return Ok(0);
         }
-        let len = self.object.read_at(self.position, &mut buffer[..wanted])?;
+        let read = self.object.read_at(self.position, &mut buffer[..wanted]);
+        let len = read.map_err(StorageFault::wrap)?;
         self.position += len as u64;
         Ok(len)
     }
+}
+
+/// Marks an error of a [`BlobStream`], which comes out of a decoder beside the decoder's own.
+#[derive(Debug)]
+struct StorageFault(io::Error);
+
+impl StorageFault {
+    fn wrap(cause: io::Error) -> io::Error {
+        // The system's own errors are known by their numbers, which this would hide.
+        if cause.raw_os_error().is_some() {
+            cause
+        } else {
+            io::Error::new(cause.kind(), Self(cause))
+        }
+    }
+}
+
+impl Display for StorageFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for StorageFault {}
+
+/// Whether the bytes of a [`BlobStream`] did not come, as opposed to making no sense.
+#[cfg(feature = "prepare")]
+pub fn is_fault_of_storage(error: &io::Error) -> bool {
+    error.raw_os_error().is_some()
+        || error.get_ref().is_some_and(|inner| inner.is::<StorageFault>())
 }
 
 impl Seek for BlobStream {

@@ -26,9 +26,13 @@ mod sampling;
 
 #[cfg(not(feature = "object-store"))]
 pub use self::absent::connect;
+#[cfg(feature = "prepare")]
+pub use self::backend::Version;
 pub use self::backend::{Access, Entry, Kind, Lease};
 #[cfg(test)]
 pub use self::backend::{Backend, Metadata, Object};
+#[cfg(feature = "prepare")]
+pub use self::blob::is_fault_of_storage;
 pub use self::blob::{Blob, ReadAt, shrank};
 pub use self::connection::{CACHED_INDEX_BYTES, Connection, LONGEST_PIECE};
 #[cfg(feature = "prepare")]

@@ -1,9 +1,9 @@
 //! The integration tests, as one program so that it is linked once. They make their own data.
 //!
-//! `slurm`, `hosts`, `s3`, `conformance` and `goldens` need things that a checkout does not have, so they
+//! Those that need what a checkout does not have, such as Slurm, an S3 server or the peers' files,
 //! run only when asked for with `--ignored`, as CI does.
 
-#![cfg_attr(not(feature = "mpi"), allow(dead_code))]
+#![cfg_attr(not(all(feature = "mpi", feature = "object-store")), allow(dead_code))]
 
 mod bench;
 mod best_fit;
@@ -44,6 +44,8 @@ mod session;
 mod sidecars;
 mod slow_mount;
 mod steering;
+#[cfg(feature = "object-store")]
+mod stores;
 mod structure;
 mod support;
 #[cfg(all(feature = "mpi", feature = "prepare"))]
@@ -62,6 +64,6 @@ mod mpirun {
     mod preemption;
 }
 #[cfg(feature = "mpi")]
-mod s3;
+mod pipe_from_s3;
 #[cfg(feature = "mpi")]
 mod slurm;

@@ -7,7 +7,7 @@ use twox_hash::XxHash3_128;
 
 use crate::base::{Error, Result};
 use crate::prepare::syntax::Syntax;
-use crate::storage::{Access, Blob, ReadAt, disk, hash_text_samples, is_local};
+use crate::storage::{Access, Blob, ReadAt, Version, disk, hash_text_samples, is_local};
 
 #[derive(Serialize, Deserialize)]
 pub struct Input {
@@ -19,6 +19,8 @@ pub struct Input {
     pub identity: u128,
     sample_hash: u64,
     modified: (i64, i64),
+    /// That of an object, against which every read is checked.
+    version: Option<Version>,
 }
 
 /// Where reading can begin.
@@ -38,14 +40,30 @@ impl Input {
         let modified = file.current_metadata()?.modified;
         let real_name = real_name_of(&path)?;
         let identity = hash_of(&(real_name.to_string_lossy(), syntax, len, sample_hash, modified));
-        Ok(Self { path, len, syntax, seek_points, identity, sample_hash, modified })
+        Ok(Self {
+            path,
+            len,
+            syntax,
+            seek_points,
+            identity,
+            sample_hash,
+            modified,
+            version: file.version(),
+        })
     }
 
     pub fn name(&self) -> String {
         self.path.display().to_string()
     }
 
+    pub fn is_remote(&self) -> bool {
+        self.version.is_some()
+    }
+
     pub fn open(&self) -> Result<Blob> {
+        if let Some(version) = &self.version {
+            return Blob::open_version(&self.path, version, Access::Scan);
+        }
         // Apart, so that the samples set off no reading ahead.
         let sampled = Blob::open(&self.path, Access::Header)?;
         if sampled.len() != self.len || hash_text_samples(&sampled)? != self.sample_hash {

@@ -1,13 +1,19 @@
 //! A stretch of an input that can be read without what comes before it.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use super::file::{Input, SeekPoints, hash_of};
+use crate::base::Result;
+use crate::base::threads::lock;
+use crate::storage::Blob;
 
 /// Opening Parquet reads its whole footer, so small row groups are taken together.
 const CHUNKS_IN_ROW_GROUPS: u64 = 8;
 /// Roughly what compression does to text. Only the balance among ranks depends on it.
 const SHRINKAGE: u64 = 3;
+/// How much is read at a time, and so how far beyond a range its last record is usually followed.
+pub const OVERHANG: usize = 64 << 10;
 
 pub struct Split<'a> {
     pub input: &'a Input,
@@ -19,6 +25,8 @@ pub struct Split<'a> {
     pub chunk_len: u64,
     /// The same for two splits only if their chunks give the same tokens.
     pub key: u64,
+    /// With the range on its way from a store.
+    announced: Mutex<Option<Blob>>,
 }
 
 impl<'a> Split<'a> {
@@ -37,8 +45,26 @@ impl<'a> Split<'a> {
             let range = cut(units, nth)..cut(units, nth + 1);
             let input_bytes = cut(input.len, nth + 1) - cut(input.len, nth);
             let key = hash_of(&(recipe, input.identity, &range, chunk_len)) as u64;
-            Self { input, range, input_bytes, chunk_len, key }
+            Self { input, range, input_bytes, chunk_len, key, announced: Mutex::default() }
         })
+    }
+
+    /// Asks a store for a range that will soon be opened. Any error comes again then.
+    pub fn announce(&self) {
+        if self.input.is_remote() && matches!(self.input.seek_points, SeekPoints::Anywhere) {
+            let file = self.open_range().ok();
+            *lock(&self.announced) = file;
+        }
+    }
+
+    /// Its file, ready to be read from the byte before the range.
+    pub fn open_range(&self) -> Result<Blob> {
+        if let Some(file) = lock(&self.announced).take() {
+            return Ok(file);
+        }
+        let file = self.input.open()?;
+        file.will_scan(self.range.start.saturating_sub(1)..self.range.end + OVERHANG as u64);
+        Ok(file)
     }
 
     /// An estimate of its text, above 0.

@@ -10,10 +10,10 @@ use super::json;
 use super::parser::Parser;
 use super::raw_records::{RawRecords, RecordReader};
 use super::schema::Schema;
-use super::split::Split;
+use super::split::{OVERHANG, Split};
 use crate::base::{Error, Result};
 use crate::prepare::syntax::Syntax;
-use crate::storage::decompressed;
+use crate::storage::{decompressed, is_fault_of_storage};
 
 /// Gives the lines that begin in a range of a file's bytes, as one chunk.
 pub struct RangeReader<'a> {
@@ -39,14 +39,9 @@ impl<'a> RangeReader<'a> {
 
 impl<'a> ChunkReader<'a> for RangeReader<'a> {
     fn next(&mut self) -> Result<Chunk<'a>> {
-        const BUFFER: usize = 64 << 10;
         let Split { input, ref range, input_bytes, .. } = *self.split;
-        let file = input.open()?;
-        let start = range.start.saturating_sub(1);
-        // The last record runs on beyond the range.
-        file.will_scan(start..range.end + BUFFER as u64);
-        let text = file.stream(start..input.len);
-        let raw = self.read(Box::new(BufReader::with_capacity(BUFFER, text)));
+        let text = self.split.open_range()?.stream(range.start.saturating_sub(1)..input.len);
+        let raw = self.read(Box::new(BufReader::with_capacity(OVERHANG, text)));
         let raw = raw.map_err(|cause| unreadable(&input.path, &cause))?;
         let records = Box::new(TextRecords { raw, syntax: input.syntax, schema: self.schema });
         Ok(Chunk { records, read_so_far: input_bytes, is_last: true })
@@ -89,7 +84,7 @@ impl<'a> ChunkReader<'a> for StreamReader<'a> {
 }
 
 pub fn unreadable(path: &Path, cause: &io::Error) -> Error {
-    if cause.raw_os_error().is_some() {
+    if is_fault_of_storage(cause) {
         return Error::io("read", path, cause);
     }
     let expected = "expected whole gzip or zstd; if it was cut short, copy it again";

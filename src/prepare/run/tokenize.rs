@@ -16,6 +16,9 @@ use crate::comm::FolderGroup;
 use crate::prepare::input::{Chunk, ChunkReader, LongRecordLock, Split, open_split};
 use crate::prepare::output::{ChunkIndex, ChunkInfo, Journal, JournalEntry, StoredChunk, WorkDir};
 
+/// A thread tokenizes about this many in the time that a store takes to send one.
+const SPLITS_AHEAD_PER_THREAD: usize = 8;
+
 pub struct Tokenizing<'a> {
     pub job: &'a Job,
     pub encoder: &'a Encoder,
@@ -44,13 +47,19 @@ impl Tokenizing<'_> {
             failure: OnceLock::new(),
         };
 
+        let is_own = |(_, assignment): &(_, Assignment)| assignment.ranks().contains(&own_place);
+        let own = splits.iter().zip(assignments).filter(is_own);
+        let ahead = SPLITS_AHEAD_PER_THREAD * pool.current_num_threads();
+        own.clone().take(ahead).for_each(|(split, _)| split.announce());
+
         // From outside the pool, so that its threads go on with open splits before they open others.
         pool.in_place_scope(|scope| {
-            for (split, assignment) in splits.iter().zip(assignments) {
-                if assignment.ranks().contains(&own_place) {
-                    let cursor = Cursor { split, assignment, reader: None, nth: 0, read_so_far: 0 };
-                    workers.spawn(scope, cursor);
-                }
+            let mut later = own.clone().skip(ahead).map(|(split, _)| split);
+            for (split, assignment) in own {
+                let later = later.next();
+                let cursor =
+                    Cursor { split, assignment, later, reader: None, nth: 0, read_so_far: 0 };
+                workers.spawn(scope, cursor);
             }
         });
         match workers.failure.into_inner() {
@@ -64,6 +73,8 @@ impl Tokenizing<'_> {
 struct Cursor<'a> {
     split: &'a Split<'a>,
     assignment: Assignment,
+    /// The split that is announced when this one is opened.
+    later: Option<&'a Split<'a>>,
     /// It is opened by the first thread that reads.
     reader: Option<Box<dyn ChunkReader<'a> + 'a>>,
     nth: u64,
@@ -116,6 +127,7 @@ impl Workers<'_> {
             let chunk = match &mut cursor.reader {
                 Some(reader) => reader.next()?,
                 None => {
+                    cursor.later.inspect(|later| later.announce());
                     let reader = open_split(cursor.split, &job.schema, &self.long_records)?;
                     cursor.reader.insert(reader).next()?
                 }

@@ -12,7 +12,7 @@ use crate::storage::connection::LONGEST_PIECE;
 
 const SHORTEST_PIECE: u64 = 64 << 10;
 /// In pieces. One connection gives about 90 MB/s.
-const AHEAD: u64 = 4;
+const AHEAD: usize = 4;
 const MOST_STREAMS: usize = 4;
 
 /// The one that was read last is first.
@@ -64,19 +64,18 @@ impl Stream {
     }
 
     fn advance_to(&mut self, offset: u64, origin: &Origin) -> Arc<Piece> {
-        if offset > self.requested() {
-            self.pieces = [origin.fetch(offset..offset + SHORTEST_PIECE)].into();
-        } else if offset == self.requested() {
-            self.pieces.push_back(origin.fetch(offset..offset + SHORTEST_PIECE));
+        // To read through a short gap takes less time than a round trip after each.
+        if offset >= self.requested() {
+            self.pieces.push_back(origin.fetch(self.requested()..offset + SHORTEST_PIECE));
         }
-        // One is kept behind, as readers go back by a few bytes.
-        while self.pieces.get(1).is_some_and(|second| second.bytes.end <= offset) {
+        // Some are kept behind, as readers go back, for example to an earlier member of a sample.
+        while self.pieces[0].bytes.end + LONGEST_PIECE <= offset {
             self.pieces.pop_front();
         }
-        let current = usize::from(self.pieces[0].bytes.end <= offset);
+        let current = self.pieces.partition_point(|piece| piece.bytes.end <= offset);
         // Until it leaves its first piece, it may be a mere look at a header.
         let is_under_way = current > 0 || self.piece_len > SHORTEST_PIECE;
-        while is_under_way && self.pieces.len() as u64 <= AHEAD && self.requested() < self.end {
+        while is_under_way && self.pieces.len() <= current + AHEAD && self.requested() < self.end {
             self.piece_len = (2 * self.piece_len).min(LONGEST_PIECE);
             let start = self.requested();
             self.pieces.push_back(origin.fetch(start..self.end.min(start + self.piece_len)));

@@ -86,8 +86,11 @@ impl Transport {
         let range_len = errand.and_then(|errand| errand.range_len);
         let mut headers = response.headers().clone();
         if let Some(range_len) = range_len.filter(|_| status != StatusCode::PARTIAL_CONTENT) {
-            // A server may send the whole of an object that lies within the range.
-            headers.insert(CONTENT_RANGE, whole_range(response.content_length(), range_len)?);
+            // rclone sends a range under the status 200. And any server may send the whole of an
+            // object that lies within the range.
+            if !headers.contains_key(CONTENT_RANGE) {
+                headers.insert(CONTENT_RANGE, whole_range(response.content_length(), range_len)?);
+            }
             status = StatusCode::PARTIAL_CONTENT;
         }
         let body = read_body(&mut response, range_len.unwrap_or(LONGEST_DOCUMENT)).await?;

@@ -6,6 +6,8 @@ mod bad_input;
 mod bad_records;
 mod conformance;
 mod conversations;
+#[cfg(feature = "object-store")]
+mod from_a_store;
 mod hub;
 mod in_a_run;
 mod inputs;

@@ -36,16 +36,14 @@ impl Store {
 
     /// A real server, which checks signatures, over the buckets in `root`. It needs rclone 1.65 or
     /// later on the path, and notes each request in `log`.
-    pub fn rclone(root: &Path, log: &Path, flags: &str) -> Self {
+    pub fn rclone(root: &Path, log: &Path) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        Self::rclone_at(address, root, log, flags)
+        Self::rclone_at(address, root, log)
     }
 
-    pub fn rclone_at(address: String, root: &Path, log: &Path, flags: &str) -> Self {
+    pub fn rclone_at(address: String, root: &Path, log: &Path) -> Self {
         let mut command = Command::new("rclone");
-        command
-            .args(["serve", "s3", ".", "-vv", "--addr", &address])
-            .args(flags.split_whitespace());
+        command.args(["serve", "s3", ".", "-vv", "--addr", &address]);
         command.args(["--auth-key", &format!("{KEY_ID},{SECRET_KEY}")]);
         command.env("RCLONE_CONFIG", "").current_dir(root).stderr(File::create(log).unwrap());
         let store = Self { server: command.spawn().expect("rclone is not installed"), address };

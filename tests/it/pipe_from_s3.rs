@@ -1,42 +1,10 @@
 //! `pipe:` against a real S3 server on loopback. It needs rclone 1.65 or later on the path.
 
-use std::fs::File;
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command};
+use std::net::TcpListener;
 
 use crate::support::*;
 
 const TARS: usize = 6;
-
-struct Server(Child);
-
-impl Server {
-    /// It serves the folder `store`, and logs each request to `log`.
-    fn start(folder: &Folder, address: &str, log: &str) -> Self {
-        let mut command = Command::new("rclone");
-        command.args([
-            "serve",
-            "s3",
-            "store",
-            "--auth-key",
-            "key,secret",
-            "-vv",
-            "--addr",
-            address,
-        ]);
-        command.env("RCLONE_CONFIG", "").current_dir(folder.root());
-        let server = command.stderr(File::create(folder.path(log)).unwrap()).spawn();
-        let server = Self(server.expect("rclone is not installed"));
-        wait_until(|| TcpStream::connect(address).is_ok(), || text(folder, log));
-        server
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
 
 fn text(folder: &Folder, name: &str) -> String {
     String::from_utf8(folder.read(name)).unwrap()
@@ -53,7 +21,7 @@ fn objects_are_fetched_once_and_a_broken_transfer_leaves_nothing() {
     }
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let remote = format!(
-        "type = s3\nprovider = Rclone\nendpoint = http://{address}\naccess_key_id = key\nsecret_access_key = secret"
+        "type = s3\nprovider = Rclone\nendpoint = http://{address}\naccess_key_id = {KEY_ID}\nsecret_access_key = {SECRET_KEY}"
     );
     folder.write("rclone.conf", format!("[store]\n{remote}\n"));
     let command = "rclone cat --config rclone.conf --retries 1 --low-level-retries 1 --buffer-size 0 store:bucket/{0..5}.tar";
@@ -67,7 +35,9 @@ fn objects_are_fetched_once_and_a_broken_transfer_leaves_nothing() {
             .after("unset AWS_CA_BUNDLE; export NO_PROXY=127.0.0.1")
     };
 
-    let server = Server::start(&folder, &address, "first.log");
+    let serve = |log| Store::rclone_at(address.clone(), &folder.path("store"), &folder.path(log));
+
+    let server = serve("first.log");
     let running = job("").after("export RCLONE_BWLIMIT=500k").start();
     let has_begun = |file: std::fs::DirEntry| file.metadata().is_ok_and(|file| file.len() > 0);
     let cache = || folder.path("cache").read_dir().into_iter().flatten().flatten();
@@ -76,7 +46,7 @@ fn objects_are_fetched_once_and_a_broken_transfer_leaves_nothing() {
     running.finish().fails(1, &["pipe:rclone cat", "exit status", "to stderr"]);
     assert_eq!(folder.list("cache"), [""; 0]);
 
-    let _server = Server::start(&folder, &address, "second.log");
+    let _server = serve("second.log");
     job("--trace fetched").json();
     job("").json();
     let log = text(&folder, "second.log");
