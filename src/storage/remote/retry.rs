@@ -1,6 +1,6 @@
 //! Trying again, and sending a second request beside a slow one.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,10 @@ const SLOW_FACTOR: u32 = 4;
 const NEVER_SLOW: Duration = Duration::from_millis(250);
 /// A long range has this much more time for each byte, as at 10 MB/s.
 const NANOSECONDS_PER_BYTE: u64 = 100;
+/// A store that is slow because it is overloaded must not get twice the requests. So a second
+/// request has to be earned by this many answers, and only so many can be saved up.
+const ANSWERS_PER_HEDGE: u32 = 10;
+const MOST_SAVED_HEDGES: u32 = 32;
 
 /// How the requests to one bucket are made.
 pub struct Retrier {
@@ -34,6 +38,8 @@ pub struct Retrier {
     has_answered: AtomicBool,
     /// Of the last hundred or so requests that succeeded.
     mean_time: Mutex<Option<Duration>>,
+    /// Answers that have not been spent on second requests.
+    credit: AtomicU32,
     last_warning: Mutex<Option<Instant>>,
 }
 
@@ -45,6 +51,7 @@ impl Retrier {
             deadline,
             has_answered: false.into(),
             mean_time: Mutex::default(),
+            credit: (MOST_SAVED_HEDGES * ANSWERS_PER_HEDGE).into(),
             last_warning: Mutex::default(),
         }
     }
@@ -100,6 +107,10 @@ impl Retrier {
     ) -> Result<T, Failure> {
         let second = async {
             sleep(self.time_until_slow(len)).await;
+            let spend = |credit: u32| credit.checked_sub(ANSWERS_PER_HEDGE);
+            while self.credit.fetch_update(Relaxed, Relaxed, spend).is_err() {
+                sleep(NEVER_SLOW).await;
+            }
             let _permit = self.permits.acquire().await;
             RETRIES.fetch_add(1, Relaxed);
             self.timed(request()).await
@@ -127,6 +138,10 @@ impl Retrier {
             self.has_answered.store(true, Relaxed);
         }
         if answer.is_ok() {
+            let has_room = |credit: &u32| *credit <= MOST_SAVED_HEDGES * ANSWERS_PER_HEDGE;
+            let _ = self
+                .credit
+                .fetch_update(Relaxed, Relaxed, |credit| Some(credit + 1).filter(has_room));
             let time = started.elapsed().min(self.longest_silence());
             let mut mean = lock(&self.mean_time);
             *mean = Some(mean.map_or(time, |mean| (63 * mean + time) / 64));
