@@ -69,7 +69,8 @@ class Cases:
         self.binary = binary
 
     def report(self, command: str, *flags: object) -> Any:
-        step = "--global-batch-size", ROWS_PER_STEP
+        # The wait for the first micro-batch is not counted, so that is made the whole first step.
+        step = "--global-batch-size", ROWS_PER_STEP, "--micro-batch-size", ROWS_PER_STEP
         return json.loads(output_of(self.binary, command, "--json", *step, *flags))
 
     def start(self, store: Store, step: int, *data: object) -> Figures:

@@ -56,9 +56,13 @@ pub struct Secrets {
 impl Secrets {
     /// Gives `name` without them, and them. Anything but a URL has none.
     pub fn split_from(name: &str) -> (String, Self) {
-        let Some(url) = Url::parse(Path::new(name)) else { return (name.into(), Self::default()) };
-        let is_http = url.scheme == Scheme::Http;
-        let (scheme, rest) = name.split_once("://").expect("it is a URL");
+        // Of any scheme, since one that is refused is quoted.
+        let is_scheme = |word: &str| word.chars().all(|letter| letter.is_ascii_alphanumeric());
+        let Some((scheme, rest)) = name.split_once("://").filter(|(word, _)| is_scheme(word))
+        else {
+            return (name.into(), Self::default());
+        };
+        let is_http = matches!(&*scheme.to_ascii_lowercase(), "http" | "https");
 
         // In a bucket, a question mark may also be part of a glob.
         let (rest, query) = match rest.split_once('?') {
@@ -83,7 +87,9 @@ impl Secrets {
 
 /// Whether it begins `name=`, unlike the rest of a glob such as `v?/lang=en`.
 fn is_query(text: &str) -> bool {
-    let is_name = |name: &str| !name.is_empty() && !name.contains(['/', '*', '?', '[', '.']);
+    let is_name = |name: &str| {
+        name.starts_with(char::is_alphabetic) && !name.contains(['/', '*', '?', '[', '.'])
+    };
     text.split_once('=').is_some_and(|(name, _)| is_name(name))
 }
 
@@ -121,12 +127,14 @@ mod tests {
         for (given, clean) in [
             ("https://me:pw@host:8/a@b.bin?sig=1&x=2", "https://host:8/a@b.bin"),
             ("s3://KEY:se/cret@bucket/a.bin", "s3://bucket/a.bin"),
+            ("abfss://box@host/web?sv=1&sig=2", "abfss://box@host/web"),
             ("az://box/web?sv=1&sig=2", "az://box/web"),
             ("path = 'http://h/a?token' (--x=gs://b/a?sig=1", "path = 'http://h/a' (--x=gs://b/a"),
         ] {
             assert_eq!(without_secrets(given), clean);
         }
-        for kept in ["s3://b/part_?.bin", "s3://b/v?/lang=en", "gs://b/a:1@2", "a?b=c", "x://a?b=c"]
+        for kept in
+            ["s3://b/part_?.bin", "s3://b/v?/lang=en", "gs://b/a:1@2", "a?b=c", "s3://b/w_?_l=en"]
         {
             assert_eq!(without_secrets(kept), kept);
         }

@@ -163,10 +163,9 @@ pub fn of(settings: &Settings, heartbeat: &Heartbeat) -> Result<Vec<SourceInputs
 fn warn_of_unlisted_folders(sources: &[SourceInputs], lookup: &Lookup) {
     let shards = sources.iter().flat_map(|source| &source.shards).map(|input| &input.path);
     let unlisted = shards.filter(|path| lookup.is_in_unlisted_folder(path));
-    let what =
-        "in a folder that cannot be listed, so a mask beside it may go unnoticed (see `inspect`)";
-    let may_have_mask = |path: &&PathBuf| has_extension(path, "npy") || has_extension(path, "ds");
-    warn_of(what, unlisted.filter(may_have_mask).map(|path| path.display()));
+    let what = "in a folder that cannot be listed, so an index or a mask beside it may go \
+                unnoticed (see `inspect`)";
+    warn_of(what, unlisted.map(|path| path.display()));
 }
 
 /// Turns what the settings name into inputs.

@@ -9,7 +9,7 @@ use super::found::Found;
 use super::glob::{self, Matches, is_glob};
 use crate::base::message::{first_few, warn_of};
 use crate::base::progress::Heartbeat;
-use crate::base::url::is_url;
+use crate::base::url::{Scheme, Url, is_url};
 use crate::base::{Error, Result};
 use crate::format::{self, sidecars};
 use crate::settings::DataPath;
@@ -45,6 +45,7 @@ const TOKEN_FILES: Wanted<'_> = Wanted {
 };
 
 /// What a name is that a glob has matched.
+#[derive(PartialEq)]
 enum Match {
     File,
     Folder,
@@ -113,10 +114,43 @@ impl Finder<'_> {
 
     fn expand_all(self, names: &[DataPath], wanted: Wanted<'_>) -> Result<Found> {
         let mut found = Found::default();
-        for name in names {
-            self.add_name(name, wanted, &mut found)?;
-        }
+        let has_urls = names.iter().any(|name| is_url(name.pattern.as_ref()));
+        self.add_each(names, has_urls, &mut found, |name, found| {
+            self.add_name(name, wanted, found)
+        })?;
         Ok(found)
+    }
+
+    /// Adds what `items` stand for, in their order. If they `are_urls`, each takes round trips, so
+    /// they are looked at side by side.
+    fn add_each<T: Sync>(
+        self,
+        items: &[T],
+        are_urls: bool,
+        found: &mut Found,
+        add: impl Fn(&T, &mut Found) -> Result<()> + Sync,
+    ) -> Result<()> {
+        if !are_urls {
+            return items.iter().try_for_each(|item| add(item, found));
+        }
+        let find = |item: &T| {
+            let mut own = Found::default();
+            add(item, &mut own).map(|()| own)
+        };
+        for own in self.side_by_side(items, find)? {
+            found.files.extend(own.files);
+            found.passed_over.extend(own.passed_over);
+        }
+        Ok(())
+    }
+
+    fn side_by_side<I: Sync, T: Send>(
+        self,
+        items: &[I],
+        work: impl Fn(&I) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        self.heartbeat.expect_round_trips();
+        self.heartbeat.map(items, |_| "the object store".into(), work)
     }
 
     /// Something that exists under a name wins over reading the name as a pattern.
@@ -126,39 +160,22 @@ impl Finder<'_> {
             return Err(Error::settings("a data path is empty; is a shell variable unset?"));
         }
         let whole = storage::resolve(folder, Path::new(pattern));
-        if is_url(&whole) {
-            self.heartbeat.expect_round_trips();
-        }
         if self.add_existing(&whole, wanted, found)? {
             return Ok(());
         }
         let choices = braces::expand(pattern)
             .map_err(|problem| Error::settings(format!("the path {name} {problem}")))?;
-        if is_url(&whole) {
-            self.ask_after_all(&choices)?;
-        }
-        for choice in choices {
+        self.add_each(&choices, is_url(&whole), found, |choice, found| {
             self.heartbeat.beat()?;
-            let path = storage::resolve(folder, Path::new(&choice));
+            let path = storage::resolve(folder, Path::new(choice));
             if self.add_existing(&path, wanted, found)? {
-                continue;
+                return Ok(());
             }
-            if !is_glob(&choice) {
-                return Err(self.missing(&path, &choice));
+            if !is_glob(choice) {
+                return Err(self.missing(&path, choice));
             }
-            self.add_matches(folder, &choice, wanted, found)?;
-        }
-        Ok(())
-    }
-
-    /// Where each name is a question of its own, they are put side by side. The answers are kept.
-    fn ask_after_all(self, urls: &[String]) -> Result<()> {
-        let ask = |url: &String| {
-            let path = Path::new(url);
-            let is_there = self.token_file_for(path).is_some() || self.lookup.exists(path);
-            if is_there || is_glob(url) { Ok(()) } else { Err(self.missing(path, url)) }
-        };
-        self.heartbeat.map(urls, String::clone, ask).map(drop)
+            self.add_matches(folder, choice, wanted, found)
+        })
     }
 
     /// Adds the file, the prefix, or the contents of the folder at `path`, if there is any.
@@ -222,14 +239,24 @@ impl Finder<'_> {
         // A glob may also stand for prefixes, as `*_text_document` does.
         for suffix in ["", ".bin"] {
             let matches = self.sorted_matches(folder, pattern, suffix, wanted)?;
+            let are_urls = is_url(pattern.as_ref());
+            let classify = |path: &PathBuf| self.classify(path, wanted);
+            let kinds = match are_urls {
+                true => self.side_by_side(&matches.names, classify)?,
+                false => matches.names.iter().map(classify).collect::<Result<_>>()?,
+            };
+            let (beside, data): (Vec<_>, Vec<_>) = (matches.names.into_iter().zip(kinds))
+                .partition(|(_, kind)| *kind == Match::BesideData);
+            others.extend(beside.into_iter().map(|(path, _)| path));
+
             let files_before = found.files.len();
-            for path in matches.names {
-                match self.classify(&path, wanted)? {
-                    Match::File => found.files.push(path),
-                    Match::Folder => self.add_contents(&path, wanted, found)?,
-                    Match::BesideData => others.push(path),
+            self.add_each(&data, are_urls, found, |(path, kind), found| {
+                if *kind == Match::Folder {
+                    return self.add_contents(path, wanted, found);
                 }
-            }
+                found.files.push(path.clone());
+                Ok(())
+            })?;
             if found.files.len() > files_before {
                 others.into_iter().for_each(|path| found.passed_over.add(path));
                 found.passed_over.add_links(matches.links_not_followed);
@@ -344,6 +371,10 @@ impl Finder<'_> {
         {
             let expected = "a URL must begin s3://, gs://, az://, https:// or http://";
             return Error::file(path, format!("no such file, and {expected}"));
+        }
+        if Url::parse(path).is_some_and(|url| url.scheme == Scheme::Http) {
+            let advice = "A web server cannot list a folder, so name its files, or its index.json";
+            return Error::file(path, format!("no such file or Megatron prefix. {advice}"));
         }
         if given.parse::<f64>().is_ok() {
             let problem = "no such file. If it is a weight, put one before each source, as in \

@@ -61,6 +61,10 @@ pub fn matches(
         } else if is_glob(part) {
             walk.matches_in(&names, &Pattern::new(part).map_err(invalid)?)?
         } else {
+            if is_url(&start) {
+                // A folder that is denied would otherwise seem not to have the name.
+                walk.list(&names).map(drop)?;
+            }
             let joined = names.iter().map(|name| name.join(part));
             joined.filter(|name| lookup.is_taken(name)).collect()
         };

@@ -4,7 +4,7 @@
 use crate::base::Result;
 use crate::storage::{Blob, ReadAt};
 
-const TEXT: &str = "text (--tokenizer reads local .jsonl, .json and .txt files, and --as-records \
+const TEXT: &str = "text (--tokenizer reads .jsonl, .json and .txt files, and --as-records \
                     gives JSON as it is)";
 
 /// Only marks that real tokens would not begin with by chance.
@@ -16,7 +16,7 @@ const MAGICS: [(&[u8], &str); 9] = [
     (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
     (b"\xfd7zXZ\0", "compressed with xz"),
     (b"PK\x03\x04", "a zip archive"),
-    (b"PAR1\x15", "Parquet (--tokenizer or --as-records reads local .parquet files)"),
+    (b"PAR1\x15", "Parquet (--tokenizer or --as-records reads .parquet files)"),
     (b"version https://git-lfs", "a Git LFS pointer to data that was not fetched"),
 ];
 
@@ -24,7 +24,7 @@ const SUFFIXES: [(&[&str], &str); 5] = [
     (&["gz", "tgz", "zst", "zstd", "xz", "bz2", "lz4", "br"], "compressed"),
     (&["txt", "md", "json", "jsonl", "csv"], TEXT),
     (&["toml", "yaml", "yml", "log", "py", "sh"], "text"),
-    (&["arrow"], "Arrow (--tokenizer or --as-records reads local .arrow files)"),
+    (&["arrow"], "Arrow (--tokenizer or --as-records reads .arrow files)"),
     (&["pkl", "pt", "safetensors", "index", "metadata", "loss"], "in another format"),
 ];
 

@@ -14,7 +14,7 @@ use crate::plan::{Sample, StepPlan};
 use crate::settings::Budget;
 
 /// More steps than hints and prefetch usually run ahead by.
-const STEPS_KEPT: usize = 256;
+const STEPS_KEPT: usize = 512;
 
 /// Worked out once, by the first thread that wants it.
 type SharedAssignment = Arc<OnceLock<Result<RankAssignment>>>;

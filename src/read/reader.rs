@@ -152,7 +152,9 @@ impl Reader {
         let (pinned, index) = shard.index.as_ref().expect("the shard has an index");
         let mut lengths = Vec::with_capacity((part.items.end - part.items.start) as usize);
         heartbeat.on(pinned.path.display().to_string(), || {
-            let file = pinned.open(&self.opener.folder, Access::Scan)?;
+            let access = if pinned.is_remote() { Access::Index } else { Access::Scan };
+            let file = pinned.open(&self.opener.folder, access)?;
+            self.announce_lengths_from(part.shard);
             for first in part.items.clone().step_by(PER_READ as usize) {
                 index.read_lengths(
                     &file,
@@ -168,6 +170,20 @@ impl Reader {
             return Err(shard.out_of_order(part.items.clone()));
         }
         Ok(lengths)
+    }
+
+    /// Asks a store for the lengths of the shards whose turn comes next. They are the first fifth of
+    /// a Megatron index.
+    fn announce_lengths_from(&self, shard: usize) {
+        const SHARDS_AHEAD: usize = 16;
+        const MOST_BYTES: u64 = 4 << 20;
+        let indexes =
+            self.shards()[shard..].iter().take(SHARDS_AHEAD).flat_map(|shard| &shard.index);
+        for (pinned, _) in indexes.filter(|(pinned, _)| pinned.is_remote()) {
+            if let Ok(file) = pinned.open(&self.opener.folder, Access::Index) {
+                file.will_need(0..MOST_BYTES.min(file.len() / 4));
+            }
+        }
     }
 
     /// Every rank must call this. Those that read the headers check that no file has changed.

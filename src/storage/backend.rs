@@ -26,6 +26,11 @@ pub trait Backend: Send + Sync {
     /// What is directly in `folder`, in any order.
     fn list(&self, folder: &Path) -> io::Result<Vec<Entry>>;
 
+    /// The same, or `None` if that would take more than one request.
+    fn list_if_short(&self, folder: &Path) -> io::Result<Option<Vec<Entry>>> {
+        self.list(folder).map(Some)
+    }
+
     /// The file with this `name`. Anything else that has it is an error of the kind `InvalidInput`.
     fn open(&self, name: &Path, access: Access) -> io::Result<Arc<dyn Object>>;
 

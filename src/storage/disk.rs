@@ -19,9 +19,13 @@ pub use self::in_place::*;
 
 #[cfg(feature = "prepare")]
 mod in_place;
+use crate::base::url::is_url;
 
 /// All of a UTF-8 file, or of a pipe. Over `most_bytes` is an error of the kind `FileTooLarge`.
 pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
+    if is_url(path) {
+        return Err(io::Error::other("only data can be a URL, so copy this file to a disk"));
+    }
     let file = File::open(path)?;
     let mut bytes = Vec::new();
     let stated_len = file.metadata()?.len();

@@ -17,15 +17,24 @@ use crate::base::{Error, Result};
 /// Answers many questions about names, at one time in a job.
 ///
 /// Finding a shard's companions takes several questions. A store that is not local is therefore
-/// asked once for each folder, or once for each name where it will not list, and its answers are
-/// kept for as long as this is.
+/// asked once for each folder, and its answers are kept for as long as this is. It is asked once for
+/// each name where it will not list, and where a few names are wanted of a long listing.
 #[derive(Default)]
 pub struct Lookup {
-    listings: Answers<Arc<HashMap<PathBuf, Kind>>>,
+    listings: Answers<Contents>,
+    /// `None` for a folder whose listing has more pages.
+    short_listings: Answers<Option<Contents>>,
+    /// By folder, of those that have long listings.
+    questions: Mutex<HashMap<PathBuf, usize>>,
     kinds: Answers<Option<Kind>>,
     /// Why a store gave no answer. Every further question would wait as long for the same.
     outage: OnceLock<String>,
 }
+
+/// After so many, a long listing is likely to be quicker than the questions still to come.
+const MOST_QUESTIONS_OF_A_FOLDER: usize = 64;
+
+type Contents = Arc<HashMap<PathBuf, Kind>>;
 
 /// By name. The first thread to ask gets the answer for all.
 type Answers<T> = Mutex<HashMap<PathBuf, Arc<OnceLock<io::Result<T>>>>>;
@@ -37,9 +46,9 @@ impl Lookup {
             return backend_of(name).kind(name);
         }
         let folder = name.parent().filter(|folder| !is_local(folder));
-        match folder.map(|folder| self.listing_of(folder)) {
-            Some(Ok(contents)) => Ok(contents.get(name).copied()),
-            _ => self.ask_once(&self.kinds, name, || backend_of(name).kind(name)),
+        match folder.and_then(|folder| self.listing_if_worthwhile(folder)) {
+            Some(contents) => Ok(contents.get(name).copied()),
+            None => self.ask_once(&self.kinds, name, || backend_of(name).kind(name)),
         }
     }
 
@@ -71,7 +80,8 @@ impl Lookup {
 
     /// Whether `file` is in a store that will not say what lies beside it.
     pub fn is_in_unlisted_folder(&self, file: &Path) -> bool {
-        file.parent().is_some_and(|folder| !is_local(folder) && self.listing_of(folder).is_err())
+        file.parent()
+            .is_some_and(|folder| !is_local(folder) && self.short_listing_of(folder).is_err())
     }
 
     /// The same for every link to one `folder`, if its back end has links.
@@ -95,11 +105,30 @@ impl Lookup {
         entries.map_err(|cause| Error::io("list", folder, &cause))
     }
 
-    fn listing_of(&self, folder: &Path) -> io::Result<Arc<HashMap<PathBuf, Kind>>> {
-        self.ask_once(&self.listings, folder, || {
-            let entries = backend_of(folder).list(folder)?;
-            Ok(Arc::new(entries.into_iter().map(|entry| (entry.name, entry.kind)).collect()))
-        })
+    fn listing_if_worthwhile(&self, folder: &Path) -> Option<Contents> {
+        if let Some(contents) = self.short_listing_of(folder).ok()? {
+            return Some(contents);
+        }
+        let questions = *lock(&self.questions)
+            .entry(folder.to_owned())
+            .and_modify(|count| *count += 1)
+            .or_insert(1);
+        let is_listed = lock(&self.listings).contains_key(folder);
+        (is_listed || questions > MOST_QUESTIONS_OF_A_FOLDER)
+            .then(|| self.listing_of(folder).ok())?
+    }
+
+    fn listing_of(&self, folder: &Path) -> io::Result<Contents> {
+        match self.short_listing_of(folder)? {
+            Some(contents) => Ok(contents),
+            None => self
+                .ask_once(&self.listings, folder, || backend_of(folder).list(folder).map(by_name)),
+        }
+    }
+
+    fn short_listing_of(&self, folder: &Path) -> io::Result<Option<Contents>> {
+        let ask = || Ok(backend_of(folder).list_if_short(folder)?.map(by_name));
+        self.ask_once(&self.short_listings, folder, ask)
     }
 
     fn ask_once<T: Clone>(
@@ -120,4 +149,8 @@ impl Lookup {
             io::Error::new(cause.kind(), cause.to_string())
         })
     }
+}
+
+fn by_name(entries: Vec<Entry>) -> Contents {
+    Arc::new(entries.into_iter().map(|entry| (entry.name, entry.kind)).collect())
 }

@@ -180,18 +180,20 @@ impl BatchReader {
         Ok(leases)
     }
 
-    /// Where a step is dealt by cost, one thread looks up all its samples. This looks up one `row`'s
-    /// share of them, so that many threads can bring in the pages that it will need.
-    pub fn look_up_costs(&self, row: u128) -> Result<()> {
+    /// The step whose first row on this rank is `row`, if there is one.
+    pub fn step_begun_by(&self, row: u128) -> Option<StepPlan<'_>> {
         let rows_per_load = u128::from(self.rows_per_load);
         let position = self.schedule.locate((row / rows_per_load) as u64);
-        let step = self.plan.step(position.step);
-        let nth = u128::from(position.place) * rows_per_load + row % rows_per_load;
-        let rows_in_step = u128::from(position.micro_batches) * rows_per_load;
-        let edge = |nth| (nth * u128::from(step.len) / rows_in_step) as u64;
+        let is_first = position.place == 0 && row.is_multiple_of(rows_per_load);
+        is_first.then(|| self.plan.step(position.step))
+    }
+
+    /// Brings in the pages of the indexes that give the costs of some `slots` of a `step`.
+    pub fn look_up_costs(&self, step: u64, mut slots: Range<u64>) -> Result<()> {
+        let step = self.plan.step(step);
         self.reader.read_on(ReadingThread::Announcing, |guard| {
             let mut costs = Costs::new(&self.plan, &self.layout, guard);
-            (edge(nth)..edge(nth + 1)).try_for_each(|slot| costs.of(step.sample(slot)).map(drop))
+            slots.try_for_each(|slot| costs.of(step.sample(slot)).map(drop))
         })
     }
 

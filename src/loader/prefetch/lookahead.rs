@@ -7,17 +7,19 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::slice;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::batch_reader::{BatchReader, Load};
+use super::memory;
 use super::waiting_threads::WaitingThreads;
 use crate::base::Result;
 use crate::base::threads::{catch_panic, lock};
 use crate::catalogue::Shard;
 use crate::loader::run_plan::RunPlan;
 use crate::read::ANNOUNCING_THREADS;
-use crate::settings::Phase;
+use crate::settings::{Order, Phase};
 use crate::storage::Lease;
 
 const MOST_BYTES: u64 = 64 << 20;
@@ -29,9 +31,12 @@ const REAL_WAIT: Duration = Duration::from_millis(2);
 pub struct Pace {
     /// They are found by one thread, and are joined where they are neighbours.
     pub rows_per_group: u64,
+    pub reads_remote_index: bool,
     threads: usize,
     /// Of the window, at first and at most.
     rows: [u64; 2],
+    /// Where sizes vary, the mean of the shard in which it is largest.
+    largest_row_bytes: u64,
 }
 
 impl Pace {
@@ -44,20 +49,26 @@ impl Pace {
             .into_iter()
             .any(|phase| run.settings.needs_index(phase).is_some());
         let is_scattered = run.reader.shards().iter().any(Shard::is_scattered);
-        Some(if (needs_index || is_scattered) && run.reader.remote_index_bytes() > 0 {
-            // A row is up to 20 pages, one after another, and the cache must hold the window's.
-            Self {
-                rows_per_group: 1,
-                threads: run.settings.max_requests.min(256),
-                rows: [256, 512],
-            }
-        } else {
-            Self { rows_per_group: 16, threads: ANNOUNCING_THREADS, rows: [256, 8192] }
-        })
-    }
-
-    pub fn reads_remote_index(self) -> bool {
-        self.rows_per_group == 1
+        let reads_remote_index =
+            (needs_index || is_scattered) && run.reader.remote_index_bytes() > 0;
+        let RunPlan { settings, reader, .. } = run;
+        let row_bytes = |shard| memory::bytes_of(1, settings, slice::from_ref(shard));
+        let largest_row_bytes = reader.shards().iter().map(row_bytes).max().unwrap_or(1);
+        let mut pace = Self {
+            rows_per_group: 16,
+            reads_remote_index,
+            threads: ANNOUNCING_THREADS,
+            rows: [256, 8192],
+            largest_row_bytes,
+        };
+        // Rows in stored order share their pages. A shuffled one is up to 20 pages, one after
+        // another, and the cache must hold the window's.
+        if reads_remote_index && settings.order != Order::Sequential {
+            pace.rows_per_group = 1;
+            pace.threads = settings.max_requests.min(256);
+            pace.rows = [256, 512];
+        }
+        Some(pace)
     }
 }
 
@@ -87,9 +98,9 @@ struct Group {
 
 impl Lookahead {
     pub fn new(batch_reader: &Arc<BatchReader>, pace: Pace) -> Self {
-        let BatchReader { rows_per_load, bytes_per_load, schedule, .. } = &**batch_reader;
+        let BatchReader { rows_per_load, schedule, .. } = &**batch_reader;
         let [first, most] = pace.rows.map(|rows| rows.div_ceil(*rows_per_load));
-        let most_len = most.min(MOST_BYTES / bytes_per_load).max(2);
+        let most_len = most.min(MOST_BYTES / pace.largest_row_bytes / rows_per_load).max(2);
         // To count targets, a rank takes two steps at once.
         let two_steps = if schedule.len() > 0 { 2 * schedule.locate(0).micro_batches } else { 0 };
         let len = first.max(two_steps).min(most_len);
@@ -122,16 +133,45 @@ impl Lookahead {
                 ..all_rows.min(window.next_row + u128::from(self.pace.rows_per_group));
             window.next_row = rows.end;
             let group = Arc::new(Group { rows, leases: OnceLock::new() });
-            let (wanted, batch_reader, pace) =
-                (Arc::downgrade(&group), Arc::clone(&self.batch_reader), self.pace);
-            self.threads.spawn(move || {
-                if let Some(group) = wanted.upgrade() {
-                    group.request(&batch_reader, pace);
-                }
+            self.look_up_costs_for(&group);
+            self.spawn_for(&group, |group, batch_reader| {
+                group.request(batch_reader);
             });
             window.groups.push_back(group);
         }
         end
+    }
+
+    /// Where a step is dealt by cost, one thread goes through all ranks' samples before it can find
+    /// a row. So all the threads first bring in the pages that it will need.
+    fn look_up_costs_for(&self, group: &Arc<Group>) {
+        if !(self.pace.reads_remote_index && self.batch_reader.layout.goes_by_cost()) {
+            return;
+        }
+        for step in group.rows.clone().filter_map(|row| self.batch_reader.step_begun_by(row)) {
+            let (number, share) = (step.number, step.len.div_ceil(self.pace.threads as u64).max(1));
+            for first in (0..step.len).step_by(share as usize) {
+                let slots = first..step.len.min(first + share);
+                // Any error comes again when the step is dealt.
+                self.spawn_for(group, move |_, batch_reader| {
+                    let _ = catch_panic(|| batch_reader.look_up_costs(number, slots));
+                });
+            }
+        }
+    }
+
+    /// The `task` is dropped if the `group` leaves the window before it has begun.
+    fn spawn_for(
+        &self,
+        group: &Arc<Group>,
+        task: impl FnOnce(&Group, &BatchReader) + Send + 'static,
+    ) {
+        let (group, batch_reader) = (Arc::downgrade(group), Arc::clone(&self.batch_reader));
+        self.threads.spawn(move || {
+            if let Some(group) = group.upgrade() {
+                task(&group, &batch_reader);
+            }
+        });
     }
 
     /// Notes how long the consumer has `waited` for load `number`.
@@ -156,8 +196,8 @@ impl Lookahead {
         for group in &groups {
             // A store that has been given up is not tried again. But the error of a larger group
             // may be that of another load, and comes again in its proper place.
-            if let Err(error) = group.request(&self.batch_reader, self.pace)
-                && self.pace.reads_remote_index()
+            if let Err(error) = group.request(&self.batch_reader)
+                && self.pace.rows_per_group == 1
             {
                 return Err(error.clone());
             }
@@ -167,14 +207,7 @@ impl Lookahead {
 }
 
 impl Group {
-    fn request(&self, batch_reader: &BatchReader, pace: Pace) -> &Result<Vec<Lease>> {
-        self.leases.get_or_init(|| {
-            catch_panic(|| {
-                if pace.reads_remote_index() && batch_reader.layout.goes_by_cost() {
-                    batch_reader.look_up_costs(self.rows.start)?;
-                }
-                batch_reader.request(self.rows.clone())
-            })
-        })
+    fn request(&self, batch_reader: &BatchReader) -> &Result<Vec<Lease>> {
+        self.leases.get_or_init(|| catch_panic(|| batch_reader.request(self.rows.clone())))
     }
 }

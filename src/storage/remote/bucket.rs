@@ -23,6 +23,13 @@ use crate::storage::connection::Connection;
 /// Of a page of a listing, roughly.
 const BYTES_IN_A_LISTING: u64 = 4 << 20;
 
+#[derive(Clone)]
+pub struct Listing {
+    /// Without their folder.
+    pub names: Vec<(String, Kind)>,
+    pub is_whole: bool,
+}
+
 /// Or one web server.
 pub struct Bucket {
     scheme: Scheme,
@@ -51,12 +58,8 @@ impl Bucket {
         &self.connection.root
     }
 
-    /// The own names of what is directly under the prefix `folder`, from at most so many `pages`.
-    pub fn list(
-        self: &Arc<Self>,
-        folder: Key,
-        pages: usize,
-    ) -> Result<Vec<(String, Kind)>, Failure> {
+    /// What is directly under the prefix `folder`, from at most so many `pages`.
+    pub fn list(self: &Arc<Self>, folder: Key, pages: usize) -> Result<Listing, Failure> {
         let bucket = Arc::clone(self);
         let listing = Pending::start(&self.runtime, async move {
             let mut names = Vec::new();
@@ -73,14 +76,14 @@ impl Bucket {
                     names.extend(key.filename().map(|name| (name.to_owned(), kind)));
                 }
                 match page.page_token.filter(|next| !next.is_empty()) {
-                    None => break,
+                    None => return Ok(Listing { names, is_whole: true }),
                     next if next == token => {
                         return Err(Failure::Other("the listing repeats one page for ever".into()));
                     }
                     next => token = next,
                 }
             }
-            Ok(names)
+            Ok(Listing { names, is_whole: false })
         });
         listing.wait().cloned()
     }

@@ -4,7 +4,7 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `transport` | one HTTP request, and what its answer means |
+//! | `transport`, `odd_keys` | one HTTP request, and what its answer means |
 //! | `stores`, `aws_profile` | each store's endpoint and credentials |
 //! | `retry` | trying again, and sending a second request beside a slow one |
 //! | `bucket` | listing, and getting a range of one version of an object |
@@ -17,6 +17,7 @@ mod aws_profile;
 mod bucket;
 mod failure;
 mod object;
+mod odd_keys;
 mod pages;
 mod pending;
 mod piece;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use object_store::path::Path as Key;
 
-use super::bucket::Bucket;
+use super::bucket::{Bucket, Listing};
 use super::failure::Failure;
 use super::pages::{PAGE, Pages};
 use super::piece::{Origin, Piece};
@@ -74,23 +74,32 @@ impl Backend for Remote {
         if key.as_ref().is_empty() || name.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Ok(Some(Kind::Folder));
         }
-        let refusal = match bucket.head(&key, 1) {
+        let found = match bucket.head(&key, 1) {
+            // Some programs mark a folder with an empty object of its name.
+            Ok((version, _)) if version.len == 0 => Ok(Some(Kind::File)),
             Ok(_) | Err(Failure::IgnoresRange) => return Ok(Some(Kind::File)),
-            Err(failure) if failure.is_missing() || failure.is_denial() => failure,
+            Err(failure) if failure.is_missing() => Ok(None),
+            Err(failure) if failure.is_denial() => Err(failure.into()),
             Err(failure) => return Err(failure.into()),
         };
         // A policy may allow a prefix to be listed, and not the one above it.
         match bucket.list(key, 1) {
-            Ok(names) if !names.is_empty() => Ok(Some(Kind::Folder)),
-            _ if refusal.is_missing() => Ok(None),
-            _ => Err(refusal.into()),
+            Ok(listing) if !listing.names.is_empty() => Ok(Some(Kind::Folder)),
+            // An outage must not pass for a name that is not there.
+            Err(failure @ Failure::GaveUp(..)) => Err(failure.into()),
+            _ => found,
         }
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
         let (bucket, key) = self.locate(folder)?;
-        let names = bucket.list(key, usize::MAX)?;
-        Ok(names.into_iter().map(|(name, kind)| Entry { name: folder.join(name), kind }).collect())
+        Ok(entries_of(folder, bucket.list(key, usize::MAX)?))
+    }
+
+    fn list_if_short(&self, folder: &Path) -> io::Result<Option<Vec<Entry>>> {
+        let (bucket, key) = self.locate(folder)?;
+        let listing = bucket.list(key, 1)?;
+        Ok(listing.is_whole.then(|| entries_of(folder, listing)))
     }
 
     fn open(&self, name: &Path, access: Access) -> io::Result<Arc<dyn Object>> {
@@ -110,6 +119,10 @@ impl Backend for Remote {
         let (bucket, key) = self.locate(name)?;
         Ok(self.object(Origin::new(bucket, key, version.clone()), access))
     }
+}
+
+fn entries_of(folder: &Path, listing: Listing) -> Vec<Entry> {
+    listing.names.into_iter().map(|(name, kind)| Entry { name: folder.join(name), kind }).collect()
 }
 
 impl RemoteObject {

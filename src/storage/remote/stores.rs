@@ -125,8 +125,14 @@ fn google(connection: &Connection) -> GoogleCloudStorageBuilder {
 
 /// The library knows its own names for these, and not those of `az`.
 fn azure(connection: &Connection) -> Result<MicrosoftAzureBuilder, Failure> {
-    let mut builder =
-        MicrosoftAzureBuilder::from_env().with_skip_signature(connection.is_anonymous);
+    let mut signatures = connection.secrets.values().filter_map(|secrets| secrets.query.clone());
+    let in_url = signatures.next();
+    if signatures.any(|other| Some(other) != in_url) {
+        let advice = "give one that is good for the whole container";
+        return Err(Failure::Other(format!("its URLs have different signatures; {advice}")));
+    }
+    let mut builder = MicrosoftAzureBuilder::from_env()
+        .with_skip_signature(connection.is_anonymous && in_url.is_none());
     let connection_string = variable("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
     let part = |name: &str| {
         let mut parts = connection_string.split(';').filter_map(|part| part.trim().split_once('='));
@@ -140,7 +146,6 @@ fn azure(connection: &Connection) -> Result<MicrosoftAzureBuilder, Failure> {
     if let Some(endpoint) = &endpoint {
         check_endpoint("Azure's endpoint", endpoint)?;
     }
-    let in_url = connection.secrets.values().find_map(|secrets| secrets.query.clone());
     let key =
         part("AccountKey").or_else(|| variable("AZURE_STORAGE_KEY")).filter(|_| in_url.is_none());
     let has_logged_in =
@@ -177,5 +182,8 @@ fn check_endpoint(what: &str, endpoint: &str) -> Result<(), Failure> {
     {
         return Ok(());
     }
-    Err(Failure::Other(format!("{what} is '{endpoint}'; expected one such as https://host:9000")))
+    let without_login = endpoint.rsplit('@').next().unwrap_or_default();
+    Err(Failure::Other(format!(
+        "{what} is '{without_login}'; expected one such as https://host:9000"
+    )))
 }

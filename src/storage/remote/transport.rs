@@ -18,6 +18,7 @@ use object_store::client::{
 };
 
 use super::failure::{Failure, causes};
+use super::odd_keys::without_odd_keys;
 use crate::base::progress::traffic::{FETCHED_BYTES, REQUESTS};
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
@@ -93,7 +94,11 @@ impl Transport {
             }
             status = StatusCode::PARTIAL_CONTENT;
         }
-        let body = read_body(&mut response, range_len.unwrap_or(LONGEST_DOCUMENT)).await?;
+        let mut body = read_body(&mut response, range_len.unwrap_or(LONGEST_DOCUMENT)).await?;
+        let is_listing = errand.is_some() && range_len.is_none();
+        if is_listing {
+            body = without_odd_keys(&String::from_utf8_lossy(&body)).into();
+        }
         headers.insert(http::header::CONTENT_LENGTH, body.len().into());
         let mut answer = HttpResponse::new(body.into());
         *answer.status_mut() = status;

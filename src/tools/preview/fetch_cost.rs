@@ -63,7 +63,7 @@ impl Preview {
         let share_of_busiest =
             busiest.as_ref().map_or(0.0, |(_, sum)| sum.requests as f64 / requests as f64);
         let index_bytes =
-            if pace.reads_remote_index() { self.run.reader.remote_index_bytes() } else { 0 };
+            if pace.reads_remote_index { self.run.reader.remote_index_bytes() } else { 0 };
         let keeps_indexes = index_bytes <= CACHED_INDEX_BYTES;
         if !keeps_indexes {
             requests += after.requests - before.requests;

@@ -149,3 +149,48 @@ fn a_local_run_asks_for_nothing() {
     assert_eq!([&report["requests"], &report["fetched_bytes"], &report["retries"]], [0, 0, 0]);
     assert_eq!(served.store.counts()["requests"], 0);
 }
+
+#[test]
+fn no_kind_of_start_takes_a_round_trip_for_each_folder_or_shard() {
+    let served = Served::new("--latency-ms 20");
+    for nth in 0..60 {
+        served.folder.skewed(&format!("bucket/web/{nth}/data"), Dtype::Uint16, 20_000, 2);
+    }
+    let each: String = (0..60).map(|nth| format!("@/web/{nth} ")).collect();
+    let megatron = "@/web/*/*.bin --order megatron --split 100,0,0";
+    for data in ["@/web/*", "@/web/*/data.bin", "@/web/{0..59}", &each, megatron] {
+        served.job(1, &format!("--data-path {data} --seq-length 8 --train-iters 1")).json();
+        let counts = served.store.counts();
+        assert!(number(&counts["alone"]) < 45, "{data}: {counts}");
+    }
+}
+
+#[test]
+fn a_large_step_is_dealt_by_cost_without_a_round_trip_for_each_page() {
+    let served = Served::new("--latency-ms 20");
+    served.folder.skewed("bucket/web", Dtype::Uint16, 1_000_000, 2);
+    let flags = "--packing documents --balance tokens --seq-length 8 --global-batch-size 300";
+    served.job(1, &format!("--data-path @/web {flags} --train-iters 1 --max-requests 32")).json();
+    let counts = served.store.counts();
+    assert!(number(&counts["alone"]) < 60, "{counts}");
+}
+
+#[test]
+fn one_name_does_not_cost_a_listing_of_all_its_neighbours() {
+    let served = Served::with_web("--page-size 2");
+    for nth in 0..200 {
+        served.folder.write(&format!("bucket/web/log_{nth}"), "words");
+    }
+    served.assert_same_trace(1, "--data-path @/web/1 --seq-length 8 --train-iters 1");
+    let counts = served.store.counts();
+    assert!(number(&counts["by_kind"]["list"]) < 30, "{counts}");
+}
+
+#[test]
+fn documents_in_stored_order_are_joined_too() {
+    let served = Served::with_web("");
+    let flags = "--packing documents --order sequential --seq-length 64 --global-batch-size 20";
+    served.assert_same_trace(1, &format!("--data-path @/web {flags} --train-iters 100"));
+    let counts = served.store.counts();
+    assert!(number(&counts["requests"]) < ROWS / 8, "{counts}");
+}

@@ -121,7 +121,9 @@ fn a_store_that_is_not_there_is_named() {
 #[test]
 fn objects_can_be_named_where_listing_is_denied() {
     let served = Served::with_web("--no-listing");
-    served.assert_same_trace(1, "--data-path @/web/{0..1} --seq-length 32 --train-iters 2");
+    let flags = "--data-path @/web/{0..1} --seq-length 32 --train-iters 2";
+    served.assert_same_trace(1, flags);
+    assert_mentions(served.job(1, flags).finish().stderr, &["cannot be listed", "a mask"]);
 }
 
 #[test]
@@ -139,4 +141,23 @@ fn bad_settings_are_refused() {
     }
     let job = served.job(1, PLAN).after("export AWS_ENDPOINT_URL=localhost");
     job.finish().fails(2, &["AWS_ENDPOINT_URL", "'localhost'"]);
+}
+
+#[test]
+fn a_denied_folder_under_a_glob_is_not_lost() {
+    let served = Served::new("--deny web/b/");
+    for name in ["a", "b", "c"] {
+        served.folder.documents(&format!("bucket/web/{name}/data"), 0, &[10; 10]);
+    }
+    let finished = served.job(1, "inspect --data-path @/web/*/data.bin").finish();
+    finished.fails(1, &["s3://bucket/web/b", "403"]);
+}
+
+#[test]
+fn a_key_that_no_url_can_name_does_not_hide_its_folder() {
+    let served = Served::with_web("");
+    served.folder.write("bucket/web/Icon\r", "picture");
+    let finished = served.job(1, "inspect --data-path @/web --json").finish();
+    assert_eq!(finished.json(0)["shards"], 2);
+    assert_mentions(finished.stderr, &["web/Icon\\r"]);
 }
