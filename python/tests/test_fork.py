@@ -6,8 +6,6 @@ import textwrap
 import pytest
 from support import run
 
-FORKS = 200
-
 
 def python(code):
     return run(sys.executable, "-c", textwrap.dedent(code))
@@ -39,9 +37,11 @@ def test_use_after_a_fork_raises_and_the_parent_goes_on(request, source):
 
 
 @pytest.mark.parametrize(
-    ("source", "parent"), [("plan", "waiting"), ("plan", "busy"), ("remote_plan", "busy")]
+    ("source", "parent", "forks"),
+    # Each child of the last sends the mock server a thousand requests.
+    [("plan", "waiting", 200), ("plan", "busy", 200), ("remote_plan", "busy", 40)],
 )
-def test_each_of_many_children_makes_loaders_of_its_own(request, source, parent):
+def test_each_of_many_children_makes_loaders_of_its_own(request, source, parent, forks):
     """A lock or a table that the whole process shares goes wrong in only some of the children."""
     plan = request.getfixturevalue(source)
     printed = python(f"""
@@ -68,10 +68,10 @@ def test_each_of_many_children_makes_loaders_of_its_own(request, source, parent)
                 os._exit(1)
 
         with make_loader() as unforked:
-            expected = take(unforked, 6 * {FORKS})
+            expected = take(unforked, 6 * {forks})
         batches = iter(make_loader())
         found = []
-        for fork in range({FORKS}):
+        for fork in range({forks}):
             # This sets the parent's threads to work on the batches that follow.
             found += take(batches, 6)
             if {parent == "waiting"}:
@@ -83,4 +83,4 @@ def test_each_of_many_children_makes_loaders_of_its_own(request, source, parent)
         assert found == expected
         print(fork + 1)
     """)
-    assert int(printed) == FORKS
+    assert int(printed) == forks

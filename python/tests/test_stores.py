@@ -1,8 +1,9 @@
 """Data in an object store."""
 
 import pytest
-from pretrain_loader import DataError, Loader
 from support import lines
+
+from pretrain_loader import DataError, Loader
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,12 @@ impl Keys {
 
 /// The profile's credentials, renewed for as long as the job runs.
 #[derive(Default)]
-pub struct ProfileCredentials(Arc<Mutex<Option<(Arc<AwsCredential>, SystemTime)>>>);
+pub struct ProfileCredentials(Arc<Mutex<Option<Current>>>);
+
+struct Current {
+    credential: Arc<AwsCredential>,
+    renew_at: SystemTime,
+}
 
 #[async_trait]
 impl CredentialProvider for ProfileCredentials {
@@ -148,7 +153,7 @@ impl CredentialProvider for ProfileCredentials {
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
         let mut current = Arc::clone(&self.0).lock_owned().await;
-        if let Some((credential, renew_at)) = &*current
+        if let Some(Current { credential, renew_at }) = &*current
             && SystemTime::now() < *renew_at
         {
             return Ok(Arc::clone(credential));
@@ -164,7 +169,7 @@ impl CredentialProvider for ProfileCredentials {
                 access_key_id: key_id, secret_access_key: secret_key, session_token, ..
             } = keys;
             let credential = Arc::new(AwsCredential { key_id, secret_key, token: session_token });
-            *current = Some((Arc::clone(&credential), renew_at));
+            *current = Some(Current { credential: Arc::clone(&credential), renew_at });
             Ok(credential)
         };
         tokio::task::spawn_blocking(renew).await?.map_err(|failure: Failure| {

@@ -17,6 +17,7 @@ pub use self::fixtures::*;
 pub use self::folder::*;
 pub use self::job::*;
 pub use self::peers::*;
+#[cfg(any(feature = "mpi", feature = "object-store"))]
 pub use self::store::*;
 pub use self::trace::*;
 
