@@ -99,7 +99,8 @@ def test_the_manuals_loop_stays_finite_then_too(tmp_path, monkeypatch):
         "optimizer": torch.optim.SGD(model.parameters(), 0.1),
         "summed_loss": lambda logits, labels: cross_entropy(logits.mT, labels, reduction="sum"),
     }
-    loop = (ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0]
+    page = (ROOT / "docs/reference/python.md").read_text()
+    loop = page.split("```python")[1].split("```")[0]
     Path("loop.py").write_text(loop)
     names = runpy.run_path("loop.py", names)
     assert (names["step"].global_targets, names["loss"]) == (0, 0)

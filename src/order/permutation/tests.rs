@@ -29,7 +29,8 @@ fn position_of_inverts_it_at_any_size() {
     }
 }
 
-/// These came from a separate program, written from `docs/ordering.md`. They must never change.
+/// These came from a separate program, written from `docs/reference/ordering.md`.
+/// They must never change.
 #[test]
 fn fixed_vectors_pin_version_1() {
     let front = |len, key| [0, 1, 2, 3, 4].map(|position| Permutation::new(len, key).at(position));

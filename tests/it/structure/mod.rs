@@ -1,4 +1,4 @@
-//! The sources keep to the floor plan in `docs/architecture.md`. The rules are in `rules.rs`.
+//! The sources keep to the floor plan in `docs/design.md`. The rules are in `rules.rs`.
 
 mod resolve;
 mod rules;
