@@ -1,6 +1,7 @@
 //! Every setting of the loader, declared once for Rust callers, flags, plan files and Python.
 //!
-//! The comment on a field is also its flag's line in `--help`.
+//! The comment on a field is also its flag's line in `--help`, and its row in
+//! `docs/reference/settings.md`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,6 +22,10 @@ use crate::base::tokens::Dtype;
 
 #[cfg(feature = "cli")]
 const DATA: &str = "Data";
+#[cfg(feature = "cli")]
+const RECORDS: &str = "Records";
+#[cfg(feature = "cli")]
+const TEXT: &str = "Text and conversations";
 #[cfg(feature = "cli")]
 const PLAN: &str = "What each step holds";
 #[cfg(feature = "cli")]
@@ -65,11 +70,12 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", help_heading = DATA))]
     pub data_args_path: Option<PathBuf>,
 
-    /// The same for training and validation: a JSON file with the keys "train" and "valid"
+    /// Instead of --data-path and --valid-data-path, as in Megatron: a JSON file with the keys
+    /// "train" and "valid"
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", help_heading = DATA))]
     pub per_split_data_args_path: Option<PathBuf>,
 
-    /// Validation data, named in the same ways
+    /// Validation data, named as --data-path is
     #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
     #[cfg_attr(feature = "cli", arg(num_args = 1..))]
     #[serde(deserialize_with = "one_or_many")]
@@ -90,27 +96,27 @@ pub struct Settings {
     pub dtype: Option<Dtype>,
 
     /// The manifests of NeMo tars, named as --data-path is; the tars then give records, not tokens
-    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = RECORDS))]
     #[cfg_attr(feature = "cli", arg(num_args = 1..))]
     #[serde(deserialize_with = "one_or_many")]
     pub manifest: Vec<DataPath>,
 
     /// The manifests of the tars in --valid-data-path
-    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH", help_heading = RECORDS))]
     #[cfg_attr(feature = "cli", arg(num_args = 1..))]
     #[serde(deserialize_with = "one_or_many")]
     pub valid_manifest: Vec<DataPath>,
 
     /// Leave out, and count, the members of a tar that no line of its manifest names
-    #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, help_heading = RECORDS))]
     pub skip_missing_manifest_entries: bool,
 
     /// Leave out, and count, the records whose "duration" is under this many seconds
-    #[cfg_attr(feature = "cli", arg(long, value_name = "S", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "S", help_heading = RECORDS))]
     pub min_duration: Option<f64>,
 
     /// Leave out, and count, the records whose "duration" is over this many seconds
-    #[cfg_attr(feature = "cli", arg(long, value_name = "S", help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "S", help_heading = RECORDS))]
     pub max_duration: Option<f64>,
 
     /// The tar member or MDS column that holds the tokens, or the key that holds the text
@@ -121,61 +127,59 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_name = "DIR", help_heading = DATA))]
     pub cache_dir: Option<PathBuf>,
 
-    /// For text: a tokenizer.json, a folder with one, or a name on the Hugging Face hub
-    #[cfg_attr(feature = "cli", arg(long, value_name = "NAME", help_heading = DATA))]
+    /// A tokenizer.json, a folder with one, or a name on the Hugging Face hub
+    #[cfg_attr(feature = "cli", arg(long, value_name = "NAME", help_heading = TEXT))]
     pub tokenizer: Option<String>,
 
-    /// For text: end each document with the tokenizer's end token, or with --eod-token
-    #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
+    /// End each document with the tokenizer's end token, or with --eod-token
+    #[cfg_attr(feature = "cli", arg(long, help_heading = TEXT))]
     pub append_eod: bool,
 
-    /// For text: what a document of a .txt file is (unless set, a line)
-    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "UNIT", help_heading = DATA))]
+    /// What a document of a .txt file is (unless set, a line)
+    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "UNIT", help_heading = TEXT))]
     pub text_unit: Option<TextUnit>,
 
-    /// For text: skip up to N unusable records in all, with a warning that names file and line
-    #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = 0, help_heading = DATA))]
+    /// Skip up to N unusable records in all, with a warning that names file and line
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = 0, help_heading = TEXT))]
     pub max_bad_records: u64,
 
-    /// For conversations: a file with the Jinja template that renders them (unless set, the
-    /// tokenizer's own)
-    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", help_heading = DATA))]
+    /// A file with the Jinja template that renders conversations (unless set, the tokenizer's own)
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", help_heading = TEXT))]
     pub chat_template: Option<PathBuf>,
 
-    /// For conversations: which turns are targets (unless set, the assistant's)
-    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "TURNS", help_heading = DATA))]
+    /// Which turns of a conversation are targets (unless set, the assistant's)
+    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "TURNS", help_heading = TEXT))]
     pub train_on: Option<TrainOn>,
 
-    /// For text: other names for the keys that a layout expects, such as
-    /// prompt=question,response=answer
-    #[cfg_attr(feature = "cli", arg(long, value_name = "KEY=NAME,...", help_heading = DATA))]
+    /// The data's own names for the keys that are expected, such as prompt=question,response=answer
+    #[cfg_attr(feature = "cli", arg(long, value_name = "KEY=NAME,...", help_heading = TEXT))]
     pub keys: Option<KeyNames>,
 
     /// Give each line or row of JSON, Parquet or Arrow data as a record, and tokenize nothing
-    #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, help_heading = RECORDS))]
     pub as_records: bool,
 
     /// Accept data that was prepared with different tokenizers or settings
-    #[cfg_attr(feature = "cli", arg(long, help_heading = DATA))]
+    #[cfg_attr(feature = "cli", arg(long, help_heading = TEXT))]
     pub allow_mixed_tokenizers: bool,
 
     /// Make any token outside 0..V an error
     #[cfg_attr(feature = "cli", arg(long, value_name = "V", help_heading = DATA))]
     pub vocab_size: Option<u64>,
 
-    /// Input tokens in a sample
+    /// Input tokens in a sample; at most 2^26
     #[default(2048)]
     #[cfg_attr(feature = "cli", arg(long, value_name = "L", help_heading = PLAN))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().seq_length))]
     pub seq_length: usize,
 
-    /// Samples in a step, over all ranks
+    /// Samples in a step, over all ranks; at most 2^30
     #[default(64)]
     #[cfg_attr(feature = "cli", arg(long, value_name = "G", help_heading = PLAN))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().global_batch_size))]
     pub global_batch_size: u64,
 
-    /// A whole number, or "random"; rank 0's is used by all
+    /// A whole number, or "random". Rank 0's is used by all, logged and saved
     #[default(Seed::Fixed(1234))]
     #[cfg_attr(feature = "cli", arg(long, value_name = "N|random", help_heading = PLAN))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().seed))]
@@ -218,7 +222,8 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_name = "F", help_heading = PLAN))]
     pub mid_level_dataset_surplus: Option<f64>,
 
-    /// Multiply each source's weight by its training tokens to this power; 1 weighs by size
+    /// Multiply each source's weight by its training tokens to this power, from -8 to 8; 1 weighs
+    /// by size
     #[cfg_attr(feature = "cli", arg(long, value_name = "A", default_value_t = 0.0, help_heading = PLAN))]
     pub size_exponent: f64,
 
@@ -285,18 +290,18 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long, value_enum, help_heading = DOCUMENTS))]
     pub balance: Option<Balance>,
 
-    /// Rows in a micro-batch
+    /// Rows in a micro-batch; at most 2^20, and at most 2^28 tokens in all
     #[default(1)]
     #[cfg_attr(feature = "cli", arg(long, value_name = "M", help_heading = LAYOUT))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().micro_batch_size))]
     pub micro_batch_size: usize,
 
     /// Under --packing documents, instead of --micro-batch-size: make each micro-batch one row of
-    /// whole documents, of at most T tokens
+    /// whole documents, of at most T tokens. T is at most 2^28
     #[cfg_attr(feature = "cli", arg(long, value_name = "T", help_heading = LAYOUT))]
     pub max_tokens_per_micro_batch: Option<usize>,
 
-    /// Pad such a row's length up to a multiple of N
+    /// Under --max-tokens-per-micro-batch: pad each row's length up to a multiple of N
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = LAYOUT))]
     pub pad_to_multiple_of: Option<usize>,
 
@@ -327,12 +332,14 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().pipeline_model_parallel_size))]
     pub pipeline_model_parallel_size: usize,
 
-    /// Threads that fill batches (unless set, this rank's share of the cores, up to 4). 0 fills
-    /// them on the caller's thread
+    /// Threads that fill batches, at most 256 (unless set, this rank's share of the cores, from 1
+    /// to 4). 0 fills them on the caller's thread
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = LAYOUT))]
     pub threads: Option<usize>,
 
-    /// Micro-batches to keep ready (unless set, about 4 MiB of them)
+    /// Micro-batches to keep ready, or steps under a token budget; at most 65,536 and 32 GiB
+    /// (unless set, as many as fill 4 MiB at the stored width, up to 1,024, and at least 2 a
+    /// thread)
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = LAYOUT))]
     pub prefetch: Option<usize>,
 
@@ -371,7 +378,7 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().fetch))]
     pub fetch: Fetch,
 
-    /// The most requests that a rank has under way
+    /// The most requests that a rank has under way; at most 4,096
     #[default(256)]
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = STORES))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Settings::default().max_requests))]

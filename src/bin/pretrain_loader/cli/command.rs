@@ -55,7 +55,7 @@ impl Command {
         }
     }
 
-    fn uses(self, flag: &Arg) -> bool {
+    pub(super) fn uses(self, flag: &Arg) -> bool {
         let users: &[Self] = match flag.get_id().as_str() {
             "config" | "json" | "timeout" | "cache_dir" => &Self::ALL,
             "max_requests" | "anonymous" => &Self::ALL,
@@ -95,19 +95,12 @@ impl Command {
     }
 
     pub(super) fn with_flags(self, command: clap::Command) -> clap::Command {
-        let config = Arg::new("config")
-            .long("config")
-            .value_name("FILE")
-            .value_parser(value_parser!(PathBuf))
-            .help("A TOML file of these settings, in snake_case; flags override it");
-        Options::augment_args(Settings::augment_args(command.arg(config)))
-            .args_override_self(true)
-            .mut_args(|flag| {
-                let is_used = self.uses(&flag);
-                let takes_values = flag.get_action().takes_values();
-                // So that `--seed -1` is called a bad value rather than an unknown flag.
-                self.reworded(flag).hide(!is_used).allow_negative_numbers(takes_values)
-            })
+        with_every_flag(command).args_override_self(true).mut_args(|flag| {
+            let is_used = self.uses(&flag);
+            let takes_values = flag.get_action().takes_values();
+            // So that `--seed -1` is called a bad value rather than an unknown flag.
+            self.reworded(flag).hide(!is_used).allow_negative_numbers(takes_values)
+        })
     }
 
     /// Some of the loader's settings mean something a little different to one command.
@@ -116,6 +109,9 @@ impl Command {
             (Show, "tokenizer") => "Print the text too, by this tokenizer.json, folder or hub name",
             (Plan, "step_time_ms") => {
                 "How long a step takes, for the rate of requests [default: 1000]"
+            }
+            (Plan | Show | Find, "checkpoint") => {
+                "The run's checkpoint folder, for its seed and skipped steps; it is only read"
             }
             (Find, "tokenizer") => "For --text: the tokenizer that made the data",
             (Prepare, "tokenizer") => "A tokenizer.json, a folder with one, or a name on the hub",
@@ -130,4 +126,14 @@ impl Command {
         let flag = flag.help(help);
         if self == Prepare { flag.help_heading(PREPARE) } else { flag }
     }
+}
+
+/// The commands' own flags come first, since they are what a reader of a command's help is after.
+pub(super) fn with_every_flag(command: clap::Command) -> clap::Command {
+    let config = Arg::new("config")
+        .long("config")
+        .value_name("FILE")
+        .value_parser(value_parser!(PathBuf))
+        .help("A TOML file of these settings, in snake_case; flags override it");
+    Settings::augment_args(Options::augment_args(command.arg(config)))
 }

@@ -4,7 +4,10 @@
 //! as they are. A command's help shows only those that it uses.
 
 mod command;
+mod examples;
 mod options;
+#[cfg(test)]
+mod reference;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -15,37 +18,6 @@ use pretrain_loader::{Error, PlanFile, Result, Settings};
 
 pub use self::command::Command;
 pub use self::options::Options;
-
-const EXAMPLES: &str = "\
-Examples:
-  Try it on a generated corpus:
-    mpirun -n 8 pretrain_loader
-
-  Load Megatron files, validate on 1% of them, and resume after any interruption:
-    mpirun -n 8 pretrain_loader --data-path 'web/part_{000..127}' --split 99,1 \\
-        --global-batch-size 512 --micro-batch-size 4 --checkpoint run1 --save-interval 1000
-
-  Load raw tokens:
-    pretrain_loader --data-path train.bin --valid-data-path val.bin --dtype uint16
-
-  Train straight from S3, with the credentials that `aws` would use:
-    mpirun -n 8 pretrain_loader --data-path s3://corpora/web
-
-  Tokenize text, once:
-    mpirun -n 8 pretrain_loader prepare --input 'web/*.jsonl.zst' --output-prefix web \\
-        --tokenizer openai-community/gpt2 --append-eod
-
-  Mix two sources with document-aware rows, and ask what a step of that run holds:
-    mpirun -n 8 pretrain_loader --data-path 0.7 web 0.3 code --train-iters 50000 \\
-        --reset-position-ids --eod-mask-loss
-    pretrain_loader show --data-path 0.7 web 0.3 code --train-iters 50000 --step 41200
-
-  Look at a dataset, check all of it, and measure it:
-    pretrain_loader inspect --data-path web
-    mpirun -n 8 pretrain_loader verify --data-path web --vocab-size 50257
-    mpirun -n 8 pretrain_loader bench --data-path web --seconds 10
-
-Exit status: 0 done, 1 failed, 2 bad settings, 75 stopped by a signal with the state saved.";
 
 pub struct Invocation {
     pub command: Command,
@@ -112,17 +84,17 @@ impl Invocation {
 
 fn grammar() -> clap::Command {
     let subcommands = Command::ALL.map(|command| {
-        command.with_flags(clap::Command::new(command.name())).about(command.about())
+        let grammar = command.with_flags(clap::Command::new(command.name()));
+        grammar.about(command.about()).after_help(examples::of(command))
     });
     Command::Run
         .with_flags(clap::Command::new("pretrain_loader"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .version(env!("CARGO_PKG_VERSION"))
-        .after_help(EXAMPLES)
+        .after_help(examples::overview())
         .max_term_width(100)
         .args_conflicts_with_subcommands(true)
         .subcommands(subcommands)
-        .mut_subcommand("run", |run| run.after_help(EXAMPLES))
 }
 
 /// Leaves only the flags that the user typed, which are the ones that override a plan file.
@@ -144,4 +116,47 @@ fn bad_flags(error: clap::Error) -> Error {
 
 fn text_of(message: &clap::Error) -> String {
     message.to_string().trim_start_matches("error: ").trim_end().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The arguments of each command line in a help's examples. Quoted words have no spaces.
+    fn command_lines(help: &str) -> Vec<Vec<String>> {
+        let joined = help.replace("\\\n", " ");
+        let lines = joined.lines().filter(|line| line.starts_with("    "));
+        let from_program = |line: &str| {
+            let words = line.split_whitespace().skip_while(|word| *word != "pretrain_loader");
+            words.map(|word| word.trim_matches('\'').to_owned()).collect()
+        };
+        lines.map(from_program).collect()
+    }
+
+    #[test]
+    fn each_command_has_examples_that_give_only_flags_that_it_uses() {
+        for command in Command::ALL {
+            let mut grammar = grammar();
+            let own = grammar.find_subcommand_mut(command.name()).unwrap();
+            let lines = command_lines(&own.get_after_help().unwrap().to_string());
+            assert!(!lines.is_empty(), "{} has no example", command.name());
+            for line in lines {
+                assert_eq!(line[1], command.name());
+                let flags = own.try_get_matches_from_mut(&line[1..]).unwrap();
+                for flag in own.get_arguments().filter(|flag| flag.is_hide_set()) {
+                    let source = flags.value_source(flag.get_id().as_str());
+                    assert_ne!(source, Some(ValueSource::CommandLine), "{flag} in {line:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_overviews_examples_are_accepted() {
+        let lines = command_lines(&examples::overview());
+        assert!(!lines.is_empty());
+        for line in lines {
+            grammar().try_get_matches_from(line).unwrap();
+        }
+    }
 }

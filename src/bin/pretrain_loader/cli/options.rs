@@ -12,7 +12,6 @@ use serde::{Deserialize, Deserializer};
 use crate::errors::bad_settings;
 
 const RUN: &str = "Running";
-const CONSUMER: &str = "The consumer";
 const BENCH: &str = "Benchmarking";
 const ASK: &str = "The question";
 const VERIFY: &str = "Verifying";
@@ -21,8 +20,8 @@ pub const PREPARE: &str = "Preparing";
 #[derive(Args, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    /// Print the result as one JSON object
-    #[arg(long, help_heading = "Options")]
+    /// Print the result as one JSON object, and send the text to stderr
+    #[arg(long)]
     pub json: bool,
 
     /// Resume from this folder if it holds a checkpoint, and save there on every orderly exit
@@ -42,7 +41,7 @@ pub struct Options {
     pub trace: Option<PathBuf>,
 
     /// Pretend that each step computes for T milliseconds
-    #[arg(long, value_name = "T", help_heading = CONSUMER)]
+    #[arg(long, value_name = "T", help_heading = RUN)]
     pub step_time_ms: Option<f64>,
 
     /// How long to measure for [default: 5]
@@ -70,13 +69,13 @@ pub struct Options {
     #[arg(long, value_name = "D", help_heading = ASK)]
     pub document: Option<u64>,
 
-    /// Instead: search the data for these token ids, and list the documents for --exclude
+    /// Instead of --document: search for these token ids, and list the documents for --exclude
     #[arg(long, value_name = "ID,...", num_args = 1.., help_heading = ASK)]
     #[arg(conflicts_with_all = ["document", "text"])]
     #[serde(skip)]
     pub tokens: Vec<String>,
 
-    /// Or for this text, by --tokenizer
+    /// Instead of --document: search for this text, as --tokenizer spells it
     #[arg(long, help_heading = ASK, allow_hyphen_values = true, conflicts_with = "document")]
     #[serde(skip)]
     pub text: Option<String>,
@@ -97,7 +96,7 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = VERIFY)]
     pub max_problems: Option<usize>,
 
-    /// JSON lines, Parquet or plain text: files, folders, globs or brace ranges
+    /// JSON, Parquet, Arrow or plain text: files, folders, globs or brace ranges
     #[arg(long, value_name = "PATH", num_args = 1.., help_heading = PREPARE, display_order = 0)]
     #[serde(deserialize_with = "one_or_many")]
     pub input: Vec<DataPath>,
