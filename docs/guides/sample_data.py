@@ -46,5 +46,7 @@ texts = {
 }
 for name, documents in texts.items():
     write(f"{name}.jsonl", [{"text": text} for text in documents])
-    pretrain_loader.prepare(f"{name}.jsonl", name, tokenizer="openai-community/gpt2", append_eod=True)
+    pretrain_loader.prepare(
+        f"{name}.jsonl", name, tokenizer="openai-community/gpt2", append_eod=True
+    )
 write("chat.jsonl", [{"messages": conversation()} for _ in range(40)])

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Arg, Args, value_parser};
 use pretrain_loader::Settings;
 
-use super::options::{Options, PREPARE};
+use super::options::{ASK, Options, PREPARE};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Command {
@@ -124,7 +124,10 @@ impl Command {
             _ => return flag,
         };
         let flag = flag.help(help);
-        if self == Prepare { flag.help_heading(PREPARE) } else { flag }
+        match self {
+            Prepare => flag.help_heading(PREPARE),
+            _ => flag.help_heading(ASK),
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::errors::bad_settings;
 
 const RUN: &str = "Running";
 const BENCH: &str = "Benchmarking";
-const ASK: &str = "The question";
+pub const ASK: &str = "The question";
 const VERIFY: &str = "Verifying";
 pub const PREPARE: &str = "Preparing";
 
