@@ -69,8 +69,7 @@ class Cases:
         self.binary = binary
 
     def report(self, command: str, *flags: object) -> Any:
-        # The wait for the first micro-batch is not counted, so that is made the whole first step.
-        step = "--global-batch-size", ROWS_PER_STEP, "--micro-batch-size", ROWS_PER_STEP
+        step = "--global-batch-size", ROWS_PER_STEP
         return json.loads(output_of(self.binary, command, "--json", *step, *flags))
 
     def start(self, store: Store, step: int, *data: object) -> Figures:
@@ -82,8 +81,9 @@ class Cases:
         pace = "--step-time-ms", 1000 * ROWS_PER_STEP / rows_per_s
         report = self.report("bench", *data, *pace, "--seconds", PACED_SECONDS)
         counts, rows = store.counts(), report["tokens"] / SEQ_LEN
+        waited = report["ranks"][0]["wait_s"] - report["ranks"][0]["first_step_wait_s"]
         return {
-            "% waiting": 100 * report["ranks"][0]["wait_s"] / PACED_SECONDS,
+            "% waiting": 100 * waited / PACED_SECONDS,
             "requests a row": counts["requests"] / rows,
             "bytes a useful byte": counts["bytes"] / (rows * ROW_BYTES),
         }

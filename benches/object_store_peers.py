@@ -75,13 +75,18 @@ def streaming_steps(cache: str, first_step: int) -> Iterator[Any]:
 
 def litdata_steps(cache: str, first_step: int) -> Iterator[Any]:
     from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
+    from litdata.streaming import downloader
 
+    # Its fast client has no public switch for an endpoint without TLS.
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
     loader = TokensLoader(SEQ_LEN + 1)
     dataset = StreamingDataset("s3://bucket/litdata", cache, item_loader=loader, shuffle=True)
     steps = StreamingDataLoader(dataset, batch_size=ROWS_PER_STEP)
     if first_step:
-        dataset.load_state_dict(dataset.state_dict(first_step * ROWS_PER_STEP, 0, ROWS_PER_STEP))
-        steps.restore = True
+        state = steps.state_dict()
+        for part in state, state["dataset"]:
+            part.update(num_samples_yielded=first_step * ROWS_PER_STEP, current_epoch=1)
+        steps.load_state_dict(state)
     while True:
         yield from (step.numpy().astype(np.int64) for step in steps)
 

@@ -45,6 +45,7 @@ fn a_rank_counts_targets_and_divides_by_the_time_that_passed() {
     let measured = tokens / figure(rank, "tokens_per_s");
     assert!((SECONDS..lifetime).contains(&measured), "{measured} s of {lifetime} s");
     assert!(figure(rank, "wait_s") <= measured - steps * STEP_TIME, "{rank}");
+    assert!((1e-9..figure(rank, "wait_s")).contains(&figure(rank, "first_step_wait_s")), "{rank}");
     assert!((1e-6..lifetime).contains(&figure(rank, "first_batch_s")), "{rank}");
 
     // The windows end during the last step.

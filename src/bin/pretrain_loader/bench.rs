@@ -33,6 +33,8 @@ struct RankFigures {
     tokens_per_s: f64,
     window_tokens_per_s: Vec<f64>,
     wait_s: f64,
+    /// The part of that which was for the first step.
+    first_step_wait_s: f64,
     cpu_s: f64,
     first_batch_s: f64,
     private_bytes: u64,
@@ -71,7 +73,7 @@ pub fn bench(mut call: Invocation, started: Instant, comm: &dyn Comm) -> Result<
     let timer = Instant::now();
     let before = Usage::now();
     let mut windows = Windows::new(window);
-    let stats = consume(&mut session, step_time, timer, &mut windows)?;
+    let (stats, first_step_wait) = consume(&mut session, step_time, timer, &mut windows)?;
     let after = Usage::now();
     let mine = RankFigures {
         rank: comm.rank(),
@@ -82,6 +84,7 @@ pub fn bench(mut call: Invocation, started: Instant, comm: &dyn Comm) -> Result<
         tokens_per_s: stats.targets as f64 / timer.elapsed().as_secs_f64(),
         window_tokens_per_s: windows.rates,
         wait_s: stats.wait.as_secs_f64(),
+        first_step_wait_s: first_step_wait.as_secs_f64(),
         cpu_s: after.cpu_s - before.cpu_s,
         first_batch_s: stats.first_batch_at.map_or(0.0, |time| (time - started).as_secs_f64()),
         private_bytes: private_bytes(),
@@ -117,14 +120,16 @@ fn lengthen(settings: &mut Settings) {
     }
 }
 
-/// Takes steps until all the `windows`, which count from `timer`, have ended.
+/// Takes steps until all the `windows`, which count from `timer`, have ended. It also gives the
+/// wait for the first.
 fn consume(
     session: &mut Session,
     step_time: Duration,
     timer: Instant,
     windows: &mut Windows,
-) -> Result<Stats> {
+) -> Result<(Stats, Duration)> {
     let mut stats = Stats::default();
+    let mut first_step_wait = None;
     let beginning = session.loader().state();
     while windows.rates.len() < WINDOWS {
         let asked = Instant::now();
@@ -143,11 +148,12 @@ fn consume(
         sum_batch(&batch);
         stats.count_batch(batch.info());
         if batch.ends_step() {
+            first_step_wait.get_or_insert(stats.wait);
             std::thread::sleep(step_time);
             windows.reach(timer.elapsed(), stats.targets);
         }
     }
-    Ok(stats)
+    Ok((stats, first_step_wait.unwrap_or_default()))
 }
 
 /// The rates in equal spans of time. A step's tokens are spread evenly over the time that it took,
