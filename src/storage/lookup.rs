@@ -32,7 +32,7 @@ pub struct Lookup {
 }
 
 /// After so many, a long listing is likely to be quicker than the questions still to come.
-const MOST_QUESTIONS_OF_A_FOLDER: usize = 64;
+const MOST_QUESTIONS_OF_A_FOLDER: usize = 16;
 
 type Contents = Arc<HashMap<PathBuf, Kind>>;
 
