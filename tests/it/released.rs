@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::support::*;
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/stored");
-const RUNS: usize = 37;
+const RUNS: usize = 43;
 /// Of each rank's rows in a step. The digest covers all of them.
 const ROWS_NAMED: usize = 6;
 
@@ -49,6 +49,19 @@ fn documents(count: usize, seed: i64) -> Vec<Vec<i64>> {
     (0..count).map(document).collect()
 }
 
+/// For all but the last member of the five tars that [`Folder::nemo`] makes.
+fn manifest_with_durations() -> String {
+    let line = |nth: usize| {
+        let shard_id = nth / 4;
+        let member = format!("s{shard_id}_{}.wav", nth % 4);
+        let duration = 1 + nth * 7 % 10;
+        format!(
+            r#"{{"audio_filepath": "{member}", "shard_id": {shard_id}, "duration": {duration}}}"#
+        )
+    };
+    (0..19).map(|nth| line(nth) + "\n").collect()
+}
+
 /// The stored states hold fingerprints of these files, so they must never change either.
 fn data() -> Folder {
     let folder = Folder::new();
@@ -79,6 +92,7 @@ fn data() -> Folder {
     folder.webdataset("npy.tar", "tokens.npy", &few, npy_of);
     folder.webdataset("json.tar", "json", &few, |tokens| format!("{tokens:?}").into_bytes());
     folder.nemo(5);
+    folder.write("timed.json", manifest_with_durations());
     folder
         .write("excluded", (0..300).step_by(3).map(|nth| format!("0 {nth}\n")).collect::<String>());
     folder
