@@ -58,6 +58,14 @@ install_for() {
 }
 
 the_wheel() { echo "$env"/wheel/pretrain_loader-*-cp310-abi3-*.whl; }
+the_wheel_from_the_archive() { echo "$env"/archive/pretrain_loader-*-cp310-abi3-*.whl; }
+
+# Builds into the folder $1 from the source $2. The dev profile has the dependencies of `cargo test`,
+# and checks for overflow.
+build_wheel() {
+    MPICC=/no/mpicc "$env/bin/pip" wheel --no-deps --no-cache-dir --wheel-dir "$1" \
+        --config-settings build-args='--locked --profile dev' "$2"
+}
 
 make_wheel() {
     section "the wheel, from a git URL, with no MPI"
@@ -68,12 +76,13 @@ make_wheel() {
     "${snapshot[@]}" add --all
     "${snapshot[@]}" -c user.name=ci -c user.email=ci@localhost commit --quiet --message snapshot
 
-    # The dev profile has the dependencies of `cargo test`, and checks for overflow.
-    rm -rf "$env/wheel"
-    MPICC=/no/mpicc "$env/bin/pip" wheel --no-deps --no-cache-dir --wheel-dir "$env/wheel" \
-        --config-settings build-args='--locked --profile dev' \
-        "git+file://$scratch/snapshot.git#subdirectory=python"
+    rm -rf "$env/wheel" "$env/archive"
+    build_wheel "$env/wheel" "git+file://$scratch/snapshot.git#subdirectory=python"
     cargo clippy --locked --package pretrain_loader_python -- -D warnings
+
+    section "the wheel, from its source archive"
+    (cd python && "$env/bin/maturin" sdist --out "$env/archive")
+    build_wheel "$env/archive" "$env"/archive/*.tar.gz
 }
 
 need_binary() {
@@ -98,7 +107,7 @@ check() {
     need_binary
     "$env/bin/pytest" --quiet --durations 10 python --ignore python/tests/parallel_trainers
 
-    section "the README's example, with no MPI and no torch"
+    section "the README's example, installed from the source archive, with no MPI and no torch"
     awk '/^```python$/ { inside = 1; next } inside && /^```$/ { exit } inside' \
         "${README:-README.md}" >"$scratch/example.py"
     if ! grep -q pretrain_loader "$scratch/example.py"; then
@@ -107,7 +116,7 @@ check() {
     fi
     local fresh=$scratch/fresh libraries
     "$env/bin/python" -m venv "$fresh"
-    "$fresh/bin/pip" install --no-compile "$(the_wheel)"
+    "$fresh/bin/pip" install --no-compile "$(the_wheel_from_the_archive)"
     libraries=$(readelf --dynamic "$fresh"/lib/*/site-packages/pretrain_loader/_native.abi3.so)
     [[ $libraries == *libc.so* && $libraries != *libmpi* ]]
     (cd "$fresh" && timeout 120 env -i PATH="$fresh/bin" python "$scratch/example.py")
