@@ -159,12 +159,15 @@ def test_a_steps_loss_is_the_mean_over_targets_and_not_over_micro_batches(tmp_pa
 
     prefix = write_documents(tmp_path / "two", [[1] * 11, [2] * 91])
     loader = Loader(data_path=prefix, packing="documents", seq_length=90, global_batch_size=2)
+    accumulate = runpy.run_path(EXAMPLE)["accumulate"]
+    model = Fixed()
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:
-        model = torch.nn.parallel.DistributedDataParallel(Fixed())
-        loss = runpy.run_path(EXAMPLE)["accumulate"](model, next(loader.steps()))
+        # The wrapper must go before the group. As its last owner, it would hold the GIL while it
+        # waits for Gloo's threads, which may need the GIL to free a tensor.
+        loss = accumulate(torch.nn.parallel.DistributedDataParallel(model), next(loader.steps()))
     finally:
         dist.destroy_process_group()
     assert loss == pytest.approx(2.2)
-    shares = model.module.logits.softmax(0) - model.module.logits.grad
+    shares = model.logits.softmax(0) - model.logits.grad
     assert shares.tolist() == pytest.approx([0, 0.1, 0.9], abs=1e-6)

@@ -84,6 +84,7 @@ def recipe(folder, parallelism, length=16):
     config.parallelism = layout
     config.tokenizer = NoTokenizer.Config()
     config.dump_folder = str(folder)
+    config.debug.seed = 0
     config.training.steps = 4
     config.training.num_tokens_per_microbatch_per_dp_rank = 2 * length
     config.training.num_tokens_per_train_step = 12 * length
@@ -139,6 +140,7 @@ def train_the_example(corpus, folder):
     config = runpy.run_path(ROOT / "python/examples/with_torchtitan.py")["llama"]()
     config.tokenizer = NoTokenizer.Config()
     config.dump_folder = str(folder)
+    config.debug.seed = 0
     config.training.steps = 2
     config.training.mixed_precision_param = "float32"
     trainer = config.build()
