@@ -8,7 +8,7 @@ use tar::{Archive, EntryType, Header};
 
 use super::foreign;
 use crate::base::{Error, Result};
-use crate::storage::{Blob, ReadAt, has_extension};
+use crate::storage::{Blob, ReadAt, has_extension, is_fault_of_storage};
 
 const BLOCK: u64 = 512;
 /// All the headers of one member, with its long name and its pax records.
@@ -44,8 +44,6 @@ fn has_checksum(head: &[u8]) -> bool {
 struct Limited<'a, R> {
     tar: R,
     bytes_left: &'a Cell<u64>,
-    /// Whether the storage has failed, which is no fault of the tar.
-    has_failed: &'a Cell<bool>,
 }
 
 impl<R: Read> Read for Limited<'_, R> {
@@ -53,9 +51,7 @@ impl<R: Read> Read for Limited<'_, R> {
         if self.bytes_left.get() == 0 {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        let read = self.tar.by_ref().take(self.bytes_left.get()).read(buffer);
-        self.has_failed.set(read.is_err());
-        let len = read?;
+        let len = self.tar.by_ref().take(self.bytes_left.get()).read(buffer)?;
         self.bytes_left.update(|left| left - len as u64);
         Ok(len)
     }
@@ -78,10 +74,8 @@ pub fn walk_until(
     mut each: impl FnMut(Member) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let bytes_left = Cell::new(LONGEST_HEADERS);
-    let has_failed = Cell::new(false);
-    let tar = file.stream(0..file.len());
     let mut archive =
-        Archive::new(Limited { tar, bytes_left: &bytes_left, has_failed: &has_failed });
+        Archive::new(Limited { tar: file.stream(0..file.len()), bytes_left: &bytes_left });
     // Where the members so far end.
     let mut end = 0;
     let mut unreadable = None;
@@ -121,7 +115,7 @@ pub fn walk_until(
     }
 
     if let Some(cause) = unreadable {
-        if has_failed.get() {
+        if is_fault_of_storage(&cause) {
             return Err(Error::io("read", file.path(), &cause));
         }
         if bytes_left.get() == 0 {

@@ -134,17 +134,6 @@ impl RunPlan {
         }
     }
 
-    /// Whether a row needs to know where its documents begin, and only the index can say.
-    pub fn finds_starts_in_index(&self) -> bool {
-        let settings = &self.settings;
-        let has_separators =
-            settings.separators().is_some() && !settings.packing.rules().separates_documents;
-        let needs_starts = settings.reset_position_ids
-            || settings.eod_mask_loss
-            || settings.packing.rules().separates_documents;
-        settings.row_kind() == RowKind::Tokens && needs_starts && !has_separators
-    }
-
     pub fn state(&self, step: u64) -> State {
         State::new(step, &self.settings, &self.training, &self.skip_steps)
             .with_masking(&self.masking)

@@ -121,6 +121,29 @@ impl Settings {
         features.contains(&true)
     }
 
+    /// Whether positions restart at each document, by its flag or because the packing needs that.
+    pub(crate) fn resets_positions(&self) -> bool {
+        self.reset_position_ids || self.packing.rules().separates_documents
+    }
+
+    /// Whether the label that begins a document is masked, for either of those reasons.
+    pub(crate) fn masks_first_labels(&self) -> bool {
+        self.eod_mask_loss || self.packing.rules().separates_documents
+    }
+
+    /// The separators, if they show where a row's documents begin. A piece of a document that was
+    /// cut begins at none.
+    pub(crate) fn separators_within_rows(&self) -> Option<Separators> {
+        self.separators().filter(|_| !self.packing.rules().separates_documents)
+    }
+
+    /// Whether a row needs to know where its documents begin, and only the index can say.
+    pub(crate) fn finds_starts_in_index(&self) -> bool {
+        self.row_kind() == RowKind::Tokens
+            && (self.resets_positions() || self.masks_first_labels())
+            && self.separators_within_rows().is_none()
+    }
+
     /// The split, if it cuts each shard in place.
     pub(crate) fn split_by_position(&self) -> Option<Split> {
         self.split.filter(|_| self.split_by == SplitBy::Position)

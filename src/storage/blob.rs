@@ -182,7 +182,6 @@ impl Display for StorageFault {
 impl std::error::Error for StorageFault {}
 
 /// Whether the bytes of a [`BlobStream`] did not come, as opposed to making no sense.
-#[cfg(feature = "prepare")]
 pub fn is_fault_of_storage(error: &io::Error) -> bool {
     error.raw_os_error().is_some()
         || error.get_ref().is_some_and(|inner| inner.is::<StorageFault>())

@@ -16,10 +16,10 @@ use tempfile::NamedTempFile;
 
 #[cfg(feature = "prepare")]
 pub use self::in_place::*;
+use crate::base::url::is_url;
 
 #[cfg(feature = "prepare")]
 mod in_place;
-use crate::base::url::is_url;
 
 /// All of a UTF-8 file, or of a pipe. Over `most_bytes` is an error of the kind `FileTooLarge`.
 pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {

@@ -10,6 +10,8 @@ mod backend;
 mod blob;
 mod connection;
 pub mod disk;
+#[cfg(any(feature = "object-store", feature = "prepare"))]
+mod environment;
 #[cfg(feature = "prepare")]
 pub mod hub;
 mod lines;
@@ -31,9 +33,7 @@ pub use self::backend::Version;
 pub use self::backend::{Access, Entry, Kind, Lease};
 #[cfg(test)]
 pub use self::backend::{Backend, Metadata, Object};
-#[cfg(feature = "prepare")]
-pub use self::blob::is_fault_of_storage;
-pub use self::blob::{Blob, ReadAt, shrank};
+pub use self::blob::{Blob, ReadAt, is_fault_of_storage, shrank};
 pub use self::connection::{CACHED_INDEX_BYTES, Connection, LONGEST_PIECE};
 #[cfg(feature = "prepare")]
 pub use self::lines::decompressed;

@@ -52,8 +52,8 @@ impl BatchSpec {
             },
             raw_dtype: if stays_narrow { stored } else { output },
             output,
-            resets_positions: settings.reset_position_ids || separates_documents,
-            masks_first_labels: settings.eod_mask_loss || separates_documents,
+            resets_positions: settings.resets_positions(),
+            masks_first_labels: settings.masks_first_labels(),
             is_contiguous: settings.contiguous,
         }
     }

@@ -97,11 +97,8 @@ impl BatchReader {
             bytes_per_load: memory::bytes_of(rows_per_load, settings, reader.shards()),
             assigner: Assigner::new(layout),
             spec,
-            // A piece of a document that was cut begins at no separator.
-            separators: settings
-                .separators()
-                .filter(|_| !settings.packing.rules().separates_documents),
-            finds_starts_in_index: run.finds_starts_in_index(),
+            separators: settings.separators_within_rows(),
+            finds_starts_in_index: settings.finds_starts_in_index(),
             limit: limits.into_iter().flatten().min_by_key(|limit| limit.end),
             exclusions: run.exclusions.clone(),
             masking: Arc::ptr_eq(plan, &run.training).then(|| run.masking.clone()),

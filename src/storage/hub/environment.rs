@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
+use crate::storage::environment::variable;
+
 pub fn endpoint() -> String {
     let endpoint = first_of(&["HF_ENDPOINT"]);
     endpoint.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').to_owned()
@@ -91,7 +93,7 @@ fn is_on(variable: &str) -> bool {
 
 /// The first of these that is set, and not empty.
 fn first_of(variables: &[&str]) -> Option<String> {
-    variables.iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()))
+    variables.iter().find_map(|name| variable(name))
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
 //! The profiles in `~/.aws`, which `object_store` does not read.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{env, fmt};
 
 use async_trait::async_trait;
 use ini::{Ini, ParseOption};
@@ -17,6 +17,7 @@ use tokio::sync::Mutex;
 use super::failure::Failure;
 use crate::base::text::without_bom;
 use crate::storage::disk;
+use crate::storage::environment::variable;
 
 const MOST_BYTES: u64 = 16 << 20;
 /// Keys with no stated end are read again after this, since some other program may renew them.
@@ -106,10 +107,6 @@ impl Profile {
         }
         serde_json::from_slice(&output.stdout).map_err(|_| format!("{what} gave no keys in JSON"))
     }
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn file(named_by: &str, usual_name: &str) -> PathBuf {

@@ -9,11 +9,12 @@ use object_store::http::HttpBuilder;
 use object_store::list::PaginatedListStore;
 use object_store::{ObjectStore, RetryConfig, StaticCredentialProvider};
 
-use super::aws_profile::{Profile, ProfileCredentials, variable};
+use super::aws_profile::{Profile, ProfileCredentials};
 use super::failure::Failure;
 use super::transport::Transport;
 use crate::base::url::Scheme;
 use crate::storage::connection::Connection;
+use crate::storage::environment::variable;
 
 /// The library's client for one bucket.
 pub struct Store {

@@ -111,7 +111,7 @@ impl Preview {
                 let mut spans = Vec::new();
                 plan.spans(sample, guard, &mut spans)?;
                 requests.add_row(&spans, guard)?;
-                if self.run.finds_starts_in_index() {
+                if self.run.settings.finds_starts_in_index() {
                     plan.document_starts(sample.source, &spans, guard, &mut Vec::new())?;
                 }
             }

@@ -161,3 +161,12 @@ fn a_key_that_no_url_can_name_does_not_hide_its_folder() {
     assert_eq!(finished.json(0)["shards"], 2);
     assert_mentions(finished.stderr, &["web/Icon\\r"]);
 }
+
+#[test]
+fn a_store_that_fails_is_not_taken_for_a_damaged_tar() {
+    let served = Served::new("--deny bytes=65536-");
+    let documents = vec![skewed_tokens(10, 1); 1000];
+    served.folder.webdataset("bucket/web/0.tar", "npy", &documents, npy_of);
+    let finished = served.job(1, "inspect --data-path @/web").finish();
+    finished.fails(1, &["s3://bucket/web/0.tar", "cannot read", "403"]);
+}
