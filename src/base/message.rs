@@ -7,14 +7,16 @@ use serde::Serialize;
 use super::printable::printable_within;
 use super::url::without_secrets;
 
+/// How many of a list a message shows.
+pub const FEW: usize = 8;
+
 /// Joins the first few of `items` for a message, and counts the rest.
 pub fn first_few<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 8;
     const LONGEST: usize = 400;
     let mut items = items.into_iter();
     let shown: Vec<_> = items
         .by_ref()
-        .take(SHOWN)
+        .take(FEW)
         .map(|item| printable_within(LONGEST, &without_secrets(&item.to_string())).into_owned())
         .collect();
     match items.count() {

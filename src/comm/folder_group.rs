@@ -1,10 +1,10 @@
 //! The ranks that see one and the same folder, and so can share work whose results go there.
 
 use std::collections::HashMap;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 
 use super::collectives::Comm;
-use super::exchange::{from_rank_0, gather, settle};
+use super::exchange::{from_rank_0, gather, lowest_rank_that, settle};
 use super::host::host;
 use crate::base::Result;
 use crate::base::progress::Deadline;
@@ -26,13 +26,32 @@ impl FolderGroup {
     /// Every rank must call this. It creates `folder`. Only ranks with the same `task` are put
     /// together.
     ///
-    /// A path does not say whether it is shared, so one rank of each host leaves a mark there, and
-    /// then looks whose marks it sees. Where none can be left, each host is a group.
+    /// A path does not say whether it is shared, so rank 0 leaves a mark there, and the others look
+    /// for it.
     pub fn of(folder: &Path, task: u64, deadline: Deadline, comm: &dyn Comm) -> Result<Self> {
         let folder = path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
-        let markers = markers_of(&folder, comm)?;
+        let look = |folder: &Path, prefix: &str| disk::is_there(&mark_of(0, folder, prefix));
+        let sees_mark = exchange_marks(&folder, comm.rank() == 0, look, deadline, comm)?;
+        let is_with_rank_0 = from_rank_0(comm, || Ok(task))? == task && sees_mark;
+        match lowest_rank_that(comm, !is_with_rank_0)? {
+            None => Ok(Self { place: comm.rank(), size: comm.size(), leader: 0 }),
+            Some(_) => Self::among_several(&folder, task, deadline, comm),
+        }
+    }
+
+    /// One rank of each host leaves a mark, and then looks whose marks it sees. Where none can be
+    /// left, each host is a group. Every rank hears from every other.
+    fn among_several(
+        folder: &Path,
+        task: u64,
+        deadline: Deadline,
+        comm: &dyn Comm,
+    ) -> Result<Self> {
+        let markers = markers_of(folder, comm)?;
         let is_marker = markers[comm.rank()] == comm.rank();
-        let lowest_seen = exchange_marks(&folder, is_marker, deadline, comm)?;
+        let look =
+            move |folder: &Path, prefix: &str| is_marker.then(|| lowest_mark(folder, prefix))?;
+        let lowest_seen = exchange_marks(folder, is_marker, look, deadline, comm)?;
 
         let reports = gather(comm, &(lowest_seen, task))?;
         let group_of = |rank: usize| {
@@ -63,15 +82,17 @@ fn markers_of(folder: &Path, comm: &dyn Comm) -> Result<Vec<usize>> {
     Ok(markers)
 }
 
-/// Every rank must call this. A marker gets the lowest rank whose mark it sees in `folder`.
-fn exchange_marks(
+/// Every rank must call this. While the markers' marks are in `folder`, each rank does `look`,
+/// given that folder and how their names begin.
+fn exchange_marks<T: Send + 'static>(
     folder: &Path,
     is_marker: bool,
+    look: impl FnOnce(&Path, &str) -> T + Send + 'static,
     deadline: Deadline,
     comm: &dyn Comm,
-) -> Result<Option<usize>> {
+) -> Result<T> {
     let prefix = format!(".mark-{:x}-", from_rank_0(comm, || Ok(random()))?);
-    let mark = folder.join(format!("{prefix}{}", comm.rank()));
+    let mark = mark_of(comm.rank(), folder, &prefix);
 
     let leave = {
         let folder = folder.to_owned();
@@ -82,13 +103,17 @@ fn exchange_marks(
 
     let look = {
         let folder = folder.to_owned();
-        move || Ok(lowest_mark(&folder, &prefix))
+        move || Ok(look(&folder, &prefix))
     };
-    let seen = settle(comm, is_marker.then(|| deadline.run(folder.display(), look)).transpose());
+    let seen = settle(comm, deadline.run(folder.display(), look));
     if is_marker {
         let _ = disk::remove_file(mark);
     }
-    Ok(seen?.flatten())
+    seen
+}
+
+fn mark_of(rank: usize, folder: &Path, prefix: &str) -> PathBuf {
+    folder.join(format!("{prefix}{rank}"))
 }
 
 fn lowest_mark(folder: &Path, prefix: &str) -> Option<usize> {

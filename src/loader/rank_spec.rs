@@ -63,7 +63,7 @@ impl Layout {
     pub fn of_rank(settings: &Settings, rank: RankSpec, comm: &dyn Comm) -> Result<Self> {
         let mut layout = comm::settle(comm, rank.layout(settings))?;
         comm::agree(comm, &[comm::SharedSetting::new("world_size", layout.replicas)])?;
-        let replica_of_rank = comm::gather(comm, &layout.replica)?;
+        let replica_of_rank = replicas_of_ranks(&layout, comm)?;
         comm::settle(comm, check_seed_is_shared(settings, layout.replicas, comm))?;
         if comm.size() > 1 {
             check_even(&replica_of_rank, layout.replicas).map_err(Error::on_every_rank)?;
@@ -74,6 +74,17 @@ impl Layout {
         let speaker = in_replica[in_replica.len().saturating_sub(settings.ranks_per_stage())];
         layout.speaks_for_replica = speaker == comm.rank();
         Ok(layout)
+    }
+}
+
+/// Every rank must call this. Trainers give each replica a run of ranks in turn, and that takes
+/// two all-reduces to confirm. Only under any other numbering does every rank hear from every other.
+fn replicas_of_ranks(layout: &Layout, comm: &dyn Comm) -> Result<Vec<u64>> {
+    let run = comm::lowest_rank_that(comm, layout.replica > 0)?.unwrap_or(comm.size()).max(1);
+    let in_turn = |rank: usize| (rank / run) as u64 % layout.replicas;
+    match comm::lowest_rank_that(comm, layout.replica != in_turn(comm.rank()))? {
+        None => Ok((0..comm.size()).map(in_turn).collect()),
+        Some(_) => comm::gather(comm, &layout.replica),
     }
 }
 

@@ -58,6 +58,10 @@ pub fn create_empty(path: &Path) -> io::Result<()> {
     File::create(path).map(drop)
 }
 
+pub fn is_there(path: &Path) -> bool {
+    path.exists()
+}
+
 /// The files in `folder` whose names begin with `prefix`.
 pub fn files_beginning(folder: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod bus_error;
+mod claim;
 #[cfg(feature = "mpi")]
 mod in_flight;
 mod map_registry;
@@ -13,6 +14,7 @@ mod sealed;
 mod usage;
 
 pub use self::bus_error::trap_bus_errors;
+pub use self::claim::Claim;
 #[cfg(feature = "mpi")]
 pub use self::in_flight::InFlight;
 pub use self::mapping::{Mapping, hints_for};

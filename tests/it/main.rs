@@ -23,6 +23,7 @@ mod goldens;
 mod groups;
 mod library;
 mod long_work;
+mod many_ranks;
 mod masks;
 mod mixtures;
 mod mutations;

@@ -16,9 +16,8 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Equivalence};
 
 use self::blocking::exit_if_late;
-use self::roll_call::RollCall;
+use self::roll_call::{RollCall, Silent};
 use super::collectives::{Comm, Pending, Reduce};
-use super::exchange::gather;
 use super::host::host;
 use super::launcher::Launchers;
 use crate::base::message::first_few;
@@ -38,7 +37,6 @@ pub struct Mpi {
     /// Dropping this may finalize MPI, which blocks until every rank does so.
     session: Option<ManuallyDrop<Session>>,
     timeout: Duration,
-    hosts: Vec<String>,
     /// Whether the ranks have already chosen who reports the job's end.
     roll_called: Cell<bool>,
     all_reduces_started: Cell<i64>,
@@ -83,10 +81,9 @@ impl Mpi {
     }
 
     fn open(session: Session, launchers: &Launchers, timeout: Duration) -> Result<Self> {
-        let mut mpi = Self {
+        let mpi = Self {
             session: Some(ManuallyDrop::new(session)),
             timeout,
-            hosts: Vec::new(),
             roll_called: Cell::new(false),
             all_reduces_started: Cell::new(0),
             unfinished: RefCell::default(),
@@ -96,7 +93,6 @@ impl Mpi {
             mpi.finalize();
             return Err(error);
         }
-        mpi.hosts = gather(&mpi, &host()).map_err(|error| error.context("while starting MPI"))?;
         Ok(mpi)
     }
 
@@ -174,8 +170,8 @@ impl Mpi {
         }
     }
 
-    fn timed_out(&self, absent: Option<Vec<usize>>) -> Error {
-        let name = |&rank: &usize| match self.hosts.get(rank) {
+    fn timed_out(&self, absent: Option<Vec<Silent>>) -> Error {
+        let name = |Silent { rank, host }: &Silent| match host {
             Some(host) => format!("rank {rank} on {host}"),
             None => format!("rank {rank}"),
         };

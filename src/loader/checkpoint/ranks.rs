@@ -4,7 +4,6 @@
 //! sees a folder **keeps** it. Rank 0's must work. The others get copies, so that a relaunch finds
 //! the run's place if it has any of the old hosts.
 
-use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,7 +15,7 @@ use super::folder::Folder;
 use super::format::{parse, render};
 use crate::base::progress::Deadline;
 use crate::base::{Error, Result};
-use crate::comm::{self, Comm, FolderGroup};
+use crate::comm::{self, Comm, FolderGroup, Reduce};
 use crate::loader::Loader;
 use crate::plan::State;
 use crate::settings::Settings;
@@ -79,10 +78,12 @@ impl Checkpoints {
         comm: &dyn Comm,
     ) -> Result<Option<T>> {
         let found = self.settle(self.read(comm.rank()), comm)?;
-        let steps = comm::gather(comm, &found.as_ref().map(|found| found.state.step()))?;
-        let seers = (0..comm.size()).filter(|&rank| steps[rank].is_some());
+        let own_step = found.as_ref().map(|found| found.state.step());
+        // The all-reduce compares signed numbers.
+        let key_of = |step: u64| i64::MIN.wrapping_add_unsigned(step);
+        let latest = comm.all_reduce(vec![key_of(own_step.unwrap_or(0))], Reduce::Max)?[0];
         let mut extra = None;
-        if let Some(root) = seers.min_by_key(|&rank| Reverse(steps[rank])) {
+        if let Some(root) = comm::lowest_rank_that(comm, own_step.map(key_of) == Some(latest))? {
             let send = || (comm::host(), found.as_ref().expect("it gave a step").text.clone());
             let (host, newest) = comm::from_rank(comm, root, send)?;
             if root > 0 && comm.rank() == 0 {
