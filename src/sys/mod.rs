@@ -12,6 +12,8 @@ mod mapping;
 mod prefetch;
 mod sealed;
 mod usage;
+#[cfg(feature = "prepare")]
+mod writeback;
 
 pub use self::bus_error::trap_bus_errors;
 pub use self::claim::Claim;
@@ -21,3 +23,5 @@ pub use self::mapping::{Mapping, hints_for};
 pub use self::prefetch::{CACHE_LINE, prefetch};
 pub use self::sealed::SealedFile;
 pub use self::usage::{disk_pages_read, mapped_bytes, memory_limit, waits_of_this_thread};
+#[cfg(feature = "prepare")]
+pub use self::writeback::start_writeback;

@@ -6,11 +6,9 @@ use super::documents::{Counts, Documents};
 use crate::base::tokens::Dtype;
 use crate::prepare::input::Schema;
 use crate::prepare::provenance::Provenance;
+use crate::storage::disk::OpenFile;
 
 const MEGATRON_HEADER_LEN: u64 = 34;
-
-/// Puts bytes in the file with a suffix, at an offset.
-pub type WriteAt<'a> = &'a dyn Fn(&str, u64, &[u8]) -> io::Result<()>;
 
 #[derive(Clone, Copy)]
 pub enum OutputFormat {
@@ -18,7 +16,7 @@ pub enum OutputFormat {
     Datatrove,
 }
 
-/// A file before any chunk has been copied into it.
+/// A file's size, and the part of it that is no chunk's.
 pub struct BlankFile {
     pub suffix: &'static str,
     pub len: u64,
@@ -51,6 +49,18 @@ impl OutputFormat {
         }
     }
 
+    /// Those of the tokens, and then of any mask.
+    pub fn token_suffixes(self) -> &'static [&'static str] {
+        match self {
+            Self::Megatron => &[".bin"],
+            Self::Datatrove => &[".ds", ".ds.loss"],
+        }
+    }
+
+    pub fn index_suffix(self) -> &'static str {
+        self.suffixes()[0]
+    }
+
     /// As the format's own writer chooses it.
     pub fn dtype_for(self, vocab_size: u64) -> Dtype {
         match self {
@@ -79,18 +89,18 @@ impl OutputFormat {
         }
     }
 
-    /// Writes a chunk's `documents` after what the chunks `before` it hold.
-    pub fn write(
+    /// Enters a chunk's `documents` in the `index`, after what the chunks `before` it hold.
+    pub fn write_index(
         self,
         documents: &Documents,
         dtype: Dtype,
         before: Counts,
         all: Counts,
-        write: WriteAt<'_>,
+        index: &OpenFile,
     ) -> io::Result<()> {
         match self {
-            Self::Megatron => write_megatron(documents, dtype, before, all, write),
-            Self::Datatrove => write_datatrove(documents, dtype, before, write),
+            Self::Megatron => write_megatron(documents, dtype, before, all, index),
+            Self::Datatrove => write_datatrove(documents, before, index),
         }
     }
 }
@@ -111,7 +121,7 @@ fn write_megatron(
     dtype: Dtype,
     before: Counts,
     all: Counts,
-    write: WriteAt<'_>,
+    index: &OpenFile,
 ) -> io::Result<()> {
     let mut lengths = Vec::new();
     let mut starts = Vec::new();
@@ -126,27 +136,19 @@ fn write_megatron(
         }
         edges.extend(so_far.sequences.to_le_bytes());
     }
-    write(".idx", MEGATRON_HEADER_LEN + 4 * before.sequences, &lengths)?;
-    write(".idx", MEGATRON_HEADER_LEN + 4 * all.sequences + 8 * before.sequences, &starts)?;
-    write(".idx", MEGATRON_HEADER_LEN + 12 * all.sequences + 8 * (before.documents + 1), &edges)?;
-    write(".bin", before.tokens * dtype.width(), &documents.tokens)
+    index.write_at(MEGATRON_HEADER_LEN + 4 * before.sequences, &lengths)?;
+    index.write_at(MEGATRON_HEADER_LEN + 4 * all.sequences + 8 * before.sequences, &starts)?;
+    index.write_at(MEGATRON_HEADER_LEN + 12 * all.sequences + 8 * (before.documents + 1), &edges)
 }
 
-fn write_datatrove(
-    documents: &Documents,
-    dtype: Dtype,
-    before: Counts,
-    write: WriteAt<'_>,
-) -> io::Result<()> {
+fn write_datatrove(documents: &Documents, before: Counts, index: &OpenFile) -> io::Result<()> {
     let mut ends = Vec::new();
     let mut end = before.tokens;
     for len in documents.lengths() {
         end += len;
         ends.extend(end.to_le_bytes());
     }
-    write(".ds.index", 8 * before.documents, &ends)?;
-    write(".ds.loss", before.tokens, &documents.mask)?;
-    write(".ds", before.tokens * dtype.width(), &documents.tokens)
+    index.write_at(8 * before.documents, &ends)
 }
 
 /// Its last line is for people, in datatrove's style: `10.6 kT`.

@@ -12,15 +12,22 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::documents::Documents;
+use super::entry::Header;
+use super::format::OutputFormat;
 use super::journal::{Journal, StoredChunk};
+use super::token_files::TokenFiles;
 use crate::base::progress::{Deadline, Heartbeat};
+use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
 use crate::comm::FolderGroup;
 use crate::prepare::input::Split;
-use crate::storage::{disk, has_extension, with_suffix};
+use crate::storage::disk::{self, OpenFile};
+use crate::storage::{has_extension, with_suffix};
 
 const JOURNAL: &str = "journal";
 const TEMPORARY: &str = "draft";
+/// Unlike the other temporary files, these outlast their attempt, since its journals refer to them.
+const TOKENS: &str = "tokens";
 /// Once nothing in the folder has been written for this long, no job is taken to be using it.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
 
@@ -33,6 +40,8 @@ pub struct Recovered {
 }
 
 pub struct WorkDir {
+    stem: PathBuf,
+    format: OutputFormat,
     folder: PathBuf,
     attempt: u64,
     own_journal: u64,
@@ -40,9 +49,10 @@ pub struct WorkDir {
 
 impl WorkDir {
     /// `attempt` is a random number of 32 bits.
-    pub fn new(stem: &Path, attempt: u64, rank: usize) -> Self {
+    pub fn new(stem: &Path, format: OutputFormat, attempt: u64, rank: usize) -> Self {
         let folder = with_suffix(stem, ".partial");
-        Self { folder, attempt, own_journal: attempt << 32 | rank as u64 }
+        let own_journal = attempt << 32 | rank as u64;
+        Self { stem: stem.to_owned(), format, folder, attempt, own_journal }
     }
 
     pub fn name(&self) -> String {
@@ -78,9 +88,9 @@ impl WorkDir {
         let in_use = is_any_newer_than(ABANDONED_AFTER, &journals)
             || is_any_newer_than(ABANDONED_AFTER, &self.list("", TEMPORARY)?);
         // By its number and not by its place in the list, which another job may be adding to.
-        let id_of = |path: &PathBuf| u64::from_str_radix(path.file_stem()?.to_str()?, 16).ok();
         let is_own = |id: &u64| *id % group.size as u64 == group.place as u64;
-        let ids: Vec<_> = journals.iter().filter_map(id_of).filter(is_own).collect();
+        let ids: Vec<_> =
+            journals.iter().filter_map(|path| number_in(path)).filter(is_own).collect();
         let found = ids.par_iter().map(|&id| self.recover_from(id, &wanted, in_use, heartbeat));
 
         let mut all = Recovered::default();
@@ -106,11 +116,14 @@ impl WorkDir {
         let mut chunks = Vec::new();
         let mut documents = Documents::default();
         let mut has_others = false;
-        while let Some(chunk) = journal.read(&mut documents).map_err(failed)? {
-            if wanted_splits.contains(&chunk.info.split) {
-                chunks.push(chunk);
-            } else {
+        loop {
+            let offset = journal.offset;
+            let Some(header) = journal.read(&mut documents).map_err(failed)? else { break };
+            let info = header.info;
+            if !wanted_splits.contains(&info.split) {
                 has_others = true;
+            } else if self.read_placed_tokens(id, &header, &mut documents) {
+                chunks.push(StoredChunk { info, counts: documents.counts(), journal: id, offset });
             }
             heartbeat.beat()?;
         }
@@ -121,31 +134,127 @@ impl WorkDir {
         Ok(Recovered { chunks, has_rival: is_foreign && in_use })
     }
 
+    /// For one rank, after all have recovered. It first removes the token files that no journal
+    /// refers to, if they are older than the `deadline`.
+    pub fn create_token_files(&self, deadline: Deadline) -> Result<()> {
+        let mut journals = self.list("", JOURNAL)?;
+        journals.retain(|path| {
+            let is_empty = OpenFile::for_reading(path).and_then(|file| file.size()).ok() == Some(0);
+            !is_empty || is_newer_than(deadline.0, path)
+        });
+        let in_use: HashSet<_> =
+            journals.iter().map(|path| number_in(path).map(attempt_of)).collect();
+        for path in self.list("", TOKENS)? {
+            if !in_use.contains(&number_in(&path)) && !is_newer_than(deadline.0, &path) {
+                let _ = disk::remove_if_there(&path);
+            }
+        }
+        for suffix in self.format.token_suffixes() {
+            let created = OpenFile::create_new(&self.temporary_file(suffix));
+            created.map_err(|cause| self.cannot_write(&cause))?;
+        }
+        Ok(())
+    }
+
+    pub fn open_token_files(&self, dtype: Dtype) -> Result<TokenFiles> {
+        let suffixes = self.format.token_suffixes().iter();
+        let files: io::Result<_> =
+            suffixes.map(|suffix| self.open_temporary_file(suffix)).collect();
+        Ok(TokenFiles::new(files.map_err(|cause| self.cannot_write(&cause))?, dtype))
+    }
+
     pub fn start_journal(&self) -> Result<Journal> {
         let journal = Journal::create(&self.journal(self.own_journal), self.own_journal);
         journal.map_err(|cause| self.cannot_write(&cause))
     }
 
-    pub fn read(&self, chunk: &StoredChunk, documents: &mut Documents) -> Result<()> {
+    pub fn is_of_this_rank(&self, chunk: &StoredChunk) -> bool {
+        chunk.journal == self.own_journal
+    }
+
+    pub fn is_of_this_attempt(&self, chunk: &StoredChunk) -> bool {
+        attempt_of(chunk.journal) == self.attempt
+    }
+
+    /// Reads what the journal has of a `chunk`, which is at least its lengths and notes.
+    pub fn read(&self, chunk: &StoredChunk, documents: &mut Documents) -> Result<Header> {
         let path = self.journal(chunk.journal);
-        let failed = |cause| Error::io("read", &path, &cause);
-        let mut journal = Journal::open(&path, chunk.journal, chunk.offset).map_err(failed)?;
-        if journal.read(documents).map_err(failed)?.is_none() {
-            let problem = "it does not hold what was written to it; check the file system and its \
-                           quota, then run again";
-            return Err(Error::file(&path, problem));
+        let mut read = || Journal::open(&path, chunk.journal, chunk.offset)?.read(documents);
+        // Another job may place its chunk under the first reading.
+        let found = read().transpose().or_else(|| read().transpose());
+        found.ok_or_else(|| lost(&path))?.map_err(|cause| Error::io("read", &path, &cause))
+    }
+
+    /// The same, and sees to it that this attempt's `token_files` have the chunk from `first_token`
+    /// on. It must be of this rank, or of another attempt.
+    pub fn read_and_place(
+        &self,
+        chunk: &StoredChunk,
+        first_token: u64,
+        token_files: &TokenFiles,
+        documents: &mut Documents,
+    ) -> Result<()> {
+        let header = self.read(chunk, documents)?;
+        let is_own = self.is_of_this_rank(chunk);
+        if is_own && header.place == Some(token_files.place_of(first_token)) {
+            return Ok(());
+        }
+        if !self.read_placed_tokens(chunk.journal, &header, documents) {
+            let suffix = self.format.token_suffixes()[0];
+            return Err(lost(&self.file_of(attempt_of(chunk.journal), suffix)));
+        }
+        let failed = |cause| self.cannot_write(&cause);
+        let place = token_files.place(documents, first_token).map_err(failed)?;
+        if is_own {
+            let path = self.journal(chunk.journal);
+            Journal::mark_placed(&path, chunk.offset, header, place).map_err(failed)?;
         }
         Ok(())
     }
 
+    /// Gives `documents` their tokens and mask, if the entry that they were read from is placed.
+    /// Says whether they are now whole.
+    fn read_placed_tokens(&self, journal: u64, header: &Header, documents: &mut Documents) -> bool {
+        let Some(place) = header.place else { return true };
+        let sections = [&mut documents.tokens, &mut documents.mask];
+        for (nth, (suffix, section)) in
+            self.format.token_suffixes().iter().zip(sections).enumerate()
+        {
+            // That attempt may have given the file its name by now.
+            let file = OpenFile::for_reading(&self.file_of(attempt_of(journal), suffix))
+                .or_else(|_| OpenFile::for_reading(&with_suffix(&self.stem, suffix)));
+            let len = header.section_lens[1 + nth];
+            if file.and_then(|file| file.read_all_of(place[nth], len, section)).is_err() {
+                return false;
+            }
+        }
+        header.describes(documents, &documents.notes.to_bytes())
+    }
+
     /// Where the output's file with this suffix is written, until it is whole.
     pub fn temporary_file(&self, suffix: &str) -> PathBuf {
-        self.folder.join(format!("{:08x}{suffix}.{TEMPORARY}", self.attempt))
+        self.file_of(self.attempt, suffix)
+    }
+
+    /// It creates any but the token files.
+    pub fn open_temporary_file(&self, suffix: &str) -> io::Result<OpenFile> {
+        let path = self.temporary_file(suffix);
+        if has_extension(&path, TOKENS) {
+            OpenFile::for_writing(&path)
+        } else {
+            OpenFile::create_new(&path)
+        }
+    }
+
+    fn file_of(&self, attempt: u64, suffix: &str) -> PathBuf {
+        let has_tokens = self.format.token_suffixes().contains(&suffix);
+        let extension = if has_tokens { TOKENS } else { TEMPORARY };
+        self.folder.join(format!("{attempt:08x}{suffix}.{extension}"))
     }
 
     pub fn cannot_write(&self, cause: &io::Error) -> Error {
-        let fix = "the work so far is kept there, so run again when there is room for twice the \
-                   output";
+        let fix = "the work so far is kept there, so run again when there is room for all of \
+                   the output beside it";
         match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
                 Error::file(&self.folder, format!("cannot write: {cause}; {fix}"))
@@ -154,7 +263,7 @@ impl WorkDir {
         }
     }
 
-    /// Those of this attempt.
+    /// Those of this attempt, but for its token files.
     pub fn remove_temporary_files(&self) -> Result<()> {
         for path in self.list(&format!("{:08x}.", self.attempt), TEMPORARY)? {
             disk::remove_if_there(&path).map_err(|cause| Error::io("remove", &path, &cause))?;
@@ -164,7 +273,7 @@ impl WorkDir {
 
     /// Removes only what attempts put there. What cannot be removed does no harm.
     pub fn clear(&self, heartbeat: &Heartbeat) {
-        for extension in [JOURNAL, TEMPORARY] {
+        for extension in [JOURNAL, TEMPORARY, TOKENS] {
             for path in self.list("", extension).unwrap_or_default() {
                 let _ = disk::remove_if_there(&path);
                 let _ = heartbeat.beat();
@@ -186,7 +295,27 @@ impl WorkDir {
     }
 }
 
+/// That of a journal, or of the attempt of any other file.
+fn number_in(path: &Path) -> Option<u64> {
+    let (digits, _) = path.file_name()?.to_str()?.split_once('.')?;
+    u64::from_str_radix(digits, 16).ok()
+}
+
+fn attempt_of(journal: u64) -> u64 {
+    journal >> 32
+}
+
+fn lost(path: &Path) -> Error {
+    let problem = "it does not hold what was written to it; check the file system and its quota, \
+                   then run again";
+    Error::file(path, problem)
+}
+
 /// A file from the future, by another host's clock, is new.
+fn is_newer_than(age: Duration, file: &Path) -> bool {
+    disk::age_of(file).is_none_or(|found| found <= age)
+}
+
 fn is_any_newer_than(age: Duration, files: &[PathBuf]) -> bool {
-    files.iter().any(|file| disk::age_of(file).is_none_or(|found| found <= age))
+    files.iter().any(|file| is_newer_than(age, file))
 }

@@ -1,7 +1,6 @@
-//! Copying the tokenized chunks into the output's files. Each chunk's place in every file follows
+//! Finishing the output's files, once all chunks are done. Each chunk's place in every file follows
 //! from the counts of those before it, so all threads of all ranks write at once.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Mutex;
 
@@ -20,17 +19,14 @@ use crate::prepare::provenance::{self, Provenance};
 use crate::prepare::statistics::LengthCounts;
 use crate::storage::disk::OpenFile;
 
-/// A thread syncs after this many, so that no sync takes long and the disk works all along.
-const CHUNKS_BETWEEN_SYNCS: usize = 16;
-
 pub struct OutputWriter {
     format: OutputFormat,
     dtype: Dtype,
-    chunks: Vec<PlacedChunk>,
+    chunks: Vec<ChunkInOutput>,
     pub all: Counts,
 }
 
-struct PlacedChunk {
+struct ChunkInOutput {
     stored: StoredChunk,
     /// What all earlier chunks hold.
     before: Counts,
@@ -42,7 +38,7 @@ impl OutputWriter {
         let mut all = Counts::default();
         let mut chunks = Vec::new();
         for stored in in_order {
-            chunks.push(PlacedChunk { stored, before: all });
+            chunks.push(ChunkInOutput { stored, before: all });
             all += stored.counts;
         }
         Self { format, dtype, chunks, all }
@@ -63,55 +59,51 @@ impl OutputWriter {
         create(&file, work_dir).map_err(|cause| work_dir.cannot_write(&cause))
     }
 
-    /// Copies this rank's share of the chunks, and counts their documents' lengths. It uses the
+    /// Writes this rank's share of the chunks, and counts their documents' lengths. It uses the
     /// threads of the current pool.
-    pub fn copy_share(
+    pub fn write_share(
         &self,
         group: FolderGroup,
         work_dir: &WorkDir,
         heartbeat: &Heartbeat,
     ) -> Result<LengthCounts> {
-        let lengths = Mutex::default();
-        let cut = |place| self.chunks.len() * place / group.size;
-        let own = &self.chunks[cut(group.place)..cut(group.place + 1)];
-        let copy = |buffer: &mut Documents, chunks| {
-            self.copy(chunks, buffer, &lengths, work_dir, heartbeat)
+        let failed = |cause| work_dir.cannot_write(&cause);
+        let token_files = work_dir.open_token_files(self.dtype)?;
+        let index = OpenFile::for_writing(&work_dir.temporary_file(self.format.index_suffix()));
+        let index = index.map_err(failed)?;
+        let lengths = Mutex::<LengthCounts>::default();
+
+        let write = |documents: &mut Documents, chunk: &ChunkInOutput| {
+            let ChunkInOutput { stored, before } = chunk;
+            work_dir.read_and_place(stored, before.tokens, &token_files, documents)?;
+            let indexed = self.format.write_index(documents, self.dtype, *before, self.all, &index);
+            indexed.map_err(failed)?;
+            let mut counts = lock(&lengths);
+            documents.lengths().for_each(|length| counts.add(length));
+            drop(counts);
+            heartbeat.advance(stored.counts.tokens * self.dtype.width())
         };
-        own.par_chunks(CHUNKS_BETWEEN_SYNCS).try_for_each_init(Documents::default, copy)?;
+        self.share(group, work_dir).into_par_iter().try_for_each_init(Documents::default, write)?;
+        token_files.sync().and_then(|()| index.sync()).map_err(failed)?;
         Ok(std::mem::take(&mut lock(&lengths)))
     }
 
-    fn copy(
-        &self,
-        chunks: &[PlacedChunk],
-        buffer: &mut Documents,
-        lengths: &Mutex<LengthCounts>,
-        work_dir: &WorkDir,
-        heartbeat: &Heartbeat,
-    ) -> Result<()> {
-        let failed = |cause| work_dir.cannot_write(&cause);
-        let mut files = HashMap::new();
-        for &suffix in self.format.suffixes() {
-            let file = OpenFile::for_writing(&work_dir.temporary_file(suffix)).map_err(failed)?;
-            files.insert(suffix, file);
-        }
-        let write = |suffix: &str, offset, bytes: &[u8]| files[suffix].write_at(offset, bytes);
-        for chunk in chunks {
-            work_dir.read(&chunk.stored, buffer)?;
-            self.format
-                .write(buffer, self.dtype, chunk.before, self.all, &write)
-                .map_err(failed)?;
-            let mut counts = lock(lengths);
-            buffer.lengths().for_each(|length| counts.add(length));
-            drop(counts);
-            heartbeat.advance(buffer.tokens.len() as u64)?;
-        }
-        files.values().try_for_each(OpenFile::sync).map_err(failed)
+    /// Those in this rank's own journal, which no other may write to, and an even share of those of
+    /// earlier launches.
+    fn share(&self, group: FolderGroup, work_dir: &WorkDir) -> Vec<&ChunkInOutput> {
+        let own = self.chunks.iter().filter(|chunk| work_dir.is_of_this_rank(&chunk.stored));
+        let earlier: Vec<_> = self
+            .chunks
+            .iter()
+            .filter(|chunk| !work_dir.is_of_this_attempt(&chunk.stored))
+            .collect();
+        let cut = |place| earlier.len() * place / group.size;
+        own.chain(earlier[cut(group.place)..cut(group.place + 1)].iter().copied()).collect()
     }
 }
 
 fn create(blank: &BlankFile, work_dir: &WorkDir) -> io::Result<()> {
-    let file = OpenFile::create_new(&work_dir.temporary_file(blank.suffix))?;
+    let file = work_dir.open_temporary_file(blank.suffix)?;
     file.set_size(blank.len)?;
     file.write_at(0, &blank.header)?;
     file.sync()

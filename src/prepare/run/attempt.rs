@@ -52,7 +52,7 @@ impl Attempt {
             job: Arc::clone(job),
             output: Arc::clone(output),
             encoder,
-            work_dir: WorkDir::new(&output.stem, number, comm.rank()),
+            work_dir: WorkDir::new(&output.stem, output.format, number, comm.rank()),
             group,
             has_work,
             pool: comm::settle(comm, thread_pool(threads))?,
@@ -125,6 +125,7 @@ impl Attempt {
     ) -> Result<Vec<StoredChunk>> {
         let all = self.job.input_bytes();
         let report = self.begin(Activity::Tokenizing, done.input_bytes(), all, comm, progress)?;
+        self.on_leaders(comm, |attempt, _| attempt.work_dir.create_token_files(attempt.deadline))?;
         let made = self.on_workers(comm, report, move |attempt, heartbeat| {
             let Self { job, encoder, work_dir, group, pool, .. } = attempt;
             Tokenizing { job, encoder, work_dir, group: *group, done: &done, heartbeat }.run(pool)
@@ -165,8 +166,8 @@ impl Attempt {
         let workers_writer = Arc::clone(&writer);
         let own_lengths = self.on_workers(comm, report, move |attempt, heartbeat| {
             let Self { work_dir, group, pool, .. } = attempt;
-            let copy = || workers_writer.copy_share(*group, work_dir, heartbeat);
-            heartbeat.on(work_dir.name(), || pool.install(copy))
+            let write = || workers_writer.write_share(*group, work_dir, heartbeat);
+            heartbeat.on(work_dir.name(), || pool.install(write))
         })?;
         let contents = Contents {
             has_mask: self.job.schema.is_masked(),

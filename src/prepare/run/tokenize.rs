@@ -1,7 +1,6 @@
-//! One rank's threads reading its chunks, tokenizing them and adding them to its journal.
+//! One rank's threads reading its chunks, tokenizing them and storing them.
 
-use std::mem;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use rayon::{Scope, ThreadPool};
 
@@ -10,11 +9,10 @@ use super::bad_records::BadRecordLimit;
 use super::encoder::Encoder;
 use super::job::Job;
 use crate::base::progress::Heartbeat;
-use crate::base::threads::lock;
 use crate::base::{Error, Result};
 use crate::comm::FolderGroup;
 use crate::prepare::input::{Chunk, ChunkReader, LongRecordLock, Split, open_split};
-use crate::prepare::output::{ChunkIndex, ChunkInfo, Journal, JournalEntry, StoredChunk, WorkDir};
+use crate::prepare::output::{ChunkIndex, ChunkInfo, Entry, Placer, StoredChunk, WorkDir};
 
 /// A thread tokenizes about this many in the time that a store takes to send one.
 const SPLITS_AHEAD_PER_THREAD: usize = 8;
@@ -33,17 +31,21 @@ impl Tokenizing<'_> {
     /// Tokenizes this rank's share of the chunks that are not done.
     pub fn run(self, pool: &ThreadPool) -> Result<Vec<StoredChunk>> {
         let mut splits = self.job.splits();
+        let Self { encoder, work_dir, done, heartbeat, .. } = self;
+        let placer = heartbeat.on(work_dir.name(), || -> Result<_> {
+            let token_files = work_dir.open_token_files(encoder.dtype)?;
+            let journal = work_dir.start_journal()?;
+            Ok(Placer::new(&splits, done, token_files, journal, pool.current_num_threads()))
+        })?;
         splits.retain(|split| !self.done.has_all_of(split));
         let weights: Vec<_> = splits.iter().map(Split::weight).collect();
         let assignments = Assignment::all(&weights, self.group.size);
-        let journal = self.heartbeat.on(self.work_dir.name(), || self.work_dir.start_journal())?;
         let own_place = self.group.place;
         let workers = Workers {
             limit: BadRecordLimit::new(self.job, self.done),
             long_records: LongRecordLock::default(),
             task: self,
-            journal: Mutex::new(journal),
-            stored: Mutex::default(),
+            placer,
             failure: OnceLock::new(),
         };
 
@@ -62,9 +64,11 @@ impl Tokenizing<'_> {
                 workers.spawn(scope, cursor);
             }
         });
+        // Even after a failure, so that the next launch finds all that was done.
+        let stored = heartbeat.on(work_dir.name(), || workers.placer.finish());
         match workers.failure.into_inner() {
             Some(error) => Err(error),
-            None => Ok(mem::take(&mut lock(&workers.stored))),
+            None => stored.map_err(|cause| work_dir.cannot_write(&cause)),
         }
     }
 }
@@ -86,8 +90,7 @@ struct Workers<'a> {
     task: Tokenizing<'a>,
     limit: BadRecordLimit,
     long_records: LongRecordLock,
-    journal: Mutex<Journal>,
-    stored: Mutex<Vec<StoredChunk>>,
+    placer: Placer,
     failure: OnceLock<Error>,
 }
 
@@ -100,8 +103,8 @@ impl Workers<'_> {
         });
     }
 
-    /// A thread reads one chunk, and hands the split on before it tokenizes that. So there are
-    /// never more chunks in memory than threads.
+    /// A thread reads one chunk, and hands the split on before it tokenizes that. So there is
+    /// never more text in memory than a chunk a thread.
     fn advance<'a>(&'a self, scope: &Scope<'a>, mut cursor: Cursor<'a>) -> Result<()> {
         let Tokenizing { encoder, work_dir, heartbeat, .. } = self.task;
         let input = cursor.split.input;
@@ -112,10 +115,9 @@ impl Workers<'_> {
         }
 
         let documents = encoder.encode(chunk, &input.path, &self.limit, heartbeat)?;
-        let entry = JournalEntry::new(info, documents);
-        let stored = heartbeat.on(work_dir.name(), || lock(&self.journal).append(&entry));
-        let stored = stored.map_err(|cause| work_dir.cannot_write(&cause))?;
-        lock(&self.stored).push(stored);
+        let entry = Entry::new(info, documents);
+        let stored = heartbeat.on(work_dir.name(), || self.placer.add(entry));
+        stored.map_err(|cause| work_dir.cannot_write(&cause))?;
         heartbeat.advance(info.input_bytes)
     }
 

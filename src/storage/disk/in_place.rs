@@ -5,7 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{FallocateFlags, fallocate};
 use tempfile::TempPath;
+
+use crate::sys;
 
 /// A file that is read or written at offsets, or appended to.
 pub struct OpenFile(File);
@@ -33,7 +36,12 @@ impl OpenFile {
         self.0.set_len(bytes)
     }
 
-    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    /// Makes `bytes` the `len` that lie at `offset`. It allocates nothing if the file ends first.
+    pub fn read_all_of(&self, offset: u64, len: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
+        if len > self.size()?.saturating_sub(offset) {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        bytes.resize(len as usize, 0);
         self.0.read_exact_at(bytes, offset)
     }
 
@@ -43,6 +51,17 @@ impl OpenFile {
 
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.0.write_all(bytes)
+    }
+
+    /// Makes a hole of `len` bytes at `offset`, if the file system can.
+    pub fn free(&self, offset: u64, len: u64) {
+        let hole = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let _ = fallocate(&self.0, hole, offset as i64, len as i64);
+    }
+
+    /// Has the disk begin on `len` bytes at `offset`, so that a later sync finds them done.
+    pub fn start_syncing(&self, offset: u64, len: u64) {
+        sys::start_writeback(&self.0, offset, len);
     }
 
     /// Returns once its contents and its size are on the disk.

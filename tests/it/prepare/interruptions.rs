@@ -19,6 +19,35 @@ fn a_killed_launch_is_resumed_on_other_ranks() {
     }
 }
 
+/// Has one rank write all of `a.jsonl` in place, and then fail on the file after it.
+fn fail_after_the_first_file(folder: &Folder) {
+    folder.write("b.jsonl", json_lines(&documents(100)) + "{");
+    let job = folder.alone(&format!("prepare --input a.jsonl b.jsonl {FLAGS} --threads 1"));
+    job.finish().fails(1, &["b.jsonl: line 101: "]);
+}
+
+#[test]
+fn tokens_that_were_written_in_place_are_used_again_wherever_they_are_whole() {
+    let folder = Folder::with_tokenizer();
+    let documents = documents(3000);
+    folder.write("a.jsonl", json_lines(&documents[100..]));
+    folder.write("0.jsonl", json_lines(&documents[..100]));
+    let damages: [fn(&Folder, &str); 2] = [
+        |folder, name| folder.resize(name, 100_000),
+        |folder, name| folder.patch(name, 9, &[9; 9]),
+    ];
+    for (damage, ranks) in damages.into_iter().zip([1, 3]) {
+        fail_after_the_first_file(&folder);
+        let names = folder.list("out_text_document.partial");
+        let tokens = names.iter().find(|name| name.ends_with(".tokens")).unwrap();
+        damage(&folder, &format!("out_text_document.partial/{tokens}"));
+        // With a file before them, they now belong elsewhere.
+        let job = folder.on_ranks(ranks, &format!("prepare --input 0.jsonl a.jsonl {FLAGS}"));
+        assert_resumed(&job.json());
+        folder.take_output(&documents);
+    }
+}
+
 #[test]
 fn chunks_from_another_tokenizer_or_other_text_are_not_used() {
     let folder = Folder::with_tokenizer();
@@ -86,7 +115,7 @@ fn a_full_disk_is_named_and_leaves_no_output() {
 }
 
 #[test]
-fn a_stall_while_writing_ends_the_job_and_keeps_the_journals_but_no_temporary_files() {
+fn a_stall_while_writing_ends_the_job_and_keeps_its_work_but_no_temporary_files() {
     let folder = Folder::with_tokenizer();
     let documents = documents(1000);
     folder.write("a.jsonl", json_lines(&documents));
@@ -94,7 +123,11 @@ fn a_stall_while_writing_ends_the_job_and_keeps_the_journals_but_no_temporary_fi
     let job = || folder.on_ranks(3, &format!("prepare --input a.jsonl {FLAGS} --timeout 6"));
     let stalled = job().with_fault("STALL_READ=.journal").finish();
     stalled.fails(1, &["out_text_document.partial: stalled"]);
-    assert_eq!(folder.list("out_text_document.partial").len(), folder.journals().len());
+    let left = folder.list("out_text_document.partial");
+    assert!(
+        left.iter().all(|name| name.ends_with(".journal") || name.ends_with(".tokens")),
+        "{left:?}"
+    );
     let report = job().json();
     assert_eq!(report["reused_bytes"], report["input_bytes"]);
     folder.take_output(&documents);

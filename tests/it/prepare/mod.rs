@@ -16,6 +16,7 @@ mod layouts;
 mod limits;
 mod outputs;
 mod released;
+mod room;
 mod search;
 mod statistics;
 mod tokenizers;
