@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._native import _Parts
 
 Array = TypeVar("Array")
+_ARRAYS = ("tokens", "labels", "position_ids", "cu_seqlens")
 
 IGNORE_LABEL: Final[int] = _native.IGNORE_LABEL
 """The label of a position that is not a target: -100, PyTorch's default `ignore_index`."""
@@ -63,13 +64,19 @@ class Batch(Generic[Array]):
     only when nothing refers to it. A batch can be pickled.
     """
 
-    __slots__ = ("_native", "cu_seqlens", "labels", "max_seqlen", "position_ids", "tokens")
+    __slots__ = (
+        "_labels",
+        "_may_have_changed_labels",
+        "_native",
+        "cu_seqlens",
+        "max_seqlen",
+        "position_ids",
+        "tokens",
+    )
 
     _native: _native.Batch | CopiedFacts
     tokens: Array
     """The inputs: rows × `seq_length` of `output_dtype`, by default int64. Padding is 0."""
-    labels: Array
-    """The token that follows each input, or `ignore_label`. They are already shifted."""
     position_ids: Array | None
     """Each input's position, if documents are told apart or `eod_mask_loss` is set."""
     cu_seqlens: Array | None
@@ -81,9 +88,21 @@ class Batch(Generic[Array]):
         """Only a loader makes one."""
         self._native, tokens, labels, position_ids, cu_seqlens, self.max_seqlen = parts
         self.tokens = convert(tokens)
-        self.labels = convert(labels)
+        self._labels = convert(labels)
+        self._may_have_changed_labels = False
         self.position_ids = None if position_ids is None else convert(position_ids)
         self.cu_seqlens = None if cu_seqlens is None else convert(cu_seqlens)
+
+    @property
+    def labels(self) -> Array:
+        """The token that follows each input, or `ignore_label`. They are already shifted."""
+        self._may_have_changed_labels = True
+        return self._labels
+
+    @labels.setter
+    def labels(self, labels: Array) -> None:
+        self._may_have_changed_labels = True
+        self._labels = labels
 
     @property
     def step(self) -> int:
@@ -132,7 +151,7 @@ class Batch(Generic[Array]):
         return [row and Record(row[0], row[1], json.loads(row[2])) for row in rows]
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: getattr(self, name) for name in Batch.__slots__}
+        state = {name: getattr(self, name) for name in ("max_seqlen", *_ARRAYS)}
         return state | {"_native": CopiedFacts(self._native)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -143,7 +162,7 @@ class Batch(Generic[Array]):
         other = object.__new__(type(self))
         other._native = self._native
         other.max_seqlen = self.max_seqlen
-        for name in "tokens", "labels", "position_ids", "cu_seqlens":
+        for name in _ARRAYS:
             array = getattr(self, name)
             setattr(other, name, None if array is None else convert(array))
         return other

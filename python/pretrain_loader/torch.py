@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.functional import cross_entropy
 
-from . import _batch, _misuse
+from . import _batch, _misuse, _native
 from ._batch import IGNORE_LABEL
 from ._errors import SettingsError
 from ._loader import BaseLoader
@@ -77,17 +77,23 @@ class Batch(_batch.Batch[torch.Tensor]):
         """
         if packed is None:
             packed = self._native.is_packed and not attention_mask
+        # The caller may have masked labels too.
+        is_as_loaded = not self._may_have_changed_labels
         tokens, labels = self._as_int64()
         rows, length = tokens.shape
         device = tokens.device
-        # The caller may have masked labels too. To look on a device would mean waiting for it.
-        if labels.is_cpu and labels.numpy().min(initial=0) >= 0:
-            loss_mask = torch.ones(rows, length, dtype=torch.float32, device=device)
+        # To look at them on a device would mean waiting for it.
+        if labels.is_cpu and (
+            self.targets == rows * length if is_as_loaded else labels.numpy().min(initial=0) >= 0
+        ):
+            loss_mask = torch.from_numpy(_native.full_loss_mask(rows, length))
         else:
             loss_mask = (labels != IGNORE_LABEL).float()
             labels = labels.clamp(min=0)
         positions = self.position_ids
-        if positions is None:
+        if positions is None and tokens.is_cpu:
+            positions = torch.from_numpy(_native.row_positions(rows, length))
+        elif positions is None:
             positions = torch.arange(length, device=device).expand(rows, length).contiguous()
         data = {
             "tokens": tokens,

@@ -10,6 +10,7 @@ mod guarded;
 mod input;
 mod loader;
 mod logging;
+mod megatron;
 mod plan_file;
 mod prepare;
 mod sampler;
@@ -29,6 +30,7 @@ mod _native {
     use crate::{
         batch::Batch,
         loader::Loader,
+        megatron::{full_loss_mask, row_positions},
         plan_file::{PlanFile, given_in_plan_file},
         prepare::prepare,
         sampler::{BatchSampler, IndexBatches},

@@ -1,6 +1,7 @@
 """Tensors, and the batch forms against the real libraries."""
 
 import types
+from itertools import islice
 
 import pytest
 import torch
@@ -50,6 +51,16 @@ def test_megatrons_mask_has_the_labels_that_the_caller_masked(plan):
     data = batch.megatron()
     assert data["loss_mask"].tolist() == [[0] * 4 + [1] * 12] * 2
     assert data["labels"].min() == 0
+
+
+def test_megatrons_arrays_are_each_batchs_own_and_follow_a_change_made_through_them(plan):
+    first, second = islice(Loader(**plan), 2)
+    changed = first.megatron()
+    for name in "labels", "loss_mask", "position_ids":
+        changed[name][:, :4] = -100
+    assert first.megatron()["loss_mask"].tolist() == [[0] * 4 + [1] * 12] * 2
+    assert second.megatron()["loss_mask"].tolist() == [[1] * 16] * 2
+    assert second.megatron()["position_ids"].tolist() == [list(range(16))] * 2
 
 
 def test_every_tensor_goes_to_the_device(plan):

@@ -88,7 +88,7 @@ impl PlanView {
 
     /// Whether a row may hold several documents that must not attend to each other.
     pub fn keeps_documents_apart(&self) -> bool {
-        let spec = BatchSpec::new(&self.run, &self.layout, false);
+        let spec = BatchSpec::new(&self.run, &self.layout);
         spec.is_packed || (spec.resets_positions && self.settings().packing != Packing::Documents)
     }
 

@@ -115,6 +115,14 @@ impl RunPlan {
         layout.check_steps_fit(&self.training, self.steps.clone(), &self.settings)
     }
 
+    /// The run must have that `phase`.
+    pub fn plan_of(&self, phase: Phase) -> &Arc<Plan> {
+        match phase {
+            Phase::Training => &self.training,
+            Phase::Validation => self.validation.as_ref().expect("there is validation data"),
+        }
+    }
+
     /// In samples, of training or of validation.
     pub fn largest_step(&self) -> u64 {
         let sizes = self.training.stages.all().iter().map(|stage| stage.global_batch_size);

@@ -21,9 +21,9 @@ use crate::base::Result;
 use crate::catalogue::DataSummary;
 use crate::comm::{self, Comm};
 use crate::layout::{BatchSchedule, Layout};
-use crate::plan::{Outline, Plan, State};
+use crate::plan::{Outline, State};
 use crate::read::StallWatch;
-use crate::settings::{Settings, StepSet};
+use crate::settings::{Phase, Settings, StepSet};
 
 /// One rank's view of a training run. See the [crate's front page](crate) for an example.
 ///
@@ -165,8 +165,11 @@ impl Loader {
         if let Some(first) = first {
             self.run.prepare(first, comm)?;
             let RunPlan { training, skip_steps, .. } = &self.run;
-            self.training =
-                Some(self.steps(training, first..end.min(training.ready_steps().end), skip_steps));
+            self.training = Some(self.steps(
+                Phase::Training,
+                first..end.min(training.ready_steps().end),
+                skip_steps,
+            ));
         }
         Ok(())
     }
@@ -175,7 +178,7 @@ impl Loader {
     /// alone. Add each row to a [`loss_sum`](Self::loss_sum).
     pub fn validation(&self) -> Option<Validation> {
         let plan = self.run.validation.as_ref()?;
-        Some(Validation(self.steps(plan, 0..plan.steps, &StepSet::default())))
+        Some(Validation(self.steps(Phase::Validation, 0..plan.steps, &StepSet::default())))
     }
 
     /// An empty sum for the losses of one [`validation`](Self::validation).
@@ -292,10 +295,11 @@ impl Loader {
         PlanView { run: self.run.clone(), layout: self.layout }
     }
 
-    fn steps(&self, plan: &Arc<Plan>, steps: Range<u64>, skipped: &StepSet) -> Steps {
-        let batch_schedule = BatchSchedule::new(plan, steps, skipped, &self.layout);
+    fn steps(&self, phase: Phase, steps: Range<u64>, skipped: &StepSet) -> Steps {
+        let batch_schedule =
+            BatchSchedule::new(self.run.plan_of(phase), steps, skipped, &self.layout);
         let batch_reader =
-            BatchReader::new(&self.run, plan, batch_schedule, self.layout, &self.memory);
+            BatchReader::new(&self.run, phase, batch_schedule, self.layout, &self.memory);
         Steps::new(
             Prefetcher::new(
                 batch_reader,

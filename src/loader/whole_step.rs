@@ -9,7 +9,7 @@ use super::run_plan::RunPlan;
 use crate::base::{Error, Result};
 use crate::comm::Solo;
 use crate::layout::{BatchSchedule, Layout};
-use crate::settings::StepSet;
+use crate::settings::{Phase, StepSet};
 
 /// As for a micro-batch: `cu_seqlens` must fit in 32 bits, and the rows in memory.
 const MOST_TOKENS: u64 = 1 << 28;
@@ -41,7 +41,7 @@ pub fn whole_step(run: &mut RunPlan, step: u64) -> Result<Batch> {
 
     let layout = Layout::whole_step(&run.settings, rows);
     let schedule = BatchSchedule::new(plan, step..step + 1, &StepSet::default(), &layout);
-    let reader = BatchReader::new(run, plan, schedule, layout, &Memory::unrecycled());
+    let reader = BatchReader::new(run, Phase::Training, schedule, layout, &Memory::unrecycled());
     let mut prefetcher = Prefetcher::new(reader, Pace::of(run), None, 0);
     let Load::Batch(raw) = prefetcher.next()? else { unreachable!("this layout has no budget") };
     let reader = prefetcher.batch_reader();

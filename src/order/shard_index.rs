@@ -18,6 +18,9 @@ pub trait ShardIndex {
     /// a search, these are checked against its length.
     fn tokens_of(&self, shard: usize, unit: Unit, nth: u64) -> Result<Range<u64>>;
 
+    /// Says that the tokens of the shard's `nth` sequence may be asked for next.
+    fn preload(&self, _shard: usize, _nth: u64) {}
+
     /// Appends the lengths of some `items`, none of which is over 2^32 tokens.
     fn extend_lengths(
         &self,

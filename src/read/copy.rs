@@ -4,15 +4,14 @@ use std::mem;
 use std::ops::Range;
 
 use super::guard::ReadGuard;
-use super::preload::Preloader;
+use super::open_file::Handle;
+use super::preload::{Preloader, load_ends};
 use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::base::tokens::{Token, TokenLimit, first_outside, widen_checked};
 use crate::order::{ShardIndex, TokenSpan, Unit};
 use crate::storage::ReadAt;
-
-/// Of output. Copying and preloading take turns this often, so that each fills the other's waits.
-const BYTES_PER_TURN: usize = 2048;
+use crate::sys::{self, Hints};
 
 /// A record's memory, which is recycled.
 #[derive(Clone, Default)]
@@ -38,17 +37,21 @@ impl ReadGuard<'_> {
         preloader: &mut Preloader<'_>,
     ) -> Result<()> {
         let shard = self.shard(span.shard);
-        let tokens_per_turn = BYTES_PER_TURN / size_of::<T>();
+        let width = shard.dtype.width() as usize;
         self.for_each_run(span, |tokens, bytes| {
             let skipped = (tokens.start - span.tokens.start) as usize;
             let output = &mut output[skipped..][..(tokens.end - tokens.start) as usize];
             let mut outside = None;
             self.with_bytes(ShardFile::tokens(span.shard), bytes.clone(), |stored| {
                 let mut has_negative = false;
-                let turns = stored.chunks(tokens_per_turn * shard.dtype.width() as usize);
-                for (stored, output) in turns.zip(output.chunks_mut(tokens_per_turn)) {
-                    preloader.advance(stored.len());
-                    has_negative |= widen_checked(shard.dtype, stored, output);
+                let (mut left, mut room) = (stored, &mut *output);
+                while !left.is_empty() {
+                    let (len, ahead) = preloader.next_turn(left);
+                    let (turn, wide);
+                    (turn, left) = left.split_at(len);
+                    (wide, room) = room.split_at_mut(len >> width.trailing_zeros());
+                    let preload = |offset| sys::prefetch(ahead.wrapping_add(offset));
+                    has_negative |= widen_checked(shard.dtype, turn, wide, preload);
                 }
                 let end = limit.map(|limit| limit.end).or(has_negative.then_some(1 << 63));
                 outside = end.and_then(|end| first_outside(shard.dtype, stored, end));
@@ -107,11 +110,36 @@ impl ReadGuard<'_> {
         Ok(())
     }
 
-    /// Has the kernel start reading `span`, and does not wait for it.
-    pub fn will_need(&self, span: &TokenSpan) -> Result<()> {
+    /// Has the kernel start reading `span`, now or with the other `hints`, and does not wait for it.
+    pub fn will_need(&self, span: &TokenSpan, hints: &mut Hints) -> Result<()> {
         self.for_each_range(span, |file, bytes| {
-            self.with_file(file, |file| Ok(file.will_need(bytes))).map(drop)
+            self.with_file(file, |file| {
+                match file.handle {
+                    Handle::Mapped(mapping) => hints.add(mapping, bytes),
+                    Handle::Unmapped(blob) => drop(blob.will_need(bytes)),
+                }
+                Ok(())
+            })
         })
+    }
+
+    /// Waits until all of `spans` is in memory and in this process's maps, so that copying it will
+    /// not wait for storage. Gives false if a file is not mapped.
+    pub fn bring_in(&self, spans: &[TokenSpan]) -> Result<bool> {
+        load_ends(self, spans);
+        let mut is_mapped = true;
+        for span in spans {
+            self.for_each_range(span, |file, bytes| {
+                self.with_file(file, |file| {
+                    match file.handle {
+                        Handle::Mapped(mapping) => mapping.touch(bytes),
+                        Handle::Unmapped(_) => is_mapped = false,
+                    }
+                    Ok(())
+                })
+            })?;
+        }
+        Ok(is_mapped)
     }
 
     /// Passes `each` all that copying `span` and its mask would read.

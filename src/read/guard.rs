@@ -13,6 +13,7 @@ use crate::catalogue::Shard;
 use crate::format::Index;
 use crate::order::TokenSpan;
 use crate::storage::PinnedFile;
+use crate::sys::Mapping;
 
 /// No file is closed while this lives. It holds no lock.
 pub struct ReadGuard<'a> {
@@ -80,11 +81,18 @@ impl<'a> ReadGuard<'a> {
         read(&OpenFile { handle, pinned })
     }
 
+    /// It opens nothing.
+    #[inline]
+    pub(super) fn mapping_of(&self, file: ShardFile) -> Option<&Mapping> {
+        match self.files.get(file)? {
+            Handle::Mapped(mapping) => Some(mapping),
+            Handle::Unmapped(_) => None,
+        }
+    }
+
     /// Roughly where `span` lies in memory, if it is mapped.
     pub(super) fn addresses_of(&self, span: &TokenSpan) -> Option<Range<*const u8>> {
-        let Handle::Mapped(mapping) = self.files.get(ShardFile::tokens(span.shard))? else {
-            return None;
-        };
+        let mapping = self.mapping_of(ShardFile::tokens(span.shard))?;
         let bytes = self.shard(span.shard).bytes_of(&span.tokens);
         Some(mapping.address_of(bytes.start)..mapping.address_of(bytes.end))
     }

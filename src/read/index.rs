@@ -3,8 +3,11 @@
 use std::ops::Range;
 
 use super::guard::ReadGuard;
+use super::shard_file::ShardFile;
 use crate::base::{Error, Result};
+use crate::format::Index;
 use crate::order::{Cut, ShardIndex, Unit};
+use crate::sys;
 
 impl ShardIndex for ReadGuard<'_> {
     fn end(&self, shard: usize, unit: Unit) -> Cut {
@@ -34,6 +37,15 @@ impl ShardIndex for ReadGuard<'_> {
             return Err(self.out_of_order(shard, nth..nth + 1));
         }
         Ok(tokens)
+    }
+
+    fn preload(&self, shard: usize, nth: u64) {
+        if let Some((_, Index::Sequences(tables))) = &self.shard(shard).index
+            && let Some(mapping) = self.mapping_of(ShardFile::index(shard))
+        {
+            sys::prefetch(mapping.address_of(tables.starts.offset_of(nth)));
+            sys::prefetch(mapping.address_of(tables.lengths.offset_of(nth)));
+        }
     }
 
     fn extend_lengths(

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::base::Result;
 use crate::storage::{Blob, Lease, PinnedFile, ReadAt, shrank};
-use crate::sys::Mapping;
+use crate::sys::{Hints, Mapping};
 
 /// How a file's bytes are reached. This is chosen once, when it is opened, so that reading a map
 /// makes no call into its back end.
@@ -64,7 +64,7 @@ impl OpenFile<'_> {
     pub fn will_need(&self, bytes: Range<u64>) -> Option<Lease> {
         match self.handle {
             Handle::Mapped(mapping) => {
-                mapping.will_need(bytes);
+                Hints::default().add(mapping, bytes);
                 None
             }
             Handle::Unmapped(file) => file.will_need(bytes),

@@ -65,6 +65,12 @@ impl Opener {
         }
     }
 
+    /// Whether each file of so many `shards`, once it is mapped, stays so.
+    pub fn keeps_maps_of(&self, shards: &[Shard]) -> bool {
+        let has_room = self.budget.is_none() && ShardFile::count(shards) <= MOST_MAPS;
+        self.io == Io::Mmap && has_room && !self.has_given_up_mapping()
+    }
+
     pub fn has_given_up_mapping(&self) -> bool {
         self.map_refusal.get().is_some()
     }

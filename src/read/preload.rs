@@ -9,7 +9,7 @@ use crate::order::TokenSpan;
 use crate::sys;
 
 /// In bytes, how far the loading keeps ahead.
-const LEAD: usize = 2048;
+const LEAD: usize = 1024;
 
 /// Goes through spans that are about to be copied, in their order.
 pub struct Preloader<'a> {
@@ -21,19 +21,35 @@ pub struct Preloader<'a> {
 
 impl<'a> Preloader<'a> {
     pub fn start(guard: &'a ReadGuard<'a>, spans: &'a [TokenSpan]) -> Self {
-        // Looking a page up is several reads from memory in a row, so all are begun at once.
-        for bytes in spans.iter().filter_map(|span| guard.addresses_of(span)) {
-            sys::prefetch(bytes.start);
-            sys::prefetch(bytes.end.wrapping_sub(1));
-        }
+        load_ends(guard, spans);
         let mut preloader = Self { guard, later: spans.iter(), left: ptr::null()..ptr::null() };
         preloader.advance(LEAD);
         preloader
     }
 
+    /// Says how much of `stored` to copy next, which is all of it or else whole cache lines, and
+    /// from where to load as many bytes meanwhile. Each then fills the other's waits.
+    #[inline]
+    pub(super) fn next_turn(&mut self, stored: &[u8]) -> (usize, *const u8) {
+        if self.left.is_empty() {
+            match self.later.find_map(|span| self.guard.addresses_of(span)) {
+                Some(next) => self.left = next,
+                None => return (stored.len(), stored.as_ptr()),
+            }
+        }
+        let Range { start, end } = self.left;
+        let left = end.addr().wrapping_sub(start.addr());
+        let len = left.clamp(1, stored.len()).next_multiple_of(sys::CACHE_LINE).min(stored.len());
+        self.left.start = start.wrapping_add(len.min(left));
+        if len > left {
+            self.advance(len - left);
+        }
+        (len, start)
+    }
+
     /// Starts to load the next `bytes`. Few loads can be in flight, so a long run would wait.
     #[inline]
-    pub(super) fn advance(&mut self, mut bytes: usize) {
+    fn advance(&mut self, mut bytes: usize) {
         loop {
             let Range { start, end } = self.left;
             let len = end.addr().wrapping_sub(start.addr()).min(bytes);
@@ -50,5 +66,14 @@ impl<'a> Preloader<'a> {
                 None => return,
             }
         }
+    }
+}
+
+/// Looking a page up is several reads from memory in a row, so this begins them for all `spans` at once.
+#[inline]
+pub(super) fn load_ends(guard: &ReadGuard<'_>, spans: &[TokenSpan]) {
+    for bytes in spans.iter().filter_map(|span| guard.addresses_of(span)) {
+        sys::prefetch(bytes.start);
+        sys::prefetch(bytes.end.wrapping_sub(1));
     }
 }

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 
 use crate::sys::disk_pages_read;
 
-const ROWS_AHEAD: u64 = 128;
+/// With a third as many, a fast disk's queue runs dry while rows are being copied.
+const ROWS_AHEAD: u64 = 384;
 const ROWS_BETWEEN_LOOKS: u64 = 256;
 /// Between two looks. A row or two that miss the cache cost less than hinting all the others.
 const PAGES_STILL_QUIET: i64 = 4;
@@ -104,9 +105,9 @@ mod tests {
     #[test]
     fn each_batch_is_hinted_once_and_well_ahead() {
         let mut ahead = ReadAhead::new(8, 1);
-        assert_eq!(ahead.before(&(0..2)), 0..18);
-        assert_eq!(ahead.before(&(2..4)), 18..20);
-        assert_eq!(ahead.before(&(40..60)), 20..76);
+        assert_eq!(ahead.before(&(0..2)), 0..50);
+        assert_eq!(ahead.before(&(2..4)), 50..52);
+        assert_eq!(ahead.before(&(40..60)), 52..108);
         assert!(ahead.before(&(4..40)).is_empty());
     }
 

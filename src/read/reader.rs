@@ -33,7 +33,7 @@ pub struct Reader {
     opener: Arc<Opener>,
     /// Locked only to copy or to replace the pointer.
     files: Mutex<Arc<OpenFiles>>,
-    /// One for each announcing thread, and then one for each of the loader's own.
+    /// One for each announcing thread, and one for the caller, and one for each worker.
     activities: Box<[Activity]>,
     /// Whether every file is read through the kernel.
     pub is_all_local: bool,
@@ -58,7 +58,7 @@ impl Reader {
             deadline: settings.deadline()?,
             files: Mutex::new(Arc::new(OpenFiles::new(&opener, &catalogue.shards))),
             opener,
-            activities: (0..ANNOUNCING_THREADS + threads.max(1))
+            activities: (0..ANNOUNCING_THREADS + 1 + threads)
                 .map(|_| Activity::default())
                 .collect(),
             is_all_local,
@@ -91,6 +91,12 @@ impl Reader {
         &self.catalogue.shards
     }
 
+    /// Whether what one thread has [brought in](ReadGuard::bring_in), another can copy with no call
+    /// to the file system.
+    pub fn keeps_maps(&self) -> bool {
+        self.is_all_local && self.opener.keeps_maps_of(self.shards())
+    }
+
     /// Lends `work` the open files, for about one batch's worth of reading.
     pub fn read<T>(&self, work: impl FnOnce(&ReadGuard<'_>) -> T) -> T {
         self.read_on(ReadingThread::Own, work)
@@ -102,7 +108,8 @@ impl Reader {
             ReadingThread::Own => own,
             ReadingThread::Announcing => announcing,
         };
-        let activity = &activities[rayon::current_thread_index().unwrap_or(0) % activities.len()];
+        let number = rayon::current_thread_index().map_or(0, |worker| worker + 1);
+        let activity = &activities[number % activities.len()];
         let files = Arc::clone(&lock(&self.files));
         let guard = ReadGuard::new(self.shards(), &files, activity);
         let result = work(&guard);

@@ -16,8 +16,6 @@ use super::map_registry::Registration;
 
 /// No page is smaller, so the file's last page reaches at least this far back.
 const SMALLEST_PAGE: usize = 4096;
-/// The kernel cuts a longer hint down to the device's read-ahead size, which can be this small.
-const LONGEST_HINT: u64 = 128 << 10;
 
 pub struct Mapping {
     /// Before the map, so that it is dropped first.
@@ -67,16 +65,15 @@ impl Mapping {
         self.map.as_ptr().wrapping_add(offset as usize)
     }
 
-    /// Asks the kernel to start reading `bytes` from disk.
-    pub fn will_need(&self, bytes: Range<u64>) {
-        for (start, len) in hints_for(bytes) {
-            let _ = self.map.advise_range(Advice::WillNeed, start as usize, len as usize);
+    /// Reads a byte of each page of `bytes`, and so waits until they are all in memory. If the file
+    /// has shrunk, the next [`read`](Self::read) tells.
+    #[inline]
+    pub fn touch(&self, bytes: Range<u64>) {
+        let mut position = bytes.start as usize;
+        while position < bytes.end as usize {
+            // SAFETY: the pointer comes from a reference. Volatile, or the read would be left out.
+            unsafe { ptr::read_volatile(&raw const self.map[position]) };
+            position = (position + 1).next_multiple_of(SMALLEST_PAGE);
         }
     }
-}
-
-/// The starts and lengths of the read-ahead hints that together cover `bytes`.
-pub fn hints_for(bytes: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
-    let end = bytes.end;
-    bytes.step_by(LONGEST_HINT as usize).map(move |start| (start, LONGEST_HINT.min(end - start)))
 }

@@ -5,6 +5,7 @@
 
 mod bus_error;
 mod claim;
+mod hints;
 #[cfg(feature = "mpi")]
 mod in_flight;
 mod map_registry;
@@ -17,10 +18,11 @@ mod writeback;
 
 pub use self::bus_error::trap_bus_errors;
 pub use self::claim::Claim;
+pub use self::hints::{Hints, hints_for};
 #[cfg(feature = "mpi")]
 pub use self::in_flight::InFlight;
-pub use self::mapping::{Mapping, hints_for};
-pub use self::prefetch::{CACHE_LINE, prefetch};
+pub use self::mapping::Mapping;
+pub use self::prefetch::{CACHE_LINE, prefetch, prefetch_all};
 pub use self::sealed::SealedFile;
 pub use self::usage::{disk_pages_read, mapped_bytes, memory_limit, waits_of_this_thread};
 #[cfg(feature = "prepare")]

@@ -14,3 +14,11 @@ pub fn prefetch(address: *const u8) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// The same, for each line of a few `values`.
+#[inline(always)]
+pub fn prefetch_all<T>(values: &[T]) {
+    for offset in (0..size_of_val(values)).step_by(CACHE_LINE) {
+        prefetch(values.as_ptr().cast::<u8>().wrapping_add(offset));
+    }
+}

@@ -21,6 +21,7 @@ mod format_limits;
 mod formats;
 mod goldens;
 mod groups;
+mod in_place;
 mod library;
 mod long_work;
 mod many_ranks;

@@ -1,10 +1,14 @@
 //! The data behind a FUSE mount on which every open and read takes 5 ms. It needs root and libfuse.
 
-use std::fs;
 use std::process::{Child, Command};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use pretrain_loader::Loader;
+use pretrain_loader::comm::Solo;
 
 use crate::support::*;
 
@@ -101,4 +105,31 @@ fn a_mount_that_stops_answering_ends_the_job_and_names_a_file() {
         fs::remove_file(folder.path("stall")).unwrap();
         running.finish().fails(1, &["slow/", ".bin: stalled"]);
     }
+}
+
+#[test]
+#[ignore = "needs root and libfuse"]
+fn a_caller_that_comes_back_to_evicted_rows_does_not_wait_for_the_mount_itself() {
+    let folder = Folder::new();
+    let mount = SlowMount::over(&folder);
+    let mut settings = folder.settings();
+    settings.data_path = folder.names(&["slow/0"]);
+    settings.seq_length = 2048;
+    settings.train_iters = Some(1000);
+    settings.threads = Some(1);
+    settings.timeout = 3.0;
+    let mut loader = Loader::new(&settings, &Solo).unwrap();
+    loader.next_step(&Solo).unwrap().unwrap().next().unwrap().unwrap();
+    thread::sleep(Duration::from_millis(1200));
+    // The mount drops a file's pages whenever it is opened.
+    drop(fs::File::open(folder.path("slow/0.bin")).unwrap());
+    folder.write("stall", "");
+
+    let (sender, ended) = mpsc::channel();
+    let caller = thread::spawn(move || sender.send(training_batches(&mut loader, &Solo).map(drop)));
+    let result = ended.recv_timeout(Duration::from_secs(30));
+    fs::remove_file(folder.path("stall")).unwrap();
+    caller.join().unwrap().unwrap();
+    drop(mount);
+    assert_mentions(result.expect("the caller was stuck").unwrap_err(), &["0.bin: stalled"]);
 }

@@ -9,48 +9,124 @@ use multiversion::multiversion;
 
 use super::{Dtype, Token};
 
+/// In bytes, those of a cache line.
+const LINE: usize = 64;
+
 /// Converts the tokens in `stored`, which need not be aligned, into `wide`.
 pub fn widen<T: Token>(dtype: Dtype, stored: &[u8], wide: &mut [T]) {
-    convert::<false, T>(dtype, stored, wide);
+    convert::<false, T>(dtype, stored, wide, |_| ());
 }
 
-/// The same, and gives whether one is negative, as a `uint64` from 2^63 up also becomes.
-pub fn widen_checked<T: Token>(dtype: Dtype, stored: &[u8], wide: &mut [T]) -> bool {
-    convert::<true, T>(dtype, stored, wide)
+/// The same, and gives whether one is negative, as a `uint64` from 2^63 up also becomes. It passes
+/// `before_line` the offset of each 64 bytes that it comes to.
+pub fn widen_checked<T: Token>(
+    dtype: Dtype,
+    stored: &[u8],
+    wide: &mut [T],
+    before_line: impl Fn(usize),
+) -> bool {
+    convert::<true, T>(dtype, stored, wide, before_line)
 }
 
-fn convert<const CHECKS: bool, T: Token>(dtype: Dtype, stored: &[u8], wide: &mut [T]) -> bool {
-    debug_assert_eq!(stored.len() as u64, wide.len() as u64 * dtype.width());
+/// Makes `inputs` the first tokens of a `window`, and `labels` all but its very first. There must
+/// be no fewer inputs than labels. In one pass that takes two thirds of the time of two.
+pub fn widen_shifted<T: Token>(dtype: Dtype, window: &[u8], inputs: &mut [T], labels: &mut [T]) {
+    let width = dtype.width() as usize;
+    let (inputs, last) = inputs.split_at_mut(labels.len());
     match dtype {
-        Dtype::Uint8 => widen_with::<false, _, _, _, _>(stored, wide, u8::from_le_bytes),
-        Dtype::Int8 => widen_with::<CHECKS, _, _, _, _>(stored, wide, i8::from_le_bytes),
-        Dtype::Uint16 => widen_with::<false, _, _, _, _>(stored, wide, u16::from_le_bytes),
-        Dtype::Int16 => widen_with::<CHECKS, _, _, _, _>(stored, wide, i16::from_le_bytes),
-        Dtype::Uint32 => widen_with::<false, _, _, _, _>(stored, wide, u32::from_le_bytes),
-        Dtype::Int32 => widen_with::<CHECKS, _, _, _, _>(stored, wide, i32::from_le_bytes),
-        Dtype::Uint64 | Dtype::Int64 => {
-            widen_with::<CHECKS, _, _, _, _>(stored, wide, i64::from_le_bytes)
-        }
+        Dtype::Uint16 => widen_shifted_with(window, inputs, labels, u16::from_le_bytes),
+        Dtype::Int32 => widen_shifted_with(window, inputs, labels, i32::from_le_bytes),
+        Dtype::Uint32 => widen_shifted_with(window, inputs, labels, u32::from_le_bytes),
+        Dtype::Int64 => widen_shifted_with(window, inputs, labels, i64::from_le_bytes),
+        other => unreachable!("no tokens are held as {other}"),
+    }
+    widen(dtype, &window[inputs.len() * width..][..last.len() * width], last);
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn widen_shifted_with<const WIDTH: usize, S: Into<i64>, T: Token, F: Fn([u8; WIDTH]) -> S>(
+    window: &[u8],
+    inputs: &mut [T],
+    labels: &mut [T],
+    decode: F,
+) {
+    let len = labels.len();
+    let window = &window.as_chunks().0[..len + 1];
+    let (earlier, later, inputs) = (&window[..len], &window[1..], &mut inputs[..len]);
+    // Hidden, or each token would be loaded once and shuffled into both, which is slower.
+    let later = &std::hint::black_box(later)[..len];
+    for place in 0..len {
+        inputs[place] = T::cast(decode(earlier[place]).into());
+        labels[place] = T::cast(decode(later[place]).into());
+    }
+}
+
+fn convert<const CHECKS: bool, T: Token>(
+    dtype: Dtype,
+    stored: &[u8],
+    wide: &mut [T],
+    before_line: impl Fn(usize),
+) -> bool {
+    debug_assert_eq!(stored.len() as u64, wide.len() as u64 * dtype.width());
+    macro_rules! from {
+        ($stored:ty, $checks:expr) => {
+            widen_with::<{ $checks }, _, _, _, _, _>(
+                stored,
+                wide,
+                <$stored>::from_le_bytes,
+                before_line,
+            )
+        };
+    }
+    match dtype {
+        Dtype::Uint8 => from!(u8, false),
+        Dtype::Int8 => from!(i8, CHECKS),
+        Dtype::Uint16 => from!(u16, false),
+        Dtype::Int16 => from!(i16, CHECKS),
+        Dtype::Uint32 => from!(u32, false),
+        Dtype::Int32 => from!(i32, CHECKS),
+        Dtype::Uint64 | Dtype::Int64 => from!(i64, CHECKS),
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn widen_with<const CHECKS: bool, const WIDTH: usize, S, T: Token, F: Fn([u8; WIDTH]) -> S>(
+fn widen_with<const CHECKS: bool, const WIDTH: usize, S, T, Decode, BeforeLine>(
     stored: &[u8],
     wide: &mut [T],
-    decode: F,
+    decode: Decode,
+    before_line: BeforeLine,
 ) -> bool
 where
     S: Copy + Default + BitOr<Output = S> + Into<i64>,
+    T: Token,
+    Decode: Fn([u8; WIDTH]) -> S,
+    BeforeLine: Fn(usize),
 {
-    // It has the sign bit if any token has. Without `CHECKS` it is compiled away.
-    let mut all_bits = S::default();
-    for (stored, wide) in stored.as_chunks().0.iter().zip(wide) {
+    let (lines, rest) = stored.as_chunks::<LINE>();
+    let (wide_lines, wide_rest) = wide.split_at_mut(lines.len() * (LINE / WIDTH));
+    // Together they have the sign bit if any token has. Without `CHECKS` they are compiled away.
+    let mut all_bits = [S::default(); LINE];
+    for (nth, (line, wide)) in
+        lines.iter().zip(wide_lines.chunks_exact_mut(LINE / WIDTH)).enumerate()
+    {
+        before_line(nth * LINE);
+        for place in 0..LINE / WIDTH {
+            let token = decode(line.as_chunks().0[place]);
+            all_bits[place] = all_bits[place] | token;
+            wide[place] = T::cast(token.into());
+        }
+    }
+    before_line(lines.len() * LINE);
+    let mut bits = S::default();
+    for (stored, wide) in rest.as_chunks().0.iter().zip(wide_rest) {
         let token = decode(*stored);
-        all_bits = all_bits | token;
+        bits = bits | token;
         *wide = T::cast(token.into());
     }
-    CHECKS && all_bits.into() < 0
+    for &bits_of_place in &all_bits[..LINE / WIDTH] {
+        bits = bits | bits_of_place;
+    }
+    CHECKS && bits.into() < 0
 }
 
 /// The place of the first token in `stored` that is not in `0..end`.
@@ -113,7 +189,7 @@ mod tests {
                     i64::from_le_bytes(full)
                 });
                 let mut wide = vec![-7i64; len];
-                let has_negative = widen_checked(dtype, stored, &mut wide);
+                let has_negative = widen_checked(dtype, stored, &mut wide, |_| ());
                 assert_eq!(has_negative, wide.iter().any(|&token| token < 0));
                 assert_eq!(wide, by_hand.collect::<Vec<_>>(), "{dtype}, {len} tokens");
             }

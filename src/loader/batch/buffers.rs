@@ -5,7 +5,7 @@ use multiversion::multiversion;
 use super::array::{AlignedBuffer, ArrayView, RawArray, Spacing};
 use super::raw_batch::RawBatch;
 use super::spec::BatchSpec;
-use crate::base::tokens::{Token, widen};
+use crate::base::tokens::{Token, widen, widen_shifted};
 
 /// A batch's numbers. `labels` may overlap `tokens`.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl Placement {
     fn of<T: Token>(raw: &RawBatch, spec: BatchSpec) -> Self {
         if spec.is_contiguous || spec.joins_rows() || !raw.ignored.is_empty() {
             Self::Separate
-        } else if T::DTYPE == spec.raw_dtype {
+        } else if T::DTYPE == raw.dtype {
             Self::RawWindows
         } else {
             Self::WidenedWindows
@@ -65,15 +65,14 @@ impl BatchBuffers {
     pub fn write<T: Token>(&mut self, raw: &RawBatch, spec: BatchSpec) {
         let (rows, len) =
             if spec.joins_rows() { (1, raw.inputs) } else { (raw.facts.len(), spec.seq_length) };
-        let raw_dtype = spec.raw_dtype;
-        let width = raw_dtype.width() as usize;
+        let width = raw.dtype.width() as usize;
         match Placement::of::<T>(raw, spec) {
             Placement::RawWindows => {}
             Placement::WidenedWindows => {
                 self.tokens.shape::<T>(rows, len + 1, Spacing::Aligned);
                 for row in 0..rows {
                     let window = raw.windows.row_bytes(row, width);
-                    widen::<T>(raw_dtype, window, self.tokens.row_mut(row));
+                    widen::<T>(raw.dtype, window, self.tokens.row_mut(row));
                 }
             }
             Placement::Separate => {
@@ -84,8 +83,8 @@ impl BatchBuffers {
                 } else {
                     for row in 0..rows {
                         let window = raw.windows.row_bytes(row, width);
-                        widen::<T>(raw_dtype, &window[..len * width], self.tokens.row_mut(row));
-                        widen::<T>(raw_dtype, &window[width..], self.labels.row_mut(row));
+                        let (tokens, labels) = (self.tokens.row_mut(row), self.labels.row_mut(row));
+                        widen_shifted::<T>(raw.dtype, window, tokens, labels);
                     }
                 }
                 let labels = self.labels.values_mut();
@@ -102,7 +101,7 @@ impl BatchBuffers {
 
     /// It leaves the labels that follow no token as they were.
     fn join_rows<T: Token>(&mut self, raw: &RawBatch, spec: BatchSpec) {
-        let width = spec.raw_dtype.width() as usize;
+        let width = raw.dtype.width() as usize;
         let mut windows = raw.windows.row_bytes(0, width);
         let mut tokens = self.tokens.row_mut::<T>(0);
         let labels = self.labels.row_mut::<T>(0);
@@ -110,8 +109,8 @@ impl BatchBuffers {
             let window = windows.split_off(..row.len * width).expect("it was written there");
             let inputs = spec.inputs_of(row.len);
             let own_tokens = tokens.split_off_mut(..inputs).expect("it was counted");
-            widen(spec.raw_dtype, &window[..inputs * width], own_tokens);
-            widen(spec.raw_dtype, &window[width..], &mut labels[row.first_input..][..row.len - 1]);
+            let own_labels = &mut labels[row.first_input..][..row.len - 1];
+            widen_shifted(raw.dtype, window, own_tokens, own_labels);
         }
         tokens.fill(T::cast(0));
     }

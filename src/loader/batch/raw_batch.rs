@@ -6,10 +6,12 @@
 
 use std::ops::Range;
 
+use smart_default::SmartDefault;
+
 use super::array::{AlignedBuffer, Spacing};
 use super::row::SampleId;
 use super::spec::BatchSpec;
-use crate::base::tokens::Token;
+use crate::base::tokens::{Dtype, Token};
 use crate::read::StoredRecord;
 
 #[derive(Clone, Copy, Default)]
@@ -44,8 +46,11 @@ impl RowFacts {
     }
 }
 
-#[derive(Default)]
+#[derive(SmartDefault)]
 pub struct RawBatch {
+    /// That of its `windows`.
+    #[default(Dtype::Uint16)]
+    pub dtype: Dtype,
     /// Of the rows that have been added.
     pub facts: Vec<RowFacts>,
     /// A row's window is L + 1 tokens: the inputs are its front, and the labels its back. Rows that
@@ -66,7 +71,8 @@ pub struct RawBatch {
 
 impl RawBatch {
     /// Empties it, to take `rows` rows of `T`, with so many real `tokens` in all.
-    pub fn begin<T>(&mut self, rows: usize, tokens: usize, spec: BatchSpec) {
+    pub fn begin<T: Token>(&mut self, rows: usize, tokens: usize, spec: BatchSpec) {
+        self.dtype = T::DTYPE;
         if spec.joins_rows() {
             self.windows.shape::<T>(1, tokens, Spacing::Contiguous);
         } else {

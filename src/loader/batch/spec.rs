@@ -17,25 +17,20 @@ pub struct BatchSpec {
     pub joined_to_multiple_of: Option<usize>,
     /// As [`BatchInfo::is_packed`](super::BatchInfo::is_packed).
     pub is_packed: bool,
-    /// The type of a raw batch's tokens.
-    pub raw_dtype: Dtype,
-    /// The type of a finished one's.
+    /// The narrowest type that holds the data's tokens.
+    pub stored: Dtype,
+    /// The type of a finished batch's.
     pub output: Dtype,
     pub resets_positions: bool,
     pub masks_first_labels: bool,
     pub is_contiguous: bool,
+    pub has_uneven_targets: bool,
 }
 
 impl BatchSpec {
-    /// Raw batches are as narrow as the data, unless they stay on one thread and the batch can be a
-    /// view of them. Then widening them at once saves a copy.
-    pub fn new(run: &RunPlan, layout: &Layout, crosses_threads: bool) -> Self {
+    pub fn new(run: &RunPlan, layout: &Layout) -> Self {
         let settings = &run.settings;
         let (stored, output) = stored_and_output(run);
-        let stays_narrow = crosses_threads
-            || settings.contiguous
-            || run.has_uneven_targets()
-            || output.width() <= stored.width();
         let kind = settings.row_kind();
         let joined_to_multiple_of = match layout.budget() {
             Some(Budget::Tokens { multiple, .. }) => Some(multiple as usize),
@@ -50,15 +45,25 @@ impl BatchSpec {
                 RowKind::Tokens => settings.seq_length,
                 RowKind::Records => 0,
             },
-            raw_dtype: if stays_narrow { stored } else { output },
+            stored,
             output,
             resets_positions: settings.resets_positions(),
             masks_first_labels: settings.masks_first_labels(),
             is_contiguous: settings.contiguous,
+            has_uneven_targets: run.has_uneven_targets(),
         }
     }
 
-    /// The same, for a stage whose rows of tokens have this length.
+    /// The type of a raw batch that stays on its thread. Where the batch can be a view of it,
+    /// widening it at once saves a copy. One that crosses threads is as narrow as the data.
+    pub fn raw_dtype_on_one_thread(self) -> Dtype {
+        let stays_narrow = self.is_contiguous
+            || self.has_uneven_targets
+            || self.output.width() <= self.stored.width();
+        if stays_narrow { self.stored } else { self.output }
+    }
+
+    /// This spec, for a stage whose rows of tokens have this length.
     pub fn with_seq_length(self, seq_length: usize) -> Self {
         if self.kind == RowKind::Records { self } else { Self { seq_length, ..self } }
     }
@@ -75,6 +80,11 @@ impl BatchSpec {
     /// Whether it matters where documents begin within a row.
     pub fn looks_within_rows(self) -> bool {
         self.resets_positions || self.masks_first_labels
+    }
+
+    /// Whether a batch is rows of tokens and no more: no masks, documents or records.
+    pub fn is_plain(self) -> bool {
+        self.kind == RowKind::Tokens && !self.has_uneven_targets && !self.is_document_aware()
     }
 
     /// Whether a batch has positions and segments.

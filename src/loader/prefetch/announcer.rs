@@ -17,9 +17,9 @@ use crate::sys::waits_of_this_thread;
 
 /// A row that takes this long to announce has waited for more than a local disk.
 const SLOW_ROW: Duration = Duration::from_micros(500);
-/// A worker announces this many rows at a time: few enough that slowness shows at once, and enough
-/// to share the cost of a call.
-const ROWS_PER_TURN: u32 = 4;
+/// A worker announces so many rows at a time: at first few, so that slowness shows at once, and then
+/// enough to share the cost of a system call.
+const ROWS_PER_TURN: [u32; 2] = [4, 64];
 
 pub struct Announcer {
     shared: Arc<Shared>,
@@ -78,16 +78,18 @@ impl Shared {
     /// Takes from `rows` those that it has announced.
     fn announce_until_slow(&self, rows: &mut Range<u128>) {
         let waits_before = waits_of_this_thread();
+        let [fewest, most] = ROWS_PER_TURN;
+        let mut count = fewest;
         while !rows.is_empty() && !self.pace.is_slow() {
-            let turn = rows.start..rows.end.min(rows.start + u128::from(ROWS_PER_TURN));
+            let turn = rows.start..rows.end.min(rows.start + u128::from(count));
             rows.start = turn.end;
             let started = Instant::now();
             self.batch_reader.announce(turn, ReadingThread::Own);
             // A thread that is only short of a core takes as long, but never goes to sleep.
-            self.pace.note_turn(
-                started.elapsed() > SLOW_ROW * ROWS_PER_TURN
-                    && waits_of_this_thread() > waits_before,
-            );
+            let was_slow =
+                started.elapsed() > SLOW_ROW * count && waits_of_this_thread() > waits_before;
+            self.pace.note_turn(was_slow);
+            count = if was_slow { fewest } else { most.min(2 * count) };
         }
     }
 

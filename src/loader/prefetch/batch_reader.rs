@@ -7,26 +7,31 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use super::copier::{CopiedBy, Copier};
+use super::found::{FoundBatch, FoundRows};
 use super::memory::{self, Memory};
 use crate::base::Result;
-use crate::base::tokens::with_token_type;
-use crate::base::tokens::{Separators, Token, TokenLimit};
 use crate::layout::{Assigner, BatchPosition, BatchSchedule, Layout, RankAssignment};
 use crate::loader::batch::Batch;
 use crate::loader::batch::buffer_pool::{BufferPool, Pooled};
 use crate::loader::batch::buffers::BatchBuffers;
-use crate::loader::batch::raw_batch::{RawBatch, RowFacts};
+use crate::loader::batch::raw_batch::RawBatch;
 use crate::loader::batch::row::SampleId;
-use crate::loader::batch::spec::{BatchSpec, output_limit};
 use crate::loader::costs::Costs;
-use crate::loader::masks::{Exclusions, is_repetitive};
 use crate::loader::run_plan::RunPlan;
 use crate::order::TokenSpan;
-use crate::plan::{LeftOut, Masking, Plan, Sample, StepPlan};
-use crate::read::{Preloader, ReadGuard, Reader, ReadingThread, Requests};
-use crate::settings::RowKind;
+use crate::plan::{LeftOut, Plan, Sample, StepPlan};
+use crate::read::{ReadGuard, Reader, ReadingThread, Requests};
+use crate::settings::Phase;
 use crate::storage::Lease;
+use crate::sys::Hints;
+
+/// Rows that are brought in go to the caller many micro-batches at a time, but no later than this.
+const LONGEST_GATHERING: Duration = Duration::from_micros(100);
+/// The processor looks up the pages of so many rows together.
+const ROWS_PER_TURN: u64 = 32;
 
 /// Reads any of this rank's loads, on any thread.
 pub struct BatchReader {
@@ -38,16 +43,10 @@ pub struct BatchReader {
     pub rows_per_load: u64,
     pub bytes_per_load: u64,
     assigner: Assigner,
-    spec: BatchSpec,
-    separators: Option<Separators>,
+    copier: Copier,
     finds_starts_in_index: bool,
-    limit: Option<TokenLimit>,
-    exclusions: Option<Arc<Exclusions>>,
-    /// `None` for validation, which always has the exclusions and never masks repeats.
-    masking: Option<Masking>,
-    raw_batches: Arc<BufferPool<RawBatch>>,
     buffers: Arc<BufferPool<BatchBuffers>>,
-    scratch: Arc<BufferPool<Scratch>>,
+    found_rows: Arc<BufferPool<FoundRows>>,
 }
 
 /// What one thread reads at once: an item of the [`BatchSchedule`].
@@ -65,71 +64,85 @@ impl Load {
     }
 }
 
-/// One thread's room to work in.
-#[derive(Default)]
-struct Scratch {
-    /// Each with its share of `spans`.
-    rows: Vec<(RowFacts, Range<usize>)>,
-    spans: Vec<TokenSpan>,
-    document_starts: Vec<usize>,
-    mask: Vec<u8>,
-    excluded: Vec<Range<usize>>,
-}
-
 impl BatchReader {
     pub fn new(
         run: &RunPlan,
-        plan: &Arc<Plan>,
+        phase: Phase,
         schedule: BatchSchedule,
         layout: Layout,
         memory: &Memory,
     ) -> Self {
         let RunPlan { settings, reader, .. } = run;
-        let limits = [settings.vocab_size.map(TokenLimit::of_vocabulary), output_limit(run)];
         let rows_per_load = layout.rows_per_load(run.largest_step());
-        let spec = BatchSpec::new(run, &layout, memory.crosses_threads);
         Self {
-            plan: Arc::clone(plan),
+            plan: Arc::clone(run.plan_of(phase)),
             schedule,
             layout,
             reader: Arc::clone(reader),
             rows_per_load,
             bytes_per_load: memory::bytes_of(rows_per_load, settings, reader.shards()),
             assigner: Assigner::new(layout),
-            spec,
-            separators: settings.separators_within_rows(),
+            copier: Copier::new(run, phase, &layout, memory),
             finds_starts_in_index: settings.finds_starts_in_index(),
-            limit: limits.into_iter().flatten().min_by_key(|limit| limit.end),
-            exclusions: run.exclusions.clone(),
-            masking: Arc::ptr_eq(plan, &run.training).then(|| run.masking.clone()),
-            raw_batches: Arc::clone(&memory.raw_batches),
             buffers: Arc::clone(&memory.buffers),
-            scratch: BufferPool::new(usize::MAX),
+            found_rows: BufferPool::new(usize::MAX),
         }
     }
 
     /// Reads the schedule's load `number`.
-    pub fn read(&self, number: u64) -> Result<Load> {
-        let position = self.schedule.locate(number);
-        let step = self.plan.step(position.step);
-        let mut scratch = self.scratch.lend();
+    pub fn read(&self, number: u64, by: CopiedBy) -> Result<Load> {
+        let mut found = self.no_rows();
         if self.layout.budget().is_none() {
             return self.reader.read(|guard| {
-                let assignment = self.assign(&step, guard)?;
-                let rows = self.layout.rows_of_load(&assignment, position.place);
-                self.find_spans(&step, &assignment, rows, guard, &mut scratch)?;
-                self.copy_batch(step.number, guard, &mut scratch).map(Load::Batch)
+                let batch = self.find_batch(number, guard, &mut found)?;
+                self.copier.copy(batch, by, guard).map(Load::Batch)
             });
         }
+        let position = self.schedule.locate(number);
+        let step = self.plan.step(position.step);
         let assignment = self.reader.read(|guard| self.assign(&step, guard))?;
         let read_batch = |rows| {
             self.reader.read(|guard| {
-                self.find_spans(&step, &assignment, rows, guard, &mut scratch)?;
-                self.copy_batch(step.number, guard, &mut scratch)
+                found.clear();
+                let batch = self.find_spans(&step, &assignment, rows, guard, &mut found)?;
+                self.copier.copy(batch, by, guard)
             })
         };
         let batches = self.layout.micro_batches(&assignment, position.place);
         batches.map(read_batch).collect::<Result<_>>().map(Load::Step)
+    }
+
+    /// Whether [`read`](Self::read) can be done in two halves, of which the second is only a copy.
+    pub fn can_leave_in_place(&self) -> bool {
+        self.layout.budget().is_none()
+            && self.copier.is_one_plain_copy()
+            && self.reader.keeps_maps()
+    }
+
+    /// The first half, which does all the waiting for storage, for the first few of some `loads`.
+    /// It stops short of any that fails or whose file is not mapped, and leaves that to `read`.
+    pub fn bring_in(&self, mut loads: Range<u64>) -> Pooled<FoundRows> {
+        let mut found = self.no_rows();
+        let started = Instant::now();
+        let per_turn = ROWS_PER_TURN.div_ceil(self.rows_per_load);
+        self.reader.read(|guard| {
+            while !loads.is_empty() && (found.len() == 0 || started.elapsed() < LONGEST_GATHERING) {
+                let (batches_before, spans_before) = (found.len(), found.spans.len());
+                let mut turn = loads.by_ref().take(per_turn as usize);
+                let is_in = turn
+                    .try_for_each(|number| self.find_batch(number, guard, &mut found).map(drop))
+                    .and_then(|()| guard.bring_in(&found.spans[spans_before..]));
+                if is_in != Ok(true) {
+                    return found.truncate(batches_before);
+                }
+            }
+        });
+        found
+    }
+
+    /// The second half, for the thread that will use the batch.
+    pub fn copy(&self, found: FoundBatch<'_>) -> Result<Load> {
+        self.reader.read(|guard| self.copier.copy(found, CopiedBy::Caller, guard).map(Load::Batch))
     }
 
     /// Call this on the thread that will use the batch.
@@ -139,12 +152,8 @@ impl BatchReader {
         position: BatchPosition,
         global_targets: Option<u64>,
     ) -> Batch {
-        let spec = self.spec_at(position.step);
+        let spec = self.copier.spec_at(position.step);
         Batch::finish(raw, spec, self.buffers.lend(), position, global_targets)
-    }
-
-    fn spec_at(&self, step: u64) -> BatchSpec {
-        self.spec.with_seq_length(self.plan.seq_length_at(step))
     }
 
     /// The rows of those of these `loads` that there are, counted through the schedule as if each
@@ -158,8 +167,9 @@ impl BatchReader {
     /// Has the kernel start reading these `rows`. Any error comes again, in its proper place, when
     /// they are read.
     pub fn announce(&self, rows: Range<u128>, thread: ReadingThread) {
+        let mut hints = Hints::default();
         let _ = self.for_each_row(rows, thread, |_, spans, guard| {
-            spans.iter().try_for_each(|span| guard.will_need(span))
+            spans.iter().try_for_each(|span| guard.will_need(span, &mut hints))
         });
     }
 
@@ -209,7 +219,7 @@ impl BatchReader {
             rows.start += count;
 
             let step = self.plan.step(position.step);
-            let mut scratch = self.scratch.lend();
+            let mut found = self.no_rows();
             self.reader.read_on(thread, |guard| {
                 let assignment = self.assign(&step, guard)?;
                 let all = self.layout.rows_of_load(&assignment, position.place);
@@ -217,9 +227,9 @@ impl BatchReader {
                 let real =
                     |row| all.start + row as u64 * (all.end - all.start) / self.rows_per_load;
                 let rows = real(skipped)..real(skipped + count);
-                self.find_spans(&step, &assignment, rows, guard, &mut scratch)?;
-                scratch.rows.iter().try_for_each(|(facts, own)| match facts.sample {
-                    Some(sample) => each(sample, &scratch.spans[own.clone()], guard),
+                let batch = self.find_spans(&step, &assignment, rows, guard, &mut found)?;
+                batch.rows_with_spans().try_for_each(|(row, spans)| match row.sample {
+                    Some(sample) => each(sample, spans, guard),
                     None => Ok(()),
                 })
             })?;
@@ -235,130 +245,48 @@ impl BatchReader {
         })
     }
 
-    /// Of some `rows` of this rank's share of `step`. Padding has no spans, so it touches no file.
-    fn find_spans(
+    fn no_rows(&self) -> Pooled<FoundRows> {
+        let mut found = self.found_rows.lend();
+        found.clear();
+        found
+    }
+
+    /// Adds load `number`, where that is one micro-batch.
+    #[inline]
+    fn find_batch<'a>(
+        &self,
+        number: u64,
+        guard: &ReadGuard<'_>,
+        found: &'a mut FoundRows,
+    ) -> Result<FoundBatch<'a>> {
+        let position = self.schedule.locate(number);
+        let step = self.plan.step(position.step);
+        let assignment = self.assign(&step, guard)?;
+        let rows = self.layout.rows_of_load(&assignment, position.place);
+        self.find_spans(&step, &assignment, rows, guard, found)
+    }
+
+    /// Adds some `rows` of this rank's share of `step`, as a micro-batch. Padding has no spans, so
+    /// it touches no file.
+    fn find_spans<'a>(
         &self,
         step: &StepPlan<'_>,
         assignment: &RankAssignment,
         rows: Range<u64>,
         guard: &ReadGuard<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
-        scratch.rows.clear();
-        scratch.spans.clear();
+        found: &'a mut FoundRows,
+    ) -> Result<FoundBatch<'a>> {
         for row in rows {
-            let mut facts = RowFacts::default();
-            let first_span = scratch.spans.len();
-            if let Some(slot) = self.layout.slot(assignment, row) {
-                let sample = step.sample(slot);
-                match self.plan.spans(sample, guard, &mut scratch.spans)? {
-                    LeftOut::Tokens(truncated) => facts.truncated = truncated,
-                    LeftOut::All => facts.is_dropped = true,
-                }
-                facts.len = scratch.spans[first_span..].iter().map(TokenSpan::len).sum();
-                let Sample { source, pass, number, .. } = sample;
-                facts.sample = Some(SampleId { slot, source, pass, number });
-            }
-            scratch.rows.push((facts, first_span..scratch.spans.len()));
+            let first_span = found.spans.len();
+            let Some(slot) = self.layout.slot(assignment, row) else {
+                found.add_row(None, LeftOut::Tokens(0), first_span);
+                continue;
+            };
+            let sample = step.sample(slot);
+            let left_out = self.plan.spans(sample, guard, &mut found.spans)?;
+            let Sample { source, pass, number, .. } = sample;
+            found.add_row(Some(SampleId { slot, source, pass, number }), left_out, first_span);
         }
-        Ok(())
-    }
-
-    /// The micro-batch whose spans have been found.
-    fn copy_batch(
-        &self,
-        step: u64,
-        guard: &ReadGuard<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<Pooled<RawBatch>> {
-        let mut batch = self.raw_batches.lend();
-        let tokens = scratch.rows.iter().map(|(facts, _)| facts.len).sum();
-        with_token_type!(self.spec.raw_dtype, T => {
-            batch.begin::<T>(scratch.rows.len(), tokens, self.spec_at(step));
-            match self.spec.kind {
-                RowKind::Tokens => self.copy_rows::<T>(step, guard, scratch, &mut batch),
-                RowKind::Records => self.copy_records(guard, scratch, &mut batch),
-            }
-        })?;
-        Ok(batch)
-    }
-
-    fn copy_records(
-        &self,
-        guard: &ReadGuard<'_>,
-        scratch: &Scratch,
-        batch: &mut RawBatch,
-    ) -> Result<()> {
-        for (facts, _) in &scratch.rows {
-            let record = batch.add_record(facts.sample);
-            if let Some(SampleId { source, number, .. }) = facts.sample {
-                let (part, nth) = self.plan.samplers[source].source.stream.item(number);
-                guard.copy_record(part.shard, nth, record)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn copy_rows<T: Token>(
-        &self,
-        step: u64,
-        guard: &ReadGuard<'_>,
-        scratch: &mut Scratch,
-        batch: &mut RawBatch,
-    ) -> Result<()> {
-        let Scratch { rows, spans, document_starts, mask, excluded } = scratch;
-        let spec = self.spec_at(step);
-        let masking = self.masking.as_ref();
-        let excludes = masking.is_none_or(|masking| masking.excludes_at(step));
-        let exclusions = self.exclusions.as_deref().filter(|_| excludes);
-        let masks_repeats = masking.is_some_and(|masking| masking.masks_repeats_at(step));
-        let mut preloader = Preloader::start(guard, spans);
-        for (facts, own_spans) in &*rows {
-            let spans = &spans[own_spans.clone()];
-            excluded.clear();
-            if let Some(exclusions) = exclusions {
-                exclusions.find_in(spans, excluded);
-            }
-            let window = batch.next_window::<T>(facts.len, spec);
-            let mut filled = 0;
-            for span in spans {
-                guard.copy(
-                    span,
-                    &mut window[filled..filled + span.len()],
-                    self.limit,
-                    &mut preloader,
-                )?;
-                filled += span.len();
-            }
-
-            document_starts.clear();
-            if let Some(sample) = facts.sample.filter(|_| self.spec.looks_within_rows()) {
-                match self.separators {
-                    Some(separators) => {
-                        separators.find_starts(window, &mut |start| document_starts.push(start))
-                    }
-                    None => {
-                        self.plan.document_starts(sample.source, spans, guard, document_starts)?
-                    }
-                }
-            }
-            guard.copy_mask(spans, mask)?;
-            // Both this and the documents' starts go by the tokens as they are stored.
-            let mut facts = *facts;
-            facts.is_repetitive = masks_repeats && is_repetitive(window);
-            if facts.is_repetitive {
-                mask.clear();
-                mask.resize(window.len(), 0);
-            }
-            for places in &*excluded {
-                mask.resize(window.len(), 1);
-                mask[places.clone()].fill(0);
-                window[places.clone()].fill(T::cast(0));
-                facts.excluded += places.len();
-            }
-            batch.add_row(spec, facts, document_starts, mask);
-        }
-        batch.end(spec);
-        Ok(())
+        Ok(found.end_batch(step.number))
     }
 }

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::batch_reader::{BatchReader, Load};
+use super::copier::CopiedBy;
 use super::memory;
 use super::waiting_threads::WaitingThreads;
 use crate::base::Result;
@@ -186,7 +187,7 @@ impl Lookahead {
     }
 
     /// Reads load `number`, which must be in the window.
-    pub fn read(&self, number: u64) -> Result<Load> {
+    pub fn read(&self, number: u64, by: CopiedBy) -> Result<Load> {
         let rows = self.batch_reader.rows_of(number..number + 1);
         let groups: Vec<_> = {
             let all = &lock(&self.window).groups;
@@ -202,7 +203,7 @@ impl Lookahead {
                 return Err(error.clone());
             }
         }
-        self.batch_reader.read(number)
+        self.batch_reader.read(number, by)
     }
 }
 

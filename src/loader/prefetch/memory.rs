@@ -18,9 +18,10 @@ const MOST_BYTES: u64 = 32 << 30;
 pub struct Memory {
     /// The loads in a queue.
     pub depth: usize,
-    /// Whether other threads read them.
-    pub crosses_threads: bool,
+    /// Those that workers fill.
     pub raw_batches: Arc<BufferPool<RawBatch>>,
+    /// Those that the caller does, which may be wider, and stay in its core's cache.
+    pub own_raw_batches: Arc<BufferPool<RawBatch>>,
     pub buffers: Arc<BufferPool<BatchBuffers>>,
 }
 
@@ -29,8 +30,8 @@ impl Memory {
     pub fn unrecycled() -> Self {
         Self {
             depth: 0,
-            crosses_threads: false,
             raw_batches: BufferPool::new(0),
+            own_raw_batches: BufferPool::new(0),
             buffers: BufferPool::new(0),
         }
     }
@@ -71,7 +72,7 @@ impl Memory {
         let kept = (per_step as usize + 2) * most_batches_per_load;
         Ok(Self {
             depth: depth as usize,
-            crosses_threads: threads > 0,
+            own_raw_batches: BufferPool::new(3 * kept),
             raw_batches: BufferPool::new(2 * depth as usize * most_batches_per_load + 3 * kept),
             buffers: BufferPool::new(kept),
         })

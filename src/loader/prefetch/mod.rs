@@ -2,6 +2,9 @@
 
 mod announcer;
 pub mod batch_reader;
+mod copier;
+mod found;
+mod in_place;
 pub mod lookahead;
 pub mod memory;
 pub mod prefetcher;

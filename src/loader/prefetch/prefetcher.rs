@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::batch_reader::{BatchReader, Load};
+use super::copier::CopiedBy;
 use super::lookahead::{Lookahead, Pace};
 use super::worker_pool::WorkerPool;
 use super::workers::{Announcing, Task, Workers};
@@ -77,14 +78,16 @@ impl Prefetcher {
                 let batches = number..number + 1;
                 let rows = self.batch_reader.rows_of(read_ahead.before(&batches));
                 self.batch_reader.announce(rows, ReadingThread::Own);
-                self.batch_reader.read(number).inspect(|_| read_ahead.after(&batches))
+                self.batch_reader
+                    .read(number, CopiedBy::Caller)
+                    .inspect(|_| read_ahead.after(&batches))
             }
             Way::Remote(lookahead, workers) => {
                 let end_of_window = lookahead.move_to(number);
                 let asked = Instant::now();
                 let batch = match workers {
                     Some(workers) => workers.take(number, end_of_window),
-                    None => lookahead.read(number),
+                    None => lookahead.read(number, CopiedBy::Caller),
                 };
                 lookahead.note_wait(number, asked.elapsed());
                 batch

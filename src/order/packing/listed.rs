@@ -38,6 +38,13 @@ impl Pack for ListedWindows {
         let [place, offset] = self.starts[sample as usize];
         let mut passed_over = u64::from(offset);
         let mut wanted = self.seq_length + 1;
+        // Each lies at a random place in the index, so one by one they would each wait for memory.
+        let last = self.starts.get(sample as usize + 1).map_or(place, |[next, _]| *next);
+        for &sequence in
+            self.sequences[place as usize..].iter().take(last.saturating_sub(place) as usize + 1)
+        {
+            pass.index.preload(part.shard, part.items.start + u64::from(sequence));
+        }
         for &sequence in &self.sequences[place as usize..] {
             let number = part.items.start + u64::from(sequence);
             let whole = pass.index.tokens_of(part.shard, Unit::Sequence, number)?;
