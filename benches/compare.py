@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
 """Compare the loader with its peers and its targets, and write the figures, a table and a chart.
+Then run the benchmarks that are scripts of their own, and print their figures.
 
 `benches/run` installs what this needs, and then calls it. Run nothing else meanwhile.
 """
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from comparison import chart, machine, results, table
 from comparison.cgroup import NotPermitted
+from comparison.reports import REPORTS, report
 from comparison.results import Results, Section
 from comparison.rig import BENCHES, Rig
 from comparison.sections import SECTIONS
@@ -64,19 +66,21 @@ def parse_options() -> argparse.Namespace:
     root, python = BENCHES.resolve().parent, Path(sys.executable)
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("scratch", type=Path, help="a folder on a disk, where 5 GiB of data is kept for reuse")
+    add("scratch", type=Path, help="a folder on a disk, where data is kept for reuse")
     add(
         "--only",
         nargs="*",
-        choices=SECTIONS,
-        default=list(SECTIONS),
+        choices=[*SECTIONS, *REPORTS],
+        default=[*SECTIONS, *REPORTS],
         metavar="SECTION",
-        help=f"of {', '.join(SECTIONS)}; the others keep their figures",
+        help=f"of {', '.join([*SECTIONS, *REPORTS])}; the others keep their figures",
     )
     add("--output", type=Path, default=root / "docs/figures", help="by default docs/figures")
     add("--binary", type=Path, default=root / "pretrain_loader", help="by default setup.sh's")
     add("--python", type=Path, default=python, help="has the peers and our package")
     add("--streaming-python", type=Path, help="has mosaicml-streaming; by default --python")
+    add("--tokenizers-python", type=Path, help="has tokenizers 1.x; by default --python")
+    add("--sample", type=Path, help="JSONL with a `text` to tokenize; by default the manual")
     add("--mpirun", default="mpirun", help="the launcher of the binary's MPI")
     add("--rounds", type=int, default=5, help="by default 5")
     add("--seconds", type=positive, default=1.5, help="of a run; by default 1.5")
@@ -105,10 +109,13 @@ def main() -> None:
         make = [BENCHES / "peers.py", "make-data", rig.data.parent, "--gib", options.gib]
         output_of(rig.python, *make)
     write(options.output, figures)
-    for name in options.only:
+    for name in filter(SECTIONS.__contains__, options.only):
         figures[name] = measure(name, rig, options.rounds)
         write(options.output, figures)
     print(f"the table is in {options.output / 'comparison.md'}")
+    pythons = {"prepare": options.tokenizers_python}
+    for name in filter(REPORTS.__contains__, options.only):
+        report(name, rig, pythons.get(name) or rig.python, options.sample)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,13 @@ up to --mib of text, and then ten times that. SCRATCH_DIR needs room for 25 time
 
 import argparse
 import json
+import os
 import random
 import shutil
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,6 +84,25 @@ class Contest:
         report = json.loads(output_of(*command))
         return time.perf_counter() - start, report["tokens"]
 
+    def room(self, corpus: Path) -> float:
+        """The most that the output's folder takes on the disk, against what it takes in the end."""
+
+        def taken() -> int:
+            total = 0
+            for folder, _, names in os.walk(self.folder / "output"):
+                for name in names:
+                    with suppress(FileNotFoundError):
+                        total += Path(folder, name).stat().st_blocks
+            return total
+
+        most = 0
+        with ThreadPoolExecutor() as pool:
+            preparing = pool.submit(output_of, *self.command(corpus))
+            while not wait([preparing], timeout=0.005).done:
+                most = max(most, taken())
+            preparing.result()
+        return max(1.0, most / taken())
+
     def compare(self, suffix: str, times: int, batch_size: int) -> None:
         corpus = self.folder / f"corpus.{suffix}"
         write_corpus(corpus, self.texts, times)
@@ -97,7 +119,8 @@ class Contest:
         ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
         print(
             f"{megabytes:.0f} MB of text as {suffix}: {summary(ours, 0)} MB/s against "
-            f"{summary(theirs, 0)}, {summary(ratios)} times; {peak:.0f} MiB at the peak",
+            f"{summary(theirs, 0)}, {summary(ratios)} times; {peak:.0f} MiB at the peak; "
+            f"room for {self.room(corpus):.2f} times the output",
             flush=True,
         )
         corpus.unlink()

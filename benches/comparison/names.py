@@ -15,6 +15,7 @@ VIEWS = "pretrain_loader, `views=True`"
 MEGATRON_ARRAYS = "pretrain_loader, as Megatron"
 
 LIMIT = "`gather_limit.c`"
+FIO = "`fio`"
 NUMPY = "NumPy loop"
 TORCH = "torch `DataLoader`"
 MEGATRON = "Megatron-Core"

@@ -41,7 +41,7 @@ def to_json(results: Results) -> str:
         return f"{brackets[0]}\n{inner}\n{' ' * depth}{brackets[1]}" if lines else brackets
 
     def line(run: Run) -> str:
-        return json.dumps({key: round(it, 6 if it < 1e3 else None) for key, it in run.items()})
+        return json.dumps({key: round(it, 8 if it < 1e3 else None) for key, it in run.items()})
 
     sections = []
     for name, section in results.items():

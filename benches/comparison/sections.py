@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measuring import MICRO_BATCH, SEQ_LEN, output_of, read_through
 
-from . import corpora, machine, names
+from . import corpora, fio, machine, names
 from .cgroup import memory_limit
 from .results import Run
 from .rig import Contender, Rig, cold, make_cold, warm
@@ -173,6 +173,19 @@ def cold_section(rig: Rig) -> Contenders:
     }
 
 
+def disk_section(rig: Rig) -> Contenders:
+    seconds = min(COLD_SECONDS, rig.seconds)
+
+    def rows() -> Run:
+        run = cold(partial(rig.bench, "--seconds", seconds), rig.pair)()
+        return {
+            "reads_per_s": run["tokens_per_s"] / SEQ_LEN,
+            "cpu_s_per_read": SEQ_LEN / run["tokens_per_cpu_s"],
+        }
+
+    return {names.DEFAULTS: rows, names.FIO: fio.at_its_best(rig, seconds)}
+
+
 def limited_section(rig: Rig) -> Contenders:
     room = rig.data.stat().st_size // 4
     # Before any work, to learn whether it is permitted.
@@ -212,5 +225,6 @@ SECTIONS: dict[str, Callable[[Rig], Contenders]] = {
     "ranks": ranks_section,
     "scaling": scaling_section,
     "cold": cold_section,
+    "disk": disk_section,
     "limited": limited_section,
 }

@@ -52,6 +52,13 @@ HEADINGS = {
             "is the floor."
         ),
     ),
+    "disk": (
+        "Against the disk",
+        (
+            "The same cold run, of which a row counts as a read. `fio` reads 8 KiB at random with no "
+            "page cache, for as long, at the best of 12 settings of its engine and queue."
+        ),
+    ),
     "limited": (
         "A corpus larger than the memory allowed",
         (
@@ -74,6 +81,10 @@ RATES: list[Column] = [
 READS: list[Column] = [
     ("bytes read per useful byte", read_per_useful_byte, 2),
     ("MiB read", lambda run: run["disk_read_bytes"] / MIB, 0),
+]
+DISK: list[Column] = [
+    ("thousand reads a second", lambda run: run["reads_per_s"] / 1e3, 0),
+    ("µs of CPU a read", lambda run: 1e6 * run["cpu_s_per_read"], 1),
 ]
 START_UP: list[Column] = [
     ("first batch, ms", lambda run: 1e3 * run["first_batch_s"], 1),
@@ -118,6 +129,7 @@ def tables_of(name: str, section: Section) -> list[str]:
     kinds = [
         (timed, rates),
         ([it for it in started if "tokens" not in section.runs[it][0]], START_UP),
+        ([it for it, runs in section.runs.items() if "reads_per_s" in runs[0]], DISK),
     ]
 
     def row(contender: str, columns: list[Column]) -> list[str]:

@@ -35,6 +35,13 @@ def speed(case: str, section: str, ours: str, theirs: str, least: float | None =
     return Target(case, section, ratio, f"× {theirs}", at_least=least)
 
 
+def share(case: str, section: str, theirs: str, key: str, least: float) -> Target:
+    def ratio(runs: dict[str, Run]) -> float:
+        return runs[names.DEFAULTS][key] / runs[theirs][key]
+
+    return Target(case, section, ratio, f"× {theirs}", at_least=least)
+
+
 def from_disk(case: str, section: str) -> list[Target]:
     ours, torch = names.DEFAULTS, names.TORCH
     return [
@@ -79,13 +86,21 @@ TARGETS = [
     speed("warm, one thread", "warm", names.ONE_THREAD, names.LIMIT, 1.2),
     speed("warm, one thread", "peers", names.ONE_THREAD, names.NUMPY),
     speed("warm, one thread", "peers", names.ONE_THREAD, names.TORCH),
-    speed("warm, default threads", "warm", names.DEFAULTS, names.LIMIT, 1.4),
-    speed("2 ranks, one core each, per rank", "ranks", names.ranks(2), names.ONE_THREAD, 0.8),
+    speed("warm, default threads", "warm", names.DEFAULTS, names.LIMIT, 1.5),
+    share(
+        "warm, default threads, tokens per CPU-second",
+        "warm",
+        names.ONE_THREAD,
+        "tokens_per_cpu_s",
+        0.9,
+    ),
+    speed("2 ranks, one core each, per rank", "ranks", names.ranks(2), names.ONE_THREAD, 0.9),
     speed("shuffled documents, positions and masks", "peers", names.DOCUMENTS, names.MEGATRON, 25),
     speed("`--order megatron`", "peers", names.MEGATRON_ORDER, names.MEGATRON, 25),
     speed("a mixture of 100 sources", "mixture", names.MIXTURE, names.ONE_SOURCE, 0.85),
     speed("a mixture of 100 sources", "mixture", names.MIXTURE, names.ONE_FILE, 0.85),
     *from_disk("cold cache", "cold"),
+    share("cold cache, reads a second over the whole run", "disk", names.FIO, "reads_per_s", 1),
     *from_disk("a corpus 4× the memory allowed", "limited"),
     Target(
         "cold, computing for 5 ms a step of 16 rows",
@@ -111,10 +126,10 @@ TARGETS = [
     *growth(names.MORE_TOKENS, names.BASE),
     *growth(names.MORE_DOCUMENTS, names.BASE_DOCUMENTS),
     *growth(names.MORE_STEPS, names.BASE),
-    speed("Python, int64 tensors", "python", names.TENSORS, names.TORCH, 5),
+    speed("Python, int64 tensors", "python", names.TENSORS, names.TORCH, 7),
     speed("Python, `views=True`", "python", names.VIEWS, names.NUMPY, 1.5),
     speed(
-        "Python, Megatron's order and arrays", "python", names.MEGATRON_ARRAYS, names.MEGATRON, 15
+        "Python, Megatron's order and arrays", "python", names.MEGATRON_ARRAYS, names.MEGATRON, 30
     ),
     verify("warm"),
     verify("cold"),
