@@ -38,3 +38,16 @@ def folder_of_pairs(scratch: Path, shards: int, documents_per_shard: int) -> Pat
             write_corpus(folder / str(shard), documents_per_shard, shard, sparse=False)
 
     return made_once(scratch / f"{shards}_pairs_of_{documents_per_shard}", write)
+
+
+def write_thousand_sources(folder: Path, max_epochs: int | None = None) -> Path:
+    """Returns the plan file. Any cap is on all sources but the first."""
+    lines = ["seq_length = 4096", "global_batch_size = 2048", "train_iters = 1_200_000"]
+    for source in range(1000):
+        write_corpus(folder / f"source{source}", 10_000, source, sparse=True)
+        lines += [f"[source.s{source}]", f"path = 'source{source}'", f"weight = {source + 1}"]
+        if max_epochs and source > 0:
+            lines.append(f"max_epochs = {max_epochs}")
+    plan = folder / "plan.toml"
+    plan.write_text("\n".join(lines))
+    return plan

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from corpus import write_corpus
+from corpus import write_corpus, write_thousand_sources
 from measuring import MIB, evict, output_of, read_through, summary
 
 SHUFFLED = ["--packing", "shuffled-documents", "--micro-batch-size", 8]
@@ -55,12 +55,7 @@ class Plans:
         )
 
     def thousand_sources(self) -> None:
-        lines = ["seq_length = 4096", "global_batch_size = 2048", "train_iters = 1_200_000"]
-        for source in range(1000):
-            write_corpus(self.folder / f"source{source}", 10_000, source, sparse=True)
-            lines += [f"[source.s{source}]", f"path = 'source{source}'", f"weight = {source + 1}"]
-        plan = self.folder / "plan.toml"
-        plan.write_text("\n".join(lines))
+        plan = write_thousand_sources(self.folder)
         self.start_up("1,000 sources, step 10^6", "--config", plan, "--start-step", 10**6)
         questions = ("plan", "show --step 1000000", "find --source s999 --document 5000")
         for question in questions:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from corpus import write_corpus
+from corpus import write_corpus, write_thousand_sources
 from measuring import MIB, output_of, read_through, summary
 
 DOCUMENTS = 5_000_000
@@ -34,13 +34,7 @@ class Steering:
 
     def thousand_capped_sources(self) -> None:
         """Each has about 1,460 samples, so that all but the first retire in the course of the run."""
-        lines = ["seq_length = 4096", "global_batch_size = 2048", "train_iters = 1_200_000"]
-        for source in range(1000):
-            write_corpus(self.folder / f"source{source}", 10_000, source, sparse=True)
-            lines += [f"[source.s{source}]", f"path = 'source{source}'", f"weight = {source + 1}"]
-            lines += ["max_epochs = 1000"] * (source > 0)
-        plan = self.folder / "plan.toml"
-        plan.write_text("\n".join(lines))
+        plan = write_thousand_sources(self.folder, max_epochs=1000)
         sources = self.loader("plan", "--config", plan)["sources"].values()
         retired = sum(source["retired_from_step"] is not None for source in sources)
         flags = "--config", plan, "--start-step", 10**6, "--stop-step", 10**6 + 1

@@ -146,7 +146,7 @@ class Batch(Generic[Array]):
 
     @property
     def records(self) -> list[Record | None]:
-        """Each row's member of a tarred dataset. It is `None` for padding, and for tokens."""
+        """Each row's record, with a `manifest` or `as_records`; `None` for padding and tokens."""
         rows = self._native.records()
         return [row and Record(row[0], row[1], json.loads(row[2])) for row in rows]
 

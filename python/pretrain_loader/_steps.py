@@ -48,7 +48,8 @@ class Step(Generic[AnyBatch]):
     def global_targets(self) -> int:
         """The targets of the whole step, over all replicas. Divide the summed loss by it.
 
-        With masks or whole documents it depends on the data, and so needs a group.
+        With masks or whole documents it depends on the data, and so needs a group. It may then be
+        0: divide by 1 instead.
         """
         return self._info.global_targets
 

@@ -34,7 +34,9 @@ def test_closing_or_dropping_ends_the_threads(plan):
         from pretrain_loader import Loader
         def settle_at(count):
             names = lambda: os.popen(f"cat /proc/{{os.getpid()}}/task/*/comm").read()
+            deadline = time.monotonic() + 30
             while names().count("loader-") != count:
+                assert time.monotonic() < deadline, (count, names())
                 time.sleep(0.01)
         closed, dropped = Loader(**{plan}, threads=3), Loader(**{plan}, threads=2)
         batch = next(iter(dropped))

@@ -17,7 +17,7 @@ pub fn without_bom(text: &str) -> &str {
 
 /// What may be wrong with a `line` that is not JSON, where the parser's own words would mislead.
 pub fn json_hint(line: &str) -> &'static str {
-    if line.contains("}\r") {
+    if line.contains("}\r{") {
         " (lines end in a carriage return alone; save the file with LF or CRLF)"
     } else {
         ""

@@ -31,6 +31,12 @@ enum Arguments {
 }
 
 impl Settings {
+    pub(crate) fn resolved_and_checked(&self) -> Result<Self> {
+        let settings = self.resolved()?;
+        settings.check()?;
+        Ok(settings)
+    }
+
     /// These settings as the catalogue and the plan read them, with all the data in `data_path`,
     /// `source` and `valid_data_path`. It reads any file of arguments.
     pub(crate) fn resolved(&self) -> Result<Self> {

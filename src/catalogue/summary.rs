@@ -49,11 +49,11 @@ pub struct ShardSummary {
     pub format: Format,
     /// How its tokens are stored.
     pub dtype: Dtype,
-    /// How many it holds.
+    /// How many tokens it holds.
     pub tokens: u64,
     /// How many documents its index lists, if it has one.
     pub documents: Option<u64>,
-    /// The tar member or MDS column that holds them.
+    /// The tar member or MDS column that holds the tokens.
     pub field: Option<String>,
     /// Whether a loss mask lies beside it.
     pub has_mask: bool,

@@ -16,7 +16,7 @@ use crate::storage::{Blob, Lookup, ReadAt, open_text, with_suffix, without_suffi
 
 pub const RECOGNISER: Recogniser = Recogniser { token_file_for, ..Recogniser::new(&[], recognise) };
 /// With any blank lines before it. A row has two numbers, an id and a path.
-const LONGEST_ROW: u64 = 1 << 20;
+const LONGEST_CSV_LINE: u64 = 1 << 20;
 /// Besides one for each byte of the tokens. Rows cost next to nothing when they are compressed.
 const MOST_EMPTY_DOCUMENTS: u64 = 1 << 20;
 
@@ -51,7 +51,7 @@ fn recognise(file: &Blob, hints: &Hints) -> Result<Option<Recognised>> {
 
 fn write_index(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Result<Contents> {
     let path = sidecar_of(file).expect("it was recognised");
-    let text = open_text(&path)?.take(LONGEST_ROW);
+    let text = open_text(&path)?.take(LONGEST_CSV_LINE);
     let mut rows = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text);
     let mut row = csv::ByteRecord::new();
     let mut tokens = 0;
@@ -61,14 +61,14 @@ fn write_index(file: &Blob, hints: &Hints, writer: &mut IndexWriter<'_>) -> Resu
         let bad = |line, problem: String| {
             bad_line(&path, line, format!("{problem}; copy the file again"))
         };
-        rows.get_mut().set_limit(LONGEST_ROW);
+        rows.get_mut().set_limit(LONGEST_CSV_LINE);
         let has_row = rows
             .read_byte_record(&mut row)
             .map_err(|cause| Error::file(&path, format!("{cause}; copy the file again")))?;
         if rows.get_ref().limit() == 0 {
             return Err(bad(
                 line,
-                format!("the row is over the limit of {} MiB", LONGEST_ROW >> 20),
+                format!("the row is over the limit of {} MiB", LONGEST_CSV_LINE >> 20),
             ));
         }
         if !has_row {

@@ -66,8 +66,7 @@ impl Loader {
         layout_for: impl FnOnce(&Settings) -> Result<Layout>,
         comm: &dyn Comm,
     ) -> Result<Self> {
-        let checked = settings.resolved().and_then(|settings| settings.check().map(|()| settings));
-        let settings = &comm::settle(comm, checked)?;
+        let settings = &comm::settle(comm, settings.resolved_and_checked())?;
         comm::agree(comm, &shared_settings::of_settings(settings))?;
         let layout = layout_for(settings)?;
         // Even a rank that was given a number has to join in.

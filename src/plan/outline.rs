@@ -32,7 +32,7 @@ pub struct Outline {
     pub tokens: u64,
     /// The samples that the ends of epochs drop.
     pub leftover_samples: u64,
-    /// The sum of the sources' own.
+    /// The sum of the sources' [`leftover_tokens`](SourceOutline::leftover_tokens).
     pub leftover_tokens: u64,
     /// The numbers of ranks that every step divides among with no padding. Under a budget any number
     /// will do, and this is empty.
@@ -59,7 +59,7 @@ pub struct SourceOutline {
     /// The tokens at the end of a pass that are too few to make a sample, and those of windows that
     /// a change of length leaves unfinished.
     pub leftover_tokens: u64,
-    /// Only the latter.
+    /// The part of `leftover_tokens` that changes of length leave unfinished.
     pub leftover_at_changes: u64,
     /// The first step after it has given its `max_epochs`, if the plan goes on.
     pub retired_from_step: Option<u64>,

@@ -21,7 +21,8 @@ pub struct StepInfo {
 }
 
 impl StepInfo {
-    /// The number of targets in the whole step, over all replicas. Divide the summed loss by it.
+    /// The number of targets in the whole step, over all replicas. Divide the summed loss by it,
+    /// or by 1 if it is 0, as it is when every label is masked.
     ///
     /// It is an error if that depends on the data and the other replicas are out of reach.
     pub fn global_targets(&self) -> Result<u64> {

@@ -40,7 +40,7 @@ pub struct Stats {
     /// The documents that were dropped for their length, or for that of another in their group.
     /// Their rows count as padding.
     pub dropped_documents: u64,
-    /// The tokens of excluded documents, among each row's L + 1.
+    /// The tokens of excluded documents, among each row's `seq_length + 1`.
     pub excluded_tokens: u64,
     /// The rows that held a record.
     pub records: u64,

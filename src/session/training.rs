@@ -106,9 +106,9 @@ impl Session {
         saved
     }
 
-    /// Every rank must call this, between the same two steps. Makes any token outside
-    /// `0..vocab_size` an error from now on. It is for a caller that learns the size from the data
-    /// or from a checkpoint.
+    /// Makes any token outside `0..vocab_size` an error from now on. It is for a caller that learns
+    /// the size from the data or from a checkpoint. It does not communicate, so give every rank the
+    /// same size between the same two steps.
     pub fn set_vocab_size(&mut self, vocab_size: u64) -> Result<()> {
         self.cursor.source.set_vocab_size(vocab_size)?;
         self.cursor.leave_step();

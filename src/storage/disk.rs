@@ -15,11 +15,11 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use tempfile::NamedTempFile;
 
 #[cfg(feature = "prepare")]
-pub use self::in_place::*;
+pub use self::shared_files::*;
 use crate::base::url::is_url;
 
 #[cfg(feature = "prepare")]
-mod in_place;
+mod shared_files;
 
 /// All of a UTF-8 file, or of a pipe. Over `most_bytes` is an error of the kind `FileTooLarge`.
 pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {

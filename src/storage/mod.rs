@@ -1,4 +1,4 @@
-//! Bytes by name and range. Nothing outside this layer touches a file or the network.
+//! Bytes by name and range. In the library, only this layer and `sys` touch a file or the network.
 //!
 //! The data may lie anywhere that has a [`Backend`]. Its name decides which, once, when it is
 //! opened as a [`Blob`]; and a [`Lookup`] says what there is. What a job makes for itself, such as

@@ -121,7 +121,7 @@ fn a_caller_that_comes_back_to_evicted_rows_does_not_wait_for_the_mount_itself()
     let mut loader = Loader::new(&settings, &Solo).unwrap();
     loader.next_step(&Solo).unwrap().unwrap().next().unwrap().unwrap();
     thread::sleep(Duration::from_millis(1200));
-    // The mount drops a file's pages whenever it is opened.
+    folder.write("evict", "");
     drop(fs::File::open(folder.path("slow/0.bin")).unwrap());
     folder.write("stall", "");
 

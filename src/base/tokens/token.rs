@@ -9,7 +9,7 @@ pub const IGNORE_LABEL: i64 = -100;
 
 /// A type that a batch's tokens and labels can have: `i64`, `i32`, `u32` or `u16`.
 pub trait Token: Copy + Debug + Ord + Into<i64> + sealed::Integer {
-    /// Its name.
+    /// The [`Dtype`] that stands for this type.
     const DTYPE: Dtype;
     /// [`IGNORE_LABEL`] in this type. An unsigned one has it 100 below its end: 65,436 in a `u16`.
     const IGNORE_LABEL: Self;

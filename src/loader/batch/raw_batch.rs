@@ -63,7 +63,7 @@ pub struct RawBatch {
     /// The labels that are no targets, counted through the flattened batch.
     pub ignored: Vec<Range<usize>>,
     pub cu_seqlens: Vec<i32>,
-    /// By row, under a manifest. Those beyond the rows are kept for their memory.
+    /// By row, if the rows are records. Those beyond the rows are kept for their memory.
     pub records: Vec<StoredRecord>,
     /// Whether any row was dropped, or cut or masked down to no targets.
     pub has_lost_rows: bool,

@@ -14,7 +14,7 @@ pub struct Row<'a, T = i64> {
     pub targets: usize,
     /// How many tokens were cut off the end of its document, under the `documents` packing.
     pub truncated: u64,
-    /// How many of its L + 1 tokens are of documents that `exclude` names.
+    /// How many of its `seq_length + 1` tokens are of documents that `exclude` names.
     pub excluded: usize,
     /// Whether `mask_repeats` took its targets.
     pub is_repetitive: bool,

@@ -21,7 +21,7 @@ use self::documents::Documents;
 pub use self::listed::ListedWindows;
 use self::pack::DocumentInPart;
 pub use self::pack::{Pack, Pass};
-pub use self::row_filler::LONGEST_ROW as LONGEST_BEST_FIT_ROW;
+pub use self::row_filler::LONGEST_BEST_FIT_ROW;
 pub use self::rules::{Items, PackingRules};
 use self::shuffled_documents::ShuffledDocuments;
 use self::windows::Windows;

@@ -13,7 +13,7 @@ use multiversion::multiversion;
 const ROW_BITS: u32 = 6;
 pub const MOST_ROWS: usize = 1 << ROW_BITS;
 /// So that a row's room fits in the other bits.
-pub const LONGEST_ROW: usize = 1 << 25;
+pub const LONGEST_BEST_FIT_ROW: usize = 1 << 25;
 
 /// Tokens of one document that lie in one row.
 #[derive(Clone, Copy, Debug)]

@@ -104,8 +104,10 @@ mod tests {
         let default = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/fixtures");
         let folder = std::env::var("PRETRAIN_LOADER_FIXTURES").unwrap_or(default.into());
         let json = std::fs::read(format!("{folder}/goldens/permutations.json"));
-        let answers: Value =
-            serde_json::from_slice(&json.expect("the fixtures are missing")).unwrap();
+        let answers: Value = serde_json::from_slice(
+            &json.expect("the fixtures are missing; set PRETRAIN_LOADER_FIXTURES"),
+        )
+        .unwrap();
         let cases = answers[key].as_array().unwrap();
         assert!(!cases.is_empty());
 

@@ -11,7 +11,7 @@ use serde::de::{
 
 use super::chunk::{Problem, Texts};
 use super::schema::{PROMPT, Prompt, Schema, quoted};
-use crate::base::text::{replace_non_numbers, without_bom};
+use crate::base::text::{json_hint, replace_non_numbers, without_bom};
 
 /// Whether a file that begins with `head` is one array of records. A line of a log, or of other
 /// JSON, may begin with a bracket too.
@@ -215,8 +215,8 @@ fn describe(cause: &serde_json::Error, record: &str) -> String {
         " (if it holds messages, name it in --keys, as in messages=NAME)"
     } else if problem.contains("hex escape") {
         " (half of a surrogate pair is not text)"
-    } else if cause.is_syntax() && record.contains("}\r{") {
-        " (lines end in a carriage return alone; save the file with LF or CRLF)"
+    } else if cause.is_syntax() {
+        json_hint(record)
     } else {
         ""
     };

@@ -6,7 +6,7 @@ use super::documents::{Counts, Documents};
 use crate::base::tokens::Dtype;
 use crate::prepare::input::Schema;
 use crate::prepare::provenance::Provenance;
-use crate::storage::disk::OpenFile;
+use crate::storage::disk::SharedFile;
 
 const MEGATRON_HEADER_LEN: u64 = 34;
 
@@ -96,7 +96,7 @@ impl OutputFormat {
         dtype: Dtype,
         before: Counts,
         all: Counts,
-        index: &OpenFile,
+        index: &SharedFile,
     ) -> io::Result<()> {
         match self {
             Self::Megatron => write_megatron(documents, dtype, before, all, index),
@@ -121,7 +121,7 @@ fn write_megatron(
     dtype: Dtype,
     before: Counts,
     all: Counts,
-    index: &OpenFile,
+    index: &SharedFile,
 ) -> io::Result<()> {
     let mut lengths = Vec::new();
     let mut starts = Vec::new();
@@ -141,7 +141,7 @@ fn write_megatron(
     index.write_at(MEGATRON_HEADER_LEN + 12 * all.sequences + 8 * (before.documents + 1), &edges)
 }
 
-fn write_datatrove(documents: &Documents, before: Counts, index: &OpenFile) -> io::Result<()> {
+fn write_datatrove(documents: &Documents, before: Counts, index: &SharedFile) -> io::Result<()> {
     let mut ends = Vec::new();
     let mut end = before.tokens;
     for len in documents.lengths() {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::documents::{Counts, Documents};
 use super::entry::{ChunkInfo, Entry, Header, Place};
 use super::notes::Notes;
-use crate::storage::disk::OpenFile;
+use crate::storage::disk::SharedFile;
 
 /// A tokenized chunk, and where its entry lies.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct StoredChunk {
 }
 
 pub struct Journal {
-    file: OpenFile,
+    file: SharedFile,
     id: u64,
     /// Where the next entry is read or written.
     pub offset: u64,
@@ -28,12 +28,12 @@ pub struct Journal {
 
 impl Journal {
     pub fn create(path: &Path, id: u64) -> io::Result<Self> {
-        Ok(Self { file: OpenFile::create_new(path)?, id, offset: 0 })
+        Ok(Self { file: SharedFile::create_new(path)?, id, offset: 0 })
     }
 
     /// For reading from `offset`.
     pub fn open(path: &Path, id: u64, offset: u64) -> io::Result<Self> {
-        Ok(Self { file: OpenFile::for_reading(path)?, id, offset })
+        Ok(Self { file: SharedFile::for_reading(path)?, id, offset })
     }
 
     /// With a `place`, the tokens and the mask have been written there, and are left out.
@@ -64,7 +64,7 @@ impl Journal {
         mut header: Header,
         place: Place,
     ) -> io::Result<()> {
-        let file = OpenFile::for_writing(path)?;
+        let file = SharedFile::for_writing(path)?;
         header.place = Some(place);
         file.write_at(offset, &header.to_bytes())?;
         file.free(offset + header.len + header.section_lens[0], header.room);

@@ -7,20 +7,20 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::documents::Documents;
 use super::entry::Place;
 use crate::base::tokens::Dtype;
-use crate::storage::disk::OpenFile;
+use crate::storage::disk::SharedFile;
 
 /// So that no sync takes long.
 const BYTES_BETWEEN_SYNCS: u64 = 256 << 20;
 
 pub struct TokenFiles {
     /// The tokens, and then the mask if there is one.
-    files: Vec<OpenFile>,
+    files: Vec<SharedFile>,
     dtype: Dtype,
     written: AtomicU64,
 }
 
 impl TokenFiles {
-    pub fn new(files: Vec<OpenFile>, dtype: Dtype) -> Self {
+    pub fn new(files: Vec<SharedFile>, dtype: Dtype) -> Self {
         Self { files, dtype, written: 0.into() }
     }
 
@@ -44,6 +44,6 @@ impl TokenFiles {
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.files.iter().try_for_each(OpenFile::sync)
+        self.files.iter().try_for_each(SharedFile::sync)
     }
 }

@@ -21,7 +21,7 @@ use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
 use crate::comm::FolderGroup;
 use crate::prepare::input::Split;
-use crate::storage::disk::{self, OpenFile};
+use crate::storage::disk::{self, SharedFile};
 use crate::storage::{has_extension, with_suffix};
 
 const JOURNAL: &str = "journal";
@@ -139,7 +139,8 @@ impl WorkDir {
     pub fn create_token_files(&self, deadline: Deadline) -> Result<()> {
         let mut journals = self.list("", JOURNAL)?;
         journals.retain(|path| {
-            let is_empty = OpenFile::for_reading(path).and_then(|file| file.size()).ok() == Some(0);
+            let is_empty =
+                SharedFile::for_reading(path).and_then(|file| file.size()).ok() == Some(0);
             !is_empty || is_newer_than(deadline.0, path)
         });
         let in_use: HashSet<_> =
@@ -150,7 +151,7 @@ impl WorkDir {
             }
         }
         for suffix in self.format.token_suffixes() {
-            let created = OpenFile::create_new(&self.temporary_file(suffix));
+            let created = SharedFile::create_new(&self.temporary_file(suffix));
             created.map_err(|cause| self.cannot_write(&cause))?;
         }
         Ok(())
@@ -221,8 +222,8 @@ impl WorkDir {
             self.format.token_suffixes().iter().zip(sections).enumerate()
         {
             // That attempt may have given the file its name by now.
-            let file = OpenFile::for_reading(&self.file_of(attempt_of(journal), suffix))
-                .or_else(|_| OpenFile::for_reading(&with_suffix(&self.stem, suffix)));
+            let file = SharedFile::for_reading(&self.file_of(attempt_of(journal), suffix))
+                .or_else(|_| SharedFile::for_reading(&with_suffix(&self.stem, suffix)));
             let len = header.section_lens[1 + nth];
             if file.and_then(|file| file.read_all_of(place[nth], len, section)).is_err() {
                 return false;
@@ -237,12 +238,12 @@ impl WorkDir {
     }
 
     /// It creates any but the token files.
-    pub fn open_temporary_file(&self, suffix: &str) -> io::Result<OpenFile> {
+    pub fn open_temporary_file(&self, suffix: &str) -> io::Result<SharedFile> {
         let path = self.temporary_file(suffix);
         if has_extension(&path, TOKENS) {
-            OpenFile::for_writing(&path)
+            SharedFile::for_writing(&path)
         } else {
-            OpenFile::create_new(&path)
+            SharedFile::create_new(&path)
         }
     }
 

@@ -17,7 +17,7 @@ use crate::base::tokens::Dtype;
 use crate::comm::FolderGroup;
 use crate::prepare::provenance::{self, Provenance};
 use crate::prepare::statistics::LengthCounts;
-use crate::storage::disk::OpenFile;
+use crate::storage::disk::SharedFile;
 
 pub struct OutputWriter {
     format: OutputFormat,
@@ -69,7 +69,7 @@ impl OutputWriter {
     ) -> Result<LengthCounts> {
         let failed = |cause| work_dir.cannot_write(&cause);
         let token_files = work_dir.open_token_files(self.dtype)?;
-        let index = OpenFile::for_writing(&work_dir.temporary_file(self.format.index_suffix()));
+        let index = SharedFile::for_writing(&work_dir.temporary_file(self.format.index_suffix()));
         let index = index.map_err(failed)?;
         let lengths = Mutex::<LengthCounts>::default();
 

@@ -6,8 +6,10 @@
 //! |---|---|
 //! | `transport`, `odd_keys` | one HTTP request, and what its answer means |
 //! | `stores`, `aws_profile` | each store's endpoint and credentials |
+//! | `failure` | why a request failed, in words that hold no secret |
 //! | `retry` | trying again, and sending a second request beside a slow one |
 //! | `bucket` | listing, and getting a range of one version of an object |
+//! | `pending` | work on the network's threads, which any other thread can wait for |
 //! | `piece` | a range that is on its way, or has come |
 //! | `rows`, `pages`, `streams` | which pieces to ask for and to keep, by the kind of access |
 //! | `object` | all that, as a `Backend` and its `Object`s |

@@ -63,8 +63,7 @@ impl Preview {
         wants_index: impl Fn(Phase) -> Option<&'static str>,
         comm: &dyn Comm,
     ) -> Result<Self> {
-        let checked = settings.resolved().and_then(|settings| settings.check().map(|()| settings));
-        let mut settings = comm::settle(comm, checked)?;
+        let mut settings = comm::settle(comm, settings.resolved_and_checked())?;
         let fetch = std::mem::replace(&mut settings.fetch, Fetch::Ranges);
         let needs_index = |phase| settings.needs_index(phase).or(wants_index(phase));
         Ok(Self { run: RunPlan::new(&settings, 0, needs_index, comm)?, fetch })

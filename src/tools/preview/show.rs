@@ -21,7 +21,7 @@ use crate::read::ReadGuard;
 pub struct ShownStep {
     /// All its rows, in the order of their slots.
     pub batch: Batch,
-    /// What each row's L + 1 tokens are made of.
+    /// What each row's `seq_length + 1` tokens are made of.
     pub spans: Vec<Vec<Span>>,
     /// Whether a run leaves it out.
     pub is_skipped: bool,

@@ -13,8 +13,11 @@ pub fn fixtures() -> PathBuf {
 }
 
 pub fn fixture_json(name: &str) -> Value {
-    serde_json::from_slice(&std::fs::read(fixtures().join(name)).expect("the fixtures are missing"))
-        .unwrap()
+    serde_json::from_slice(
+        &std::fs::read(fixtures().join(name))
+            .expect("the fixtures are missing; set PRETRAIN_LOADER_FIXTURES"),
+    )
+    .unwrap()
 }
 
 /// How the fixtures sum up a long list.

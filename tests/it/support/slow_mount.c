@@ -4,7 +4,8 @@
 //   slow_mount FOLDER CONTROL MOUNT_POINT        (it serves until SIGTERM, and then unmounts)
 //
 // While CONTROL/stall exists, nothing is answered. CONTROL/overlap holds the most requests that
-// have been waiting at once since it was last removed.
+// have been waiting at once since it was last removed. While CONTROL/evict exists, opening a file
+// drops its pages.
 #define FUSE_USE_VERSION 31
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -68,7 +69,7 @@ static int slow_readdir(const char *path, void *buffer, fuse_fill_dir_t fill, of
 static int slow_open(const char *path, struct fuse_file_info *file) {
     (void)path;
     // As network file systems do for a file that has not changed.
-    file->keep_cache = 1;
+    file->keep_cache = !is_in_control("evict");
     return delay();
 }
 

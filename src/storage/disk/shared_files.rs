@@ -11,9 +11,9 @@ use tempfile::TempPath;
 use crate::sys;
 
 /// A file that is read or written at offsets, or appended to.
-pub struct OpenFile(File);
+pub struct SharedFile(File);
 
-impl OpenFile {
+impl SharedFile {
     /// It is an error if the name is taken.
     pub fn create_new(path: &Path) -> io::Result<Self> {
         File::create_new(path).map(Self)
