@@ -104,6 +104,10 @@ class Batch(Generic[Array]):
         self._may_have_changed_labels = True
         self._labels = labels
 
+    @labels.deleter
+    def labels(self) -> None:
+        del self._labels
+
     @property
     def step(self) -> int:
         """The step that it belongs to. Each validation counts its own from 0."""

@@ -14,10 +14,6 @@ pub fn full_loss_mask(py: Python<'_>, rows: usize, length: usize) -> Bound<'_, P
 /// So many `rows`, each of which counts from 0 to below `length`.
 #[pyfunction]
 pub fn row_positions(py: Python<'_>, rows: usize, length: usize) -> Bound<'_, PyArray2<i64>> {
-    let mut positions = Vec::with_capacity(rows * length);
-    positions.extend((0..length as i64).take(rows * length));
-    for _ in 1..rows {
-        positions.extend_from_within(..length);
-    }
+    let positions = Vec::from_iter(0..length as i64).repeat(rows);
     Array2::from_shape_vec((rows, length), positions).expect("that is its size").into_pyarray(py)
 }

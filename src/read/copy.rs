@@ -1,17 +1,16 @@
-//! Copying tokens, masks and records out of shards, and announcing those that are to come.
+//! Copying tokens, masks and records out of shards.
 
 use std::mem;
 use std::ops::Range;
 
 use super::guard::ReadGuard;
-use super::open_file::Handle;
-use super::preload::{Preloader, load_ends};
+use super::preload::Preloader;
 use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::base::tokens::{Token, TokenLimit, first_outside, widen_checked};
 use crate::order::{ShardIndex, TokenSpan, Unit};
 use crate::storage::ReadAt;
-use crate::sys::{self, Hints};
+use crate::sys;
 
 /// A record's memory, which is recycled.
 #[derive(Clone, Default)]
@@ -108,38 +107,6 @@ impl ReadGuard<'_> {
             String::from_utf8(note).map_err(|_| file.error("is damaged; delete it"))
         })?;
         Ok(())
-    }
-
-    /// Has the kernel start reading `span`, now or with the other `hints`, and does not wait for it.
-    pub fn will_need(&self, span: &TokenSpan, hints: &mut Hints) -> Result<()> {
-        self.for_each_range(span, |file, bytes| {
-            self.with_file(file, |file| {
-                match file.handle {
-                    Handle::Mapped(mapping) => hints.add(mapping, bytes),
-                    Handle::Unmapped(blob) => drop(blob.will_need(bytes)),
-                }
-                Ok(())
-            })
-        })
-    }
-
-    /// Waits until all of `spans` is in memory and in this process's maps, so that copying it will
-    /// not wait for storage. Gives false if a file is not mapped.
-    pub fn bring_in(&self, spans: &[TokenSpan]) -> Result<bool> {
-        load_ends(self, spans);
-        let mut is_mapped = true;
-        for span in spans {
-            self.for_each_range(span, |file, bytes| {
-                self.with_file(file, |file| {
-                    match file.handle {
-                        Handle::Mapped(mapping) => mapping.touch(bytes),
-                        Handle::Unmapped(_) => is_mapped = false,
-                    }
-                    Ok(())
-                })
-            })?;
-        }
-        Ok(is_mapped)
     }
 
     /// Passes `each` all that copying `span` and its mask would read.

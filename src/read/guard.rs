@@ -65,6 +65,11 @@ impl<'a> ReadGuard<'a> {
         self.with_file(ShardFile::index(shard), |file| probe(index, file))
     }
 
+    /// Blames any stall from now on on `file`.
+    pub(super) fn begin_on(&self, file: ShardFile) {
+        self.activity.begin(file);
+    }
+
     /// Opens the file if need be.
     pub(super) fn with_file<T>(
         &self,

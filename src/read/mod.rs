@@ -4,6 +4,7 @@
 //! copies spans out, looks documents up, and announces the spans that are to come.
 
 mod activity;
+mod bring_in;
 mod budget;
 mod copy;
 mod guard;
@@ -17,6 +18,7 @@ mod requests;
 mod shard_file;
 mod stalls;
 
+pub use self::bring_in::Announcement;
 pub use self::copy::StoredRecord;
 pub use self::guard::ReadGuard;
 pub use self::preload::Preloader;

@@ -19,7 +19,7 @@ use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::catalogue::Shard;
 use crate::settings::{Io, Settings};
-use crate::storage::PinnedFile;
+use crate::storage::{PinnedFile, disk};
 
 /// A quarter of Linux's default limit for a process.
 const MOST_MAPS: usize = 16_384;
@@ -37,6 +37,8 @@ pub struct Opener {
     budget: Option<Budget>,
     /// Why the first map that failed did, after which no other is tried.
     map_refusal: OnceLock<String>,
+    /// Whether any file that was mapped is on some other file system than a local one.
+    has_network_files: AtomicBool,
     /// Until this is set, start-up reports a refusal, once for all the ranks.
     has_started: AtomicBool,
 }
@@ -61,14 +63,19 @@ impl Opener {
             held: Counts::default(),
             budget: (bytes > limit / 8 * 7).then(|| Budget::new(limit)),
             map_refusal: OnceLock::new(),
+            has_network_files: false.into(),
             has_started: false.into(),
         }
     }
 
-    /// Whether each file of so many `shards`, once it is mapped, stays so.
+    /// Whether each file of so many `shards`, once it is mapped, stays so, with its pages. A
+    /// network file system may take those away at any moment, and does so when it is in trouble.
     pub fn keeps_maps_of(&self, shards: &[Shard]) -> bool {
         let has_room = self.budget.is_none() && ShardFile::count(shards) <= MOST_MAPS;
-        self.io == Io::Mmap && has_room && !self.has_given_up_mapping()
+        self.io == Io::Mmap
+            && has_room
+            && !self.has_given_up_mapping()
+            && !self.has_network_files.load(Relaxed)
     }
 
     pub fn has_given_up_mapping(&self) -> bool {
@@ -91,7 +98,14 @@ impl Opener {
         if self.io == Io::Mmap && has_room_to_map && !self.has_given_up_mapping() && blob.len() > 0
         {
             match blob.map() {
-                Some(Ok(mapping)) => return Ok(Handle::Mapped(mapping)),
+                Some(Ok(mapping)) => {
+                    // Asking costs a network file system a round trip, so it is asked only once.
+                    let asks = !self.has_network_files.load(Relaxed);
+                    if asks && !disk::is_on_this_host(&self.folder.join(&pinned.path)) {
+                        self.has_network_files.store(true, Relaxed);
+                    }
+                    return Ok(Handle::Mapped(mapping));
+                }
                 Some(Err(cause)) => self.give_up_mapping(pinned, &cause),
                 None => {}
             }

@@ -58,6 +58,22 @@ pub fn create_empty(path: &Path) -> io::Result<()> {
     File::create(path).map(drop)
 }
 
+/// Whether `path` is on a file system that is known to be a disk's or memory's, and no network's.
+pub fn is_on_this_host(path: &Path) -> bool {
+    use nix::sys::statfs::*;
+    const ZFS: FsType = FsType(0x2fc1_2fc1);
+    let local = [
+        EXT4_SUPER_MAGIC,
+        XFS_SUPER_MAGIC,
+        BTRFS_SUPER_MAGIC,
+        F2FS_SUPER_MAGIC,
+        ZFS,
+        TMPFS_MAGIC,
+        OVERLAYFS_SUPER_MAGIC,
+    ];
+    statfs(path).is_ok_and(|found| local.contains(&found.filesystem_type()))
+}
+
 pub fn is_there(path: &Path) -> bool {
     path.exists()
 }

@@ -37,7 +37,7 @@ impl Hints {
         }
     }
 
-    fn give(&mut self) {
+    pub fn give(&mut self) {
         if self.0.len() < 2 || ONE_BY_ONE.load(Relaxed) || !self.give_at_once() {
             for hint in &self.0 {
                 // SAFETY: this advice changes no memory, whatever lies at the address by now.

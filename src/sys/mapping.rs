@@ -65,15 +65,17 @@ impl Mapping {
         self.map.as_ptr().wrapping_add(offset as usize)
     }
 
-    /// Reads a byte of each page of `bytes`, and so waits until they are all in memory. If the file
-    /// has shrunk, the next [`read`](Self::read) tells.
+    /// Waits until all that a [`read`](Self::read) of `bytes` would look at is in memory. If the
+    /// file has shrunk, it is that read which tells.
     #[inline]
     pub fn touch(&self, bytes: Range<u64>) {
-        let mut position = bytes.start as usize;
-        while position < bytes.end as usize {
-            // SAFETY: the pointer comes from a reference. Volatile, or the read would be left out.
-            unsafe { ptr::read_volatile(&raw const self.map[position]) };
-            position = (position + 1).next_multiple_of(SMALLEST_PAGE);
-        }
+        self.read(|file| {
+            let mut position = bytes.start as usize;
+            while position < bytes.end as usize {
+                // SAFETY: the pointer comes from a reference. Volatile, or it would not be read.
+                unsafe { ptr::read_volatile(&raw const file[position]) };
+                position = (position + 1).next_multiple_of(SMALLEST_PAGE);
+            }
+        });
     }
 }

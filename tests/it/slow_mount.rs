@@ -120,7 +120,7 @@ fn a_caller_that_comes_back_to_evicted_rows_does_not_wait_for_the_mount_itself()
     settings.timeout = 3.0;
     let mut loader = Loader::new(&settings, &Solo).unwrap();
     loader.next_step(&Solo).unwrap().unwrap().next().unwrap().unwrap();
-    thread::sleep(Duration::from_millis(1200));
+    thread::sleep(Duration::from_millis(300));
     folder.write("evict", "");
     drop(fs::File::open(folder.path("slow/0.bin")).unwrap());
     folder.write("stall", "");

@@ -23,10 +23,9 @@ use crate::loader::costs::Costs;
 use crate::loader::run_plan::RunPlan;
 use crate::order::TokenSpan;
 use crate::plan::{LeftOut, Plan, Sample, StepPlan};
-use crate::read::{ReadGuard, Reader, ReadingThread, Requests};
+use crate::read::{Announcement, ReadGuard, Reader, ReadingThread, Requests};
 use crate::settings::Phase;
 use crate::storage::Lease;
-use crate::sys::Hints;
 
 /// Rows that are brought in go to the caller many micro-batches at a time, but no later than this.
 const LONGEST_GATHERING: Duration = Duration::from_micros(100);
@@ -120,7 +119,7 @@ impl BatchReader {
     }
 
     /// The first half, which does all the waiting for storage, for the first few of some `loads`.
-    /// It stops short of any that fails or whose file is not mapped, and leaves that to `read`.
+    /// It stops short of any that fails or whose pages may not stay, and leaves that to `read`.
     pub fn bring_in(&self, mut loads: Range<u64>) -> Pooled<FoundRows> {
         let mut found = self.no_rows();
         let started = Instant::now();
@@ -132,7 +131,8 @@ impl BatchReader {
                 let is_in = turn
                     .try_for_each(|number| self.find_batch(number, guard, &mut found).map(drop))
                     .and_then(|()| guard.bring_in(&found.spans[spans_before..]));
-                if is_in != Ok(true) {
+                // A file that has only now been opened may have changed the answer.
+                if is_in != Ok(true) || !self.reader.keeps_maps() {
                     return found.truncate(batches_before);
                 }
             }
@@ -167,10 +167,14 @@ impl BatchReader {
     /// Has the kernel start reading these `rows`. Any error comes again, in its proper place, when
     /// they are read.
     pub fn announce(&self, rows: Range<u128>, thread: ReadingThread) {
-        let mut hints = Hints::default();
+        if rows.is_empty() {
+            return;
+        }
+        let mut announcement = Announcement::default();
         let _ = self.for_each_row(rows, thread, |_, spans, guard| {
-            spans.iter().try_for_each(|span| guard.will_need(span, &mut hints))
+            spans.iter().try_for_each(|span| guard.will_need(span, &mut announcement))
         });
+        self.reader.read_on(thread, |guard| guard.announce(announcement));
     }
 
     /// Asks the stores for these `rows`, and waits only for the pages of the indexes that they need.

@@ -17,8 +17,9 @@ pub struct Freshness {
 }
 
 impl Freshness {
-    /// Whether a load that was `handed_out` then may be copied from its maps `now`.
-    pub fn note(&mut self, handed_out: Instant, now: Instant) -> bool {
+    /// Whether a load that was `handed_out` then may be copied from its maps `now`. It remembers
+    /// one that may not.
+    pub fn judge(&mut self, handed_out: Instant, now: Instant) -> bool {
         let is_fresh = now < handed_out + FRESH_FOR;
         if !is_fresh {
             self.last_stale = Some(now);
@@ -41,9 +42,9 @@ mod tests {
         let start = Instant::now();
         let at = |ms| start + Duration::from_millis(ms);
         let mut freshness = Freshness::default();
-        assert!(freshness.note(at(0), at(900)) && freshness.is_likely(at(900)));
-        assert!(!freshness.note(at(0), at(1100)));
-        assert!(freshness.note(at(5000), at(5001)) && !freshness.is_likely(at(5001)));
+        assert!(freshness.judge(at(0), at(900)) && freshness.is_likely(at(900)));
+        assert!(!freshness.judge(at(0), at(1100)));
+        assert!(freshness.judge(at(5000), at(5001)) && !freshness.is_likely(at(5001)));
         assert!(freshness.is_likely(at(12_000)));
     }
 }

@@ -139,7 +139,7 @@ impl Workers {
         self.top_up(number..limit.min(number.saturating_add(depth)))?;
         loop {
             let delivery = self.begun.take().map_or_else(|| self.wait_for(number), Ok)?;
-            let is_fresh = self.freshness.note(delivery.handed_out, Instant::now());
+            let is_fresh = self.freshness.judge(delivery.handed_out, Instant::now());
             let end = delivery.number + delivery.outcome.batches();
             match delivery.outcome {
                 Outcome::Copied(load) => return load,
@@ -243,7 +243,8 @@ impl Task {
 
     fn read_from(&self, number: u64) -> Outcome {
         let batch_reader = &self.shared.batch_reader;
-        let found = self.leaves_in_place.then(|| batch_reader.bring_in(number..self.batches.end));
+        let tries = self.leaves_in_place && batch_reader.can_leave_in_place();
+        let found = tries.then(|| batch_reader.bring_in(number..self.batches.end));
         match found.filter(|found| found.len() > 0) {
             Some(found) => Outcome::InPlace(found),
             None => Outcome::Copied(batch_reader.read(number, CopiedBy::Worker)),

@@ -58,7 +58,10 @@ impl OutputFormat {
     }
 
     pub fn index_suffix(self) -> &'static str {
-        self.suffixes()[0]
+        match self {
+            Self::Megatron => ".idx",
+            Self::Datatrove => ".ds.index",
+        }
     }
 
     /// As the format's own writer chooses it.

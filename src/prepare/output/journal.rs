@@ -23,7 +23,7 @@ pub struct Journal {
     file: SharedFile,
     id: u64,
     /// Where the next entry is read or written.
-    pub offset: u64,
+    offset: u64,
 }
 
 impl Journal {
@@ -71,21 +71,32 @@ impl Journal {
         Ok(())
     }
 
-    /// Reads the next entry into `documents`, which get no tokens or mask if it is placed. `None`
-    /// is the end, or an entry that is not whole.
-    pub fn read(&mut self, documents: &mut Documents) -> io::Result<Option<Header>> {
-        match self.read_entry(documents) {
-            Err(cause) if cause.kind() == UnexpectedEof => Ok(None),
-            read => read,
+    /// Reads the next entry that is whole into `documents`, which get no tokens or mask if it is
+    /// placed. Gives its offset too. After a header that is not whole, no entry can be found.
+    pub fn read(&mut self, documents: &mut Documents) -> io::Result<Option<(u64, Header)>> {
+        loop {
+            let offset = self.offset;
+            let Some(header) = self.read_header()? else { return Ok(None) };
+            let is_whole = match self.read_body(&header, documents) {
+                Err(cause) if cause.kind() == UnexpectedEof => return Ok(None),
+                read => read?,
+            };
+            self.pass(&header);
+            if is_whole {
+                return Ok(Some((offset, header)));
+            }
         }
     }
 
-    fn read_entry(&mut self, documents: &mut Documents) -> io::Result<Option<Header>> {
+    fn read_header(&self) -> io::Result<Option<Header>> {
         let mut bytes = Vec::new();
         let left = self.file.size()?.saturating_sub(self.offset);
         self.file.read_all_of(self.offset, left.min(Header::MOST_LEN as u64), &mut bytes)?;
-        let Some(header) = Header::from_bytes(&bytes) else { return Ok(None) };
+        Ok(Header::from_bytes(&bytes))
+    }
 
+    /// Says whether it is whole.
+    fn read_body(&self, header: &Header, documents: &mut Documents) -> io::Result<bool> {
         let [lengths, tokens, mask, notes_len] = header.section_lens;
         self.file.read_all_of(self.offset + header.len, lengths, &mut documents.lengths)?;
         let room = self.offset + header.len + lengths;
@@ -100,10 +111,8 @@ impl Journal {
             self.file.read_all_of(room + tokens, mask, &mut documents.mask)?;
             header.describes(documents, &notes)
         };
-        let Some(parsed) = Notes::from_bytes(&notes).filter(|_| is_whole) else { return Ok(None) };
-        documents.notes = parsed;
-        self.pass(&header);
-        Ok(Some(header))
+        let parsed = Notes::from_bytes(&notes).filter(|_| is_whole);
+        Ok(parsed.map(|parsed| documents.notes = parsed).is_some())
     }
 
     /// Moves on over the entry that has just been read or written.
@@ -136,7 +145,7 @@ mod tests {
     fn a_journal_of_version_1_is_read() {
         let mut documents = Documents::default();
         let ChunkInfo { split, nth, is_last, input_bytes } =
-            stored("part-v1.journal").read(&mut documents).unwrap().unwrap().info;
+            stored("part-v1.journal").read(&mut documents).unwrap().unwrap().1.info;
         assert_eq!((split, nth, is_last, input_bytes), (5, 3, true, 9));
         let Documents { lengths, tokens, mask, .. } = documents;
         assert_eq!([lengths, tokens, mask], [&[2, 0, 0, 0][..], &[7, 0, 8, 0], &[0, 1]]);
@@ -155,7 +164,7 @@ mod tests {
         for mut journal in [Journal::open(&path, 0, 0).unwrap(), stored("part-v2.journal")] {
             let mut documents = Documents::default();
             let entries = std::iter::from_fn(|| {
-                let header = journal.read(&mut documents).unwrap()?;
+                let (_, header) = journal.read(&mut documents).unwrap()?;
                 Some((header.info.nth, header.place, documents.tokens.clone()))
             });
             let expected =
@@ -165,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn a_journal_is_read_up_to_wherever_it_was_cut_or_damaged() {
+    fn a_journal_is_read_past_a_damaged_body_and_up_to_a_cut_or_a_damaged_header() {
         for place in [None, Some([0, 0])] {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("journal");
@@ -184,7 +193,8 @@ mod tests {
             for at in 0..whole.len() {
                 let mut damaged = whole.clone();
                 damaged[at] ^= 0xff;
-                assert_eq!(whole_entries_in(&damaged), at / entry_len, "damaged at {at}");
+                let found = if at < Header::MOST_LEN { 0 } else { 1 };
+                assert_eq!(whole_entries_in(&damaged), found, "damaged at {at}");
                 assert_eq!(whole_entries_in(&whole[..at]), at / entry_len, "cut at {at}");
             }
         }

@@ -9,8 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 use std::{io, mem};
 
-use super::entry::Entry;
-use super::index::ChunkIndex;
+use super::entry::{Entry, Place};
 use super::journal::{Journal, StoredChunk};
 use super::token_files::TokenFiles;
 use crate::base::threads::lock;
@@ -19,27 +18,23 @@ use crate::prepare::input::Split;
 const WAITING_PER_THREAD: usize = 2;
 
 pub struct Placer {
-    token_files: TokenFiles,
+    /// Without them, every chunk goes to the journal whole.
+    token_files: Option<TokenFiles>,
     frontier: Mutex<Frontier>,
     journal: Mutex<Journal>,
     stored: Mutex<Vec<StoredChunk>>,
 }
 
 impl Placer {
-    /// `splits` are all those of the output, of which earlier launches have `done` some chunks.
+    /// `splits` are all those of the output.
     pub fn new(
         splits: &[Split<'_>],
-        done: &ChunkIndex,
-        token_files: TokenFiles,
+        token_files: Option<TokenFiles>,
         journal: Journal,
         threads: usize,
     ) -> Self {
         let keys = splits.iter().map(|split| split.key);
-        let mut frontier = Frontier::new(keys, WAITING_PER_THREAD * threads);
-        for StoredChunk { info, counts, .. } in done.all() {
-            let size = Size { tokens: counts.tokens, is_last: info.is_last };
-            frontier.beyond.insert(frontier.position_of(info.split, info.nth), size);
-        }
+        let frontier = Frontier::new(keys, WAITING_PER_THREAD * threads);
         Self {
             token_files,
             frontier: frontier.into(),
@@ -49,21 +44,25 @@ impl Placer {
     }
 
     pub fn add(&self, entry: Entry) -> io::Result<()> {
+        let Some(token_files) = &self.token_files else { return self.store(&entry, None) };
         let ready = lock(&self.frontier).add(entry);
-        ready.into_iter().try_for_each(|(entry, first_token)| self.store(&entry, first_token))
+        for (entry, first_token) in ready {
+            let place = first_token.map(|first| token_files.place(&entry.documents, first));
+            self.store(&entry, place.transpose()?)?;
+        }
+        Ok(())
     }
 
     /// Stores the chunks that are still waiting, and gives all that have been added.
     pub fn finish(&self) -> io::Result<Vec<StoredChunk>> {
         let waiting = mem::take(&mut lock(&self.frontier).waiting);
         waiting.values().try_for_each(|entry| self.store(entry, None))?;
-        self.token_files.sync()?;
+        self.token_files.iter().try_for_each(TokenFiles::sync)?;
         Ok(mem::take(&mut lock(&self.stored)))
     }
 
-    fn store(&self, entry: &Entry, first_token: Option<u64>) -> io::Result<()> {
-        let place = first_token.map(|first| self.token_files.place(&entry.documents, first));
-        let stored = lock(&self.journal).append(entry, place.transpose()?)?;
+    fn store(&self, entry: &Entry, place: Option<Place>) -> io::Result<()> {
+        let stored = lock(&self.journal).append(entry, place)?;
         lock(&self.stored).push(stored);
         Ok(())
     }
@@ -100,14 +99,10 @@ impl Frontier {
         }
     }
 
-    fn position_of(&self, split_key: u64, nth: u64) -> Position {
-        (self.split_numbers[&split_key], nth)
-    }
-
     /// Gives the chunks that are to be stored now, each with its first token if that is known.
     fn add(&mut self, entry: Entry) -> Vec<(Entry, Option<u64>)> {
         let info = entry.header.info;
-        let position = self.position_of(info.split, info.nth);
+        let position = (self.split_numbers[&info.split], info.nth);
         let size = Size { tokens: entry.documents.lengths().sum(), is_last: info.is_last };
         self.beyond.insert(position, size);
         self.waiting.insert(position, entry);

@@ -4,8 +4,9 @@
 //! Neither removes what the other may be using, until it has finished the output.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, ErrorKind::NotFound, ErrorKind::UnexpectedEof};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rayon::prelude::*;
@@ -45,6 +46,7 @@ pub struct WorkDir {
     folder: PathBuf,
     attempt: u64,
     own_journal: u64,
+    is_resume: AtomicBool,
 }
 
 impl WorkDir {
@@ -52,7 +54,14 @@ impl WorkDir {
     pub fn new(stem: &Path, format: OutputFormat, attempt: u64, rank: usize) -> Self {
         let folder = with_suffix(stem, ".partial");
         let own_journal = attempt << 32 | rank as u64;
-        Self { stem: stem.to_owned(), format, folder, attempt, own_journal }
+        Self {
+            stem: stem.to_owned(),
+            format,
+            folder,
+            attempt,
+            own_journal,
+            is_resume: false.into(),
+        }
     }
 
     pub fn name(&self) -> String {
@@ -116,13 +125,11 @@ impl WorkDir {
         let mut chunks = Vec::new();
         let mut documents = Documents::default();
         let mut has_others = false;
-        loop {
-            let offset = journal.offset;
-            let Some(header) = journal.read(&mut documents).map_err(failed)? else { break };
+        while let Some((offset, header)) = journal.read(&mut documents).map_err(failed)? {
             let info = header.info;
             if !wanted_splits.contains(&info.split) {
                 has_others = true;
-            } else if self.read_placed_tokens(id, &header, &mut documents) {
+            } else if self.read_placed_tokens(id, &header, &mut documents)? {
                 chunks.push(StoredChunk { info, counts: documents.counts(), journal: id, offset });
             }
             heartbeat.beat()?;
@@ -132,6 +139,18 @@ impl WorkDir {
             let _ = disk::remove_if_there(&path);
         }
         Ok(Recovered { chunks, has_rival: is_foreign && in_use })
+    }
+
+    /// Notes that the attempt will use chunks of earlier ones. It has to copy those, and if it then
+    /// died, its token files would keep copies that nothing refers to. So it journals its own chunks
+    /// whole, and its token files are temporary like the rest.
+    pub fn note_resume(&self) {
+        self.is_resume.store(true, Relaxed);
+    }
+
+    /// Whether its journals may refer to its token files.
+    pub fn places_early(&self) -> bool {
+        !self.is_resume.load(Relaxed)
     }
 
     /// For one rank, after all have recovered. It first removes the token files that no journal
@@ -150,7 +169,7 @@ impl WorkDir {
                 let _ = disk::remove_if_there(&path);
             }
         }
-        for suffix in self.format.token_suffixes() {
+        for suffix in self.format.token_suffixes().iter().filter(|_| self.places_early()) {
             let created = SharedFile::create_new(&self.temporary_file(suffix));
             created.map_err(|cause| self.cannot_write(&cause))?;
         }
@@ -160,7 +179,7 @@ impl WorkDir {
     pub fn open_token_files(&self, dtype: Dtype) -> Result<TokenFiles> {
         let suffixes = self.format.token_suffixes().iter();
         let files: io::Result<_> =
-            suffixes.map(|suffix| self.open_temporary_file(suffix)).collect();
+            suffixes.map(|suffix| SharedFile::for_writing(&self.temporary_file(suffix))).collect();
         Ok(TokenFiles::new(files.map_err(|cause| self.cannot_write(&cause))?, dtype))
     }
 
@@ -180,7 +199,12 @@ impl WorkDir {
     /// Reads what the journal has of a `chunk`, which is at least its lengths and notes.
     pub fn read(&self, chunk: &StoredChunk, documents: &mut Documents) -> Result<Header> {
         let path = self.journal(chunk.journal);
-        let mut read = || Journal::open(&path, chunk.journal, chunk.offset)?.read(documents);
+        let mut read = || {
+            let found = Journal::open(&path, chunk.journal, chunk.offset)?.read(documents)?;
+            io::Result::Ok(
+                found.filter(|(offset, _)| *offset == chunk.offset).map(|(_, header)| header),
+            )
+        };
         // Another job may place its chunk under the first reading.
         let found = read().transpose().or_else(|| read().transpose());
         found.ok_or_else(|| lost(&path))?.map_err(|cause| Error::io("read", &path, &cause))
@@ -200,13 +224,13 @@ impl WorkDir {
         if is_own && header.place == Some(token_files.place_of(first_token)) {
             return Ok(());
         }
-        if !self.read_placed_tokens(chunk.journal, &header, documents) {
+        if !self.read_placed_tokens(chunk.journal, &header, documents)? {
             let suffix = self.format.token_suffixes()[0];
             return Err(lost(&self.file_of(attempt_of(chunk.journal), suffix)));
         }
         let failed = |cause| self.cannot_write(&cause);
         let place = token_files.place(documents, first_token).map_err(failed)?;
-        if is_own {
+        if is_own && self.places_early() {
             let path = self.journal(chunk.journal);
             Journal::mark_placed(&path, chunk.offset, header, place).map_err(failed)?;
         }
@@ -215,21 +239,31 @@ impl WorkDir {
 
     /// Gives `documents` their tokens and mask, if the entry that they were read from is placed.
     /// Says whether they are now whole.
-    fn read_placed_tokens(&self, journal: u64, header: &Header, documents: &mut Documents) -> bool {
-        let Some(place) = header.place else { return true };
-        let sections = [&mut documents.tokens, &mut documents.mask];
-        for (nth, (suffix, section)) in
-            self.format.token_suffixes().iter().zip(sections).enumerate()
-        {
+    fn read_placed_tokens(
+        &self,
+        journal: u64,
+        header: &Header,
+        documents: &mut Documents,
+    ) -> Result<bool> {
+        let Some([tokens_at, mask_at]) = header.place else { return Ok(true) };
+        let [_, tokens, mask, _] = header.section_lens;
+        let sections =
+            [(tokens_at, tokens, &mut documents.tokens), (mask_at, mask, &mut documents.mask)];
+        for (suffix, (offset, len, bytes)) in self.format.token_suffixes().iter().zip(sections) {
+            let path = self.file_of(attempt_of(journal), suffix);
             // That attempt may have given the file its name by now.
-            let file = SharedFile::for_reading(&self.file_of(attempt_of(journal), suffix))
-                .or_else(|_| SharedFile::for_reading(&with_suffix(&self.stem, suffix)));
-            let len = header.section_lens[1 + nth];
-            if file.and_then(|file| file.read_all_of(place[nth], len, section)).is_err() {
-                return false;
+            let file = match SharedFile::for_reading(&path) {
+                Err(cause) if cause.kind() == NotFound => {
+                    SharedFile::for_reading(&with_suffix(&self.stem, suffix))
+                }
+                opened => opened,
+            };
+            match file.and_then(|file| file.read_all_of(offset, len, bytes)) {
+                Err(cause) if matches!(cause.kind(), NotFound | UnexpectedEof) => return Ok(false),
+                read => read.map_err(|cause| Error::io("read", &path, &cause))?,
             }
         }
-        header.describes(documents, &documents.notes.to_bytes())
+        Ok(header.describes(documents, &documents.notes.to_bytes()))
     }
 
     /// Where the output's file with this suffix is written, until it is whole.
@@ -237,7 +271,7 @@ impl WorkDir {
         self.file_of(self.attempt, suffix)
     }
 
-    /// It creates any but the token files.
+    /// It creates any that does not outlast the attempt.
     pub fn open_temporary_file(&self, suffix: &str) -> io::Result<SharedFile> {
         let path = self.temporary_file(suffix);
         if has_extension(&path, TOKENS) {
@@ -249,7 +283,8 @@ impl WorkDir {
 
     fn file_of(&self, attempt: u64, suffix: &str) -> PathBuf {
         let has_tokens = self.format.token_suffixes().contains(&suffix);
-        let extension = if has_tokens { TOKENS } else { TEMPORARY };
+        let outlasts = has_tokens && (attempt != self.attempt || self.places_early());
+        let extension = if outlasts { TOKENS } else { TEMPORARY };
         self.folder.join(format!("{attempt:08x}{suffix}.{extension}"))
     }
 
@@ -264,7 +299,7 @@ impl WorkDir {
         }
     }
 
-    /// Those of this attempt, but for its token files.
+    /// Those of this attempt, but for any that its journals refer to.
     pub fn remove_temporary_files(&self) -> Result<()> {
         for path in self.list(&format!("{:08x}.", self.attempt), TEMPORARY)? {
             disk::remove_if_there(&path).map_err(|cause| Error::io("remove", &path, &cause))?;

@@ -19,6 +19,9 @@ use crate::prepare::provenance::{self, Provenance};
 use crate::prepare::statistics::LengthCounts;
 use crate::storage::disk::SharedFile;
 
+/// So that no sync of the index takes long.
+const CHUNKS_BETWEEN_SYNCS: usize = 1024;
+
 pub struct OutputWriter {
     format: OutputFormat,
     dtype: Dtype,
@@ -44,7 +47,7 @@ impl OutputWriter {
         Self { format, dtype, chunks, all }
     }
 
-    /// For one rank. The files get their full size now, so that no host's write extends them.
+    /// For one rank. The files get their full size now, so that no two hosts extend them at once.
     pub fn create_files(&self, provenance: &Provenance, work_dir: &WorkDir) -> Result<()> {
         for file in self.format.blank_files(provenance, self.all) {
             create(&file, work_dir).map_err(|cause| work_dir.cannot_write(&cause))?;
@@ -83,8 +86,11 @@ impl OutputWriter {
             drop(counts);
             heartbeat.advance(stored.counts.tokens * self.dtype.width())
         };
-        self.share(group, work_dir).into_par_iter().try_for_each_init(Documents::default, write)?;
-        token_files.sync().and_then(|()| index.sync()).map_err(failed)?;
+        for chunks in self.share(group, work_dir).chunks(CHUNKS_BETWEEN_SYNCS) {
+            chunks.par_iter().copied().try_for_each_init(Documents::default, write)?;
+            index.sync().map_err(failed)?;
+        }
+        token_files.sync().map_err(failed)?;
         Ok(std::mem::take(&mut lock(&lengths)))
     }
 

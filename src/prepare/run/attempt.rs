@@ -64,6 +64,9 @@ impl Attempt {
     pub fn run(self: &Arc<Self>, comm: &dyn Comm, progress: Progress<'_>) -> Result<u64> {
         let mut chunks = self.recover(comm)?;
         let reused_bytes = chunks.input_bytes();
+        if chunks.all().next().is_some() {
+            self.work_dir.note_resume();
+        }
         if comm.rank() == 0 {
             self.announce(reused_bytes);
         }

@@ -31,11 +31,12 @@ impl Tokenizing<'_> {
     /// Tokenizes this rank's share of the chunks that are not done.
     pub fn run(self, pool: &ThreadPool) -> Result<Vec<StoredChunk>> {
         let mut splits = self.job.splits();
-        let Self { encoder, work_dir, done, heartbeat, .. } = self;
+        let Self { encoder, work_dir, heartbeat, .. } = self;
         let placer = heartbeat.on(work_dir.name(), || -> Result<_> {
-            let token_files = work_dir.open_token_files(encoder.dtype)?;
+            let token_files =
+                work_dir.places_early().then(|| work_dir.open_token_files(encoder.dtype));
             let journal = work_dir.start_journal()?;
-            Ok(Placer::new(&splits, done, token_files, journal, pool.current_num_threads()))
+            Ok(Placer::new(&splits, token_files.transpose()?, journal, pool.current_num_threads()))
         })?;
         splits.retain(|split| !self.done.has_all_of(split));
         let weights: Vec<_> = splits.iter().map(Split::weight).collect();

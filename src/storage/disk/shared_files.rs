@@ -70,9 +70,11 @@ impl SharedFile {
     }
 }
 
-/// Gives the file at `from` the name `to`. If that is taken, it removes the file instead.
+/// Gives the file at `from` the name `to`. If that is taken, it leaves both as they are.
 pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
-    match TempPath::try_from_path(from)?.persist_noclobber(to) {
+    let mut from = TempPath::try_from_path(from)?;
+    from.disable_cleanup(true);
+    match from.persist_noclobber(to) {
         Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => Err(refusal.error),
         _ => Ok(()),
     }

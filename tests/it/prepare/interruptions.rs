@@ -134,6 +134,34 @@ fn a_stall_while_writing_ends_the_job_and_keeps_its_work_but_no_temporary_files(
 }
 
 #[test]
+fn resumes_that_fail_while_writing_leave_no_further_copy_of_the_tokens() {
+    let folder = Folder::with_tokenizer();
+    let documents = documents(1000);
+    folder.write("a.jsonl", json_lines(&documents));
+    fail_after_the_first_file(&folder);
+    let token_files = || {
+        let mut names = folder.list("out_text_document.partial");
+        names.retain(|name| !name.ends_with(".journal"));
+        names
+    };
+    let first = token_files();
+    // An output cannot take the name of a folder.
+    let block = |activity, _, _| {
+        if activity == Activity::Writing {
+            folder.write("out_text_document.prepared/in_the_way", "");
+        }
+    };
+    let names = folder.names(&["a.jsonl"]);
+    prepare(&folder.tokenizing(), &names, &folder.path("out"), &Solo, block).unwrap_err();
+    assert_eq!(token_files(), first);
+
+    std::fs::remove_dir_all(folder.path("out_text_document.prepared")).unwrap();
+    let report = folder.prepare(&["a.jsonl"]).unwrap();
+    assert_eq!(report.reused_bytes, report.input_bytes);
+    folder.take_output(&documents);
+}
+
+#[test]
 fn progress_runs_through_each_stage_to_its_total() {
     let folder = Folder::with_tokenizer();
     let bytes = gzip(json_lines(&documents(2000)));

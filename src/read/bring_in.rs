@@ -1,0 +1,59 @@
+//! Getting spans into memory before they are copied.
+
+use super::guard::ReadGuard;
+use super::open_file::Handle;
+use super::preload::load_ends;
+use super::shard_file::ShardFile;
+use crate::base::Result;
+use crate::order::TokenSpan;
+use crate::sys::Hints;
+
+/// Spans of which the kernel has yet to be told.
+#[derive(Default)]
+pub struct Announcement {
+    hints: Hints,
+    last_file: Option<ShardFile>,
+}
+
+impl ReadGuard<'_> {
+    /// Has the kernel start reading `span`, now or with the rest of the `announcement`.
+    pub fn will_need(&self, span: &TokenSpan, announcement: &mut Announcement) -> Result<()> {
+        self.for_each_range(span, |file, bytes| {
+            announcement.last_file = Some(file);
+            self.with_file(file, |file| {
+                match file.handle {
+                    Handle::Mapped(mapping) => announcement.hints.add(mapping, bytes),
+                    Handle::Unmapped(blob) => drop(blob.will_need(bytes)),
+                }
+                Ok(())
+            })
+        })
+    }
+
+    /// Even a hint can stall on a network file system, so it counts as a read of a file.
+    pub fn announce(&self, Announcement { mut hints, last_file }: Announcement) {
+        if let Some(file) = last_file {
+            self.begin_on(file);
+            hints.give();
+        }
+    }
+
+    /// Waits until all of `spans` is in memory and in this process's maps, so that copying it will
+    /// not wait for storage. Gives false if a file is not mapped.
+    pub fn bring_in(&self, spans: &[TokenSpan]) -> Result<bool> {
+        load_ends(self, spans);
+        let mut is_mapped = true;
+        for span in spans {
+            self.for_each_range(span, |file, bytes| {
+                self.with_file(file, |file| {
+                    match file.handle {
+                        Handle::Mapped(mapping) => mapping.touch(bytes),
+                        Handle::Unmapped(_) => is_mapped = false,
+                    }
+                    Ok(())
+                })
+            })?;
+        }
+        Ok(is_mapped)
+    }
+}
