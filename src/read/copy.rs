@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::guard::ReadGuard;
 use super::preload::Preloader;
@@ -49,7 +50,11 @@ impl ReadGuard<'_> {
                     let (turn, wide);
                     (turn, left) = left.split_at(len);
                     (wide, room) = room.split_at_mut(len >> width.trailing_zeros());
-                    let preload = |offset| sys::prefetch(ahead.wrapping_add(offset));
+                    let preload = |offset| {
+                        sys::prefetch(ahead.wrapping_add(offset));
+                        // Or a copy within one type would become all the loads and then a `memcpy`.
+                        compiler_fence(Ordering::SeqCst);
+                    };
                     has_negative |= widen_checked(shard.dtype, turn, wide, preload);
                 }
                 let end = limit.map(|limit| limit.end).or(has_negative.then_some(1 << 63));

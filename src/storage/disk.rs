@@ -12,6 +12,7 @@ pub use std::fs::{File, create_dir_all as create_folder, remove_file};
 
 use atomic_write_file::AtomicWriteFile;
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::statfs::{self, FsType, statfs};
 use tempfile::NamedTempFile;
 
 #[cfg(feature = "prepare")]
@@ -60,16 +61,15 @@ pub fn create_empty(path: &Path) -> io::Result<()> {
 
 /// Whether `path` is on a file system that is known to be a disk's or memory's, and no network's.
 pub fn is_on_this_host(path: &Path) -> bool {
-    use nix::sys::statfs::*;
     const ZFS: FsType = FsType(0x2fc1_2fc1);
     let local = [
-        EXT4_SUPER_MAGIC,
-        XFS_SUPER_MAGIC,
-        BTRFS_SUPER_MAGIC,
-        F2FS_SUPER_MAGIC,
+        statfs::EXT4_SUPER_MAGIC,
+        statfs::XFS_SUPER_MAGIC,
+        statfs::BTRFS_SUPER_MAGIC,
+        statfs::F2FS_SUPER_MAGIC,
         ZFS,
-        TMPFS_MAGIC,
-        OVERLAYFS_SUPER_MAGIC,
+        statfs::TMPFS_MAGIC,
+        statfs::OVERLAYFS_SUPER_MAGIC,
     ];
     statfs(path).is_ok_and(|found| local.contains(&found.filesystem_type()))
 }

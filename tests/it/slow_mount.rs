@@ -130,6 +130,9 @@ fn a_caller_that_comes_back_to_evicted_rows_does_not_wait_for_the_mount_itself()
     let result = ended.recv_timeout(Duration::from_secs(30));
     fs::remove_file(folder.path("stall")).unwrap();
     caller.join().unwrap().unwrap();
+    // A worker that was still reading would get a SIGBUS from the unmounting.
+    let shard = folder.path("slow/0.bin").display().to_string();
+    wait_until(|| !fs::read_to_string("/proc/self/maps").unwrap().contains(&shard), String::new);
     drop(mount);
     assert_mentions(result.expect("the caller was stuck").unwrap_err(), &["0.bin: stalled"]);
 }

@@ -11,4 +11,4 @@ pub use self::limit::TokenLimit;
 pub use self::separators::Separators;
 pub(crate) use self::token::with_token_type;
 pub use self::token::{IGNORE_LABEL, Token};
-pub use self::widen::{extremes, first_outside, widen, widen_checked, widen_shifted};
+pub use self::widen::{extremes, first_outside, widen, widen_checked};

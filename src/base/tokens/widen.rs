@@ -28,39 +28,6 @@ pub fn widen_checked<T: Token>(
     convert::<true, T>(dtype, stored, wide, before_line)
 }
 
-/// Makes `inputs` the first tokens of a `window`, and `labels` all but its very first. There must
-/// be no fewer inputs than labels. In one pass that takes two thirds of the time of two.
-pub fn widen_shifted<T: Token>(dtype: Dtype, window: &[u8], inputs: &mut [T], labels: &mut [T]) {
-    let width = dtype.width() as usize;
-    let (inputs, last) = inputs.split_at_mut(labels.len());
-    match dtype {
-        Dtype::Uint16 => widen_shifted_with(window, inputs, labels, u16::from_le_bytes),
-        Dtype::Int32 => widen_shifted_with(window, inputs, labels, i32::from_le_bytes),
-        Dtype::Uint32 => widen_shifted_with(window, inputs, labels, u32::from_le_bytes),
-        Dtype::Int64 => widen_shifted_with(window, inputs, labels, i64::from_le_bytes),
-        other => unreachable!("no tokens are held as {other}"),
-    }
-    widen(dtype, &window[inputs.len() * width..][..last.len() * width], last);
-}
-
-#[multiversion(targets("x86_64+avx2"))]
-fn widen_shifted_with<const WIDTH: usize, S: Into<i64>, T: Token, F: Fn([u8; WIDTH]) -> S>(
-    window: &[u8],
-    inputs: &mut [T],
-    labels: &mut [T],
-    decode: F,
-) {
-    let len = labels.len();
-    let window = &window.as_chunks().0[..len + 1];
-    let (earlier, later, inputs) = (&window[..len], &window[1..], &mut inputs[..len]);
-    // Hidden, or each token would be loaded once and shuffled into both, which is slower.
-    let later = &std::hint::black_box(later)[..len];
-    for place in 0..len {
-        inputs[place] = T::cast(decode(earlier[place]).into());
-        labels[place] = T::cast(decode(later[place]).into());
-    }
-}
-
 fn convert<const CHECKS: bool, T: Token>(
     dtype: Dtype,
     stored: &[u8],

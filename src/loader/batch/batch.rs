@@ -210,7 +210,7 @@ impl fmt::Debug for Batch {
 /// arrays of an [exported](Batch::export) batch.
 pub struct BatchInfo {
     spec: BatchSpec,
-    /// No method of this type may touch its `windows` or `cu_seqlens`: they may be exported.
+    /// No method of this type may touch its `windows`, `labels` or `cu_seqlens`: they may be exported.
     raw: Pooled<RawBatch>,
     /// Nor any of these.
     buffers: Pooled<BatchBuffers>,

@@ -5,7 +5,7 @@ use multiversion::multiversion;
 use super::array::{AlignedBuffer, ArrayView, RawArray, Spacing};
 use super::raw_batch::RawBatch;
 use super::spec::BatchSpec;
-use crate::base::tokens::{Token, widen, widen_shifted};
+use crate::base::tokens::{Token, widen};
 
 /// A batch's numbers. `labels` may overlap `tokens`.
 #[derive(Clone, Copy)]
@@ -63,8 +63,7 @@ impl Placement {
 
 impl BatchBuffers {
     pub fn write<T: Token>(&mut self, raw: &RawBatch, spec: BatchSpec) {
-        let (rows, len) =
-            if spec.joins_rows() { (1, raw.inputs) } else { (raw.facts.len(), spec.seq_length) };
+        let (rows, len) = raw.shape(spec);
         let width = raw.dtype.width() as usize;
         match Placement::of::<T>(raw, spec) {
             Placement::RawWindows => {}
@@ -76,21 +75,10 @@ impl BatchBuffers {
                 }
             }
             Placement::Separate => {
-                self.tokens.shape::<T>(rows, len, Spacing::Contiguous);
-                self.labels.shape::<T>(rows, len, Spacing::Contiguous);
-                if spec.joins_rows() {
-                    self.join_rows::<T>(raw, spec);
-                } else {
-                    for row in 0..rows {
-                        let window = raw.windows.row_bytes(row, width);
-                        let (tokens, labels) = (self.tokens.row_mut(row), self.labels.row_mut(row));
-                        widen_shifted::<T>(raw.dtype, window, tokens, labels);
-                    }
+                if raw.labels_dtype != Some(T::DTYPE) {
+                    raw.write_labels::<T>(spec, &mut self.labels);
                 }
-                let labels = self.labels.values_mut();
-                for ignored in &raw.ignored {
-                    labels[ignored.clone()].fill(T::IGNORE_LABEL);
-                }
+                raw.write_inputs::<T>(spec, &mut self.tokens);
             }
         }
         if spec.is_document_aware() {
@@ -99,28 +87,16 @@ impl BatchBuffers {
         }
     }
 
-    /// It leaves the labels that follow no token as they were.
-    fn join_rows<T: Token>(&mut self, raw: &RawBatch, spec: BatchSpec) {
-        let width = raw.dtype.width() as usize;
-        let mut windows = raw.windows.row_bytes(0, width);
-        let mut tokens = self.tokens.row_mut::<T>(0);
-        let labels = self.labels.row_mut::<T>(0);
-        for row in raw.facts.iter().filter(|row| row.len > 0) {
-            let window = windows.split_off(..row.len * width).expect("it was written there");
-            let inputs = spec.inputs_of(row.len);
-            let own_tokens = tokens.split_off_mut(..inputs).expect("it was counted");
-            let own_labels = &mut labels[row.first_input..][..row.len - 1];
-            widen_shifted(raw.dtype, window, own_tokens, own_labels);
-        }
-        tokens.fill(T::cast(0));
-    }
-
     /// What was last written, given the same arguments.
     pub fn arrays<'a, T: Token>(&'a self, raw: &'a RawBatch, spec: BatchSpec) -> Arrays<'a, T> {
         let [tokens, labels] = match Placement::of::<T>(raw, spec) {
             Placement::RawWindows => raw.windows.view().inputs_and_labels(spec.seq_length),
             Placement::WidenedWindows => self.tokens.view().inputs_and_labels(spec.seq_length),
-            Placement::Separate => [self.tokens.view(), self.labels.view()],
+            Placement::Separate => {
+                let labels =
+                    if raw.labels_dtype == Some(T::DTYPE) { &raw.labels } else { &self.labels };
+                [self.tokens.view(), labels.view()]
+            }
         };
         let position_ids = spec.is_document_aware().then(|| self.position_ids.view());
         Arrays { tokens, labels, position_ids }
@@ -131,7 +107,14 @@ impl BatchBuffers {
         let [tokens, labels] = match Placement::of::<T>(raw, spec) {
             Placement::RawWindows => raw.windows.export_inputs_and_labels::<T>(spec.seq_length),
             Placement::WidenedWindows => self.tokens.export_inputs_and_labels::<T>(spec.seq_length),
-            Placement::Separate => [self.tokens.export::<T>(), self.labels.export::<T>()],
+            Placement::Separate => {
+                let labels = if raw.labels_dtype == Some(T::DTYPE) {
+                    &mut raw.labels
+                } else {
+                    &mut self.labels
+                };
+                [self.tokens.export::<T>(), labels.export::<T>()]
+            }
         };
         let mut arrays = RawArrays { tokens, labels, position_ids: None, cu_seqlens: None };
         if spec.is_document_aware() {

@@ -4,6 +4,7 @@
 //! finished arrays. Moving those from one core's cache to another's would take longer than making
 //! them where they are used.
 
+use std::mem;
 use std::ops::Range;
 
 use smart_default::SmartDefault;
@@ -11,7 +12,7 @@ use smart_default::SmartDefault;
 use super::array::{AlignedBuffer, Spacing};
 use super::row::SampleId;
 use super::spec::BatchSpec;
-use crate::base::tokens::{Dtype, Token};
+use crate::base::tokens::{Dtype, Token, widen};
 use crate::read::StoredRecord;
 
 #[derive(Clone, Copy, Default)]
@@ -56,7 +57,10 @@ pub struct RawBatch {
     /// A row's window is L + 1 tokens: the inputs are its front, and the labels its back. Rows that
     /// are to be joined have only their real tokens, end to end.
     pub windows: AlignedBuffer,
-    /// The real tokens in those.
+    /// The finished labels, if they have a `labels_dtype`.
+    pub labels: AlignedBuffer,
+    pub labels_dtype: Option<Dtype>,
+    /// The real tokens in the windows.
     tokens: usize,
     /// Of the flattened batch, padding included.
     pub inputs: usize,
@@ -73,6 +77,7 @@ impl RawBatch {
     /// Empties it, to take `rows` rows of `T`, with so many real `tokens` in all.
     pub fn begin<T: Token>(&mut self, rows: usize, tokens: usize, spec: BatchSpec) {
         self.dtype = T::DTYPE;
+        self.labels_dtype = None;
         if spec.joins_rows() {
             self.windows.shape::<T>(1, tokens, Spacing::Contiguous);
         } else {
@@ -96,6 +101,58 @@ impl RawBatch {
         self.ignored.push(self.inputs..padded);
         self.end_segment(padded);
         self.inputs = padded;
+    }
+
+    /// Saves the caller's thread that work.
+    pub fn write_own_labels<T: Token>(&mut self, spec: BatchSpec) {
+        let mut labels = mem::take(&mut self.labels);
+        self.write_labels::<T>(spec, &mut labels);
+        self.labels = labels;
+        self.labels_dtype = Some(T::DTYPE);
+    }
+
+    /// As an array of their own, once all the rows have been added.
+    pub fn write_labels<T: Token>(&self, spec: BatchSpec, labels: &mut AlignedBuffer) {
+        let width = self.dtype.width() as usize;
+        let (rows, len) = self.shape(spec);
+        labels.shape::<T>(rows, len, Spacing::Contiguous);
+        let labels = labels.values_mut::<T>();
+        for (row, window) in self.windows_of_rows(spec) {
+            let own = &mut labels[row.first_input..][..window.len() / width - 1];
+            widen(self.dtype, &window[width..], own);
+        }
+        for ignored in &self.ignored {
+            labels[ignored.clone()].fill(T::IGNORE_LABEL);
+        }
+    }
+
+    /// The same, for the inputs.
+    pub fn write_inputs<T: Token>(&self, spec: BatchSpec, inputs: &mut AlignedBuffer) {
+        let width = self.dtype.width() as usize;
+        let (rows, len) = self.shape(spec);
+        inputs.shape::<T>(rows, len, Spacing::Contiguous);
+        let mut left = &mut inputs.values_mut::<T>()[..rows * len];
+        for (row, window) in self.windows_of_rows(spec) {
+            let own = left.split_off_mut(..spec.inputs_of(row.len)).expect("it was counted");
+            widen(self.dtype, &window[..own.len() * width], own);
+        }
+        left.fill(T::cast(0));
+    }
+
+    /// The rows and the columns of the finished arrays.
+    pub fn shape(&self, spec: BatchSpec) -> (usize, usize) {
+        if spec.joins_rows() { (1, self.inputs) } else { (self.facts.len(), spec.seq_length) }
+    }
+
+    /// The bytes of each window that is not empty.
+    fn windows_of_rows(&self, spec: BatchSpec) -> impl Iterator<Item = (&RowFacts, &[u8])> {
+        let width = self.dtype.width() as usize;
+        let mut joined = spec.joins_rows().then(|| self.windows.row_bytes(0, width));
+        let windows = self.facts.iter().enumerate().map(move |(nth, row)| match &mut joined {
+            Some(later) => (row, later.split_off(..row.len * width).expect("it was written there")),
+            None => (row, self.windows.row_bytes(nth, width)),
+        });
+        windows.filter(|(_, window)| !window.is_empty())
     }
 
     pub fn targets(&self) -> u64 {

@@ -47,6 +47,9 @@ pub struct Copier {
     exclusions: Option<Arc<Exclusions>>,
     /// `None` for validation, which always has the exclusions and never masks repeats.
     masking: Option<Masking>,
+    /// Where the labels need an array of their own, that halves the caller's part. But with masks
+    /// the workers have enough to do, and a rank may hold two steps.
+    workers_write_labels: bool,
     raw_batches: Arc<BufferPool<RawBatch>>,
     own_raw_batches: Arc<BufferPool<RawBatch>>,
 }
@@ -55,13 +58,17 @@ impl Copier {
     pub fn new(run: &RunPlan, phase: Phase, layout: &Layout, memory: &Memory) -> Self {
         let settings = &run.settings;
         let limits = [settings.vocab_size.map(TokenLimit::of_vocabulary), output_limit(run)];
+        let spec = BatchSpec::new(run, layout);
         Self {
             plan: Arc::clone(run.plan_of(phase)),
-            spec: BatchSpec::new(run, layout),
+            spec,
             separators: settings.separators_within_rows(),
             limit: limits.into_iter().flatten().min_by_key(|limit| limit.end),
             exclusions: run.exclusions.clone(),
             masking: (phase == Phase::Training).then(|| run.masking.clone()),
+            workers_write_labels: spec.is_contiguous
+                && spec.is_plain()
+                && memory.has_room_for_labels,
             raw_batches: Arc::clone(&memory.raw_batches),
             own_raw_batches: Arc::clone(&memory.own_raw_batches),
         }
@@ -98,6 +105,9 @@ impl Copier {
                 RowKind::Records => self.copy_records(guard, found, &mut batch),
             }
         })?;
+        if matches!(by, CopiedBy::Worker) && self.workers_write_labels {
+            with_token_type!(spec.output, T => batch.write_own_labels::<T>(spec));
+        }
         Ok(batch)
     }
 

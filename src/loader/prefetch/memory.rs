@@ -18,7 +18,9 @@ const MOST_BYTES: u64 = 32 << 30;
 pub struct Memory {
     /// The loads in a queue.
     pub depth: usize,
-    /// Those that workers fill.
+    /// Whether those may have their labels as well, which take up to four times their own bytes.
+    pub has_room_for_labels: bool,
+    /// The raw batches that workers fill.
     pub raw_batches: Arc<BufferPool<RawBatch>>,
     /// Those that the caller does, which may be wider, and stay in its core's cache.
     pub own_raw_batches: Arc<BufferPool<RawBatch>>,
@@ -30,6 +32,7 @@ impl Memory {
     pub fn unrecycled() -> Self {
         Self {
             depth: 0,
+            has_room_for_labels: false,
             raw_batches: BufferPool::new(0),
             own_raw_batches: BufferPool::new(0),
             buffers: BufferPool::new(0),
@@ -72,6 +75,7 @@ impl Memory {
         let kept = (per_step as usize + 2) * most_batches_per_load;
         Ok(Self {
             depth: depth as usize,
+            has_room_for_labels: depth * bytes <= 2 * BYTES_PREFETCHED_BY_DEFAULT,
             own_raw_batches: BufferPool::new(3 * kept),
             raw_batches: BufferPool::new(2 * depth as usize * most_batches_per_load + 3 * kept),
             buffers: BufferPool::new(kept),

@@ -258,7 +258,8 @@ impl Folder {
         let job = self.on_ranks(3, &format!("prepare {flags}"));
         let running = job.with_fault("STALL_READ=.journal").start();
         let len = |name: &String| self.path(name).metadata().unwrap().len();
-        wait_until(|| self.journals().iter().any(|name| len(name) > 40_000), || "no chunks".into());
+        // That is more than any one entry, so a whole one is left.
+        wait_until(|| self.journals().iter().any(|name| len(name) > 64_000), || "no chunks".into());
         for rank in 0..if cfg!(feature = "mpi") { 3 } else { 1 } {
             // The launcher may have ended it already.
             let _ = nix::sys::signal::kill(running.pid(rank), nix::sys::signal::SIGKILL);
