@@ -2,7 +2,6 @@
 
 use super::guard::ReadGuard;
 use super::open_file::Handle;
-use super::preload::load_ends;
 use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::order::TokenSpan;
@@ -39,21 +38,19 @@ impl ReadGuard<'_> {
     }
 
     /// Waits until all of `spans` is in memory and in this process's maps, so that copying it will
-    /// not wait for storage. Gives false if a file is not mapped.
+    /// not wait for storage. Gives false if a file is not mapped. The shards must have no masks, and
+    /// must not be scattered.
     pub fn bring_in(&self, spans: &[TokenSpan]) -> Result<bool> {
-        load_ends(self, spans);
-        let mut is_mapped = true;
+        // The loop is kept short, so that the processor looks many rows' pages up at once.
         for span in spans {
-            self.for_each_range(span, |file, bytes| {
-                self.with_file(file, |file| {
-                    match file.handle {
-                        Handle::Mapped(mapping) => mapping.touch(bytes),
-                        Handle::Unmapped(_) => is_mapped = false,
-                    }
-                    Ok(())
-                })
-            })?;
+            let file = ShardFile::tokens(span.shard);
+            if self.mapping_of(file).is_none() {
+                self.with_file(file, |_| Ok(()))?;
+            }
+            let Some(mapping) = self.mapping_of(file) else { return Ok(false) };
+            self.begin_on(file);
+            mapping.touch(self.shard(span.shard).bytes_of(&span.tokens));
         }
-        Ok(is_mapped)
+        Ok(true)
     }
 }

@@ -66,6 +66,7 @@ impl<'a> ReadGuard<'a> {
     }
 
     /// Blames any stall from now on on `file`.
+    #[inline]
     pub(super) fn begin_on(&self, file: ShardFile) {
         self.activity.begin(file);
     }

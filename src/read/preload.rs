@@ -21,7 +21,11 @@ pub struct Preloader<'a> {
 
 impl<'a> Preloader<'a> {
     pub fn start(guard: &'a ReadGuard<'a>, spans: &'a [TokenSpan]) -> Self {
-        load_ends(guard, spans);
+        // Looking a page up is several reads from memory in a row, so all are begun at once.
+        for bytes in spans.iter().filter_map(|span| guard.addresses_of(span)) {
+            sys::prefetch(bytes.start);
+            sys::prefetch(bytes.end.wrapping_sub(1));
+        }
         let mut preloader = Self { guard, later: spans.iter(), left: ptr::null()..ptr::null() };
         preloader.advance(LEAD);
         preloader
@@ -66,14 +70,5 @@ impl<'a> Preloader<'a> {
                 None => return,
             }
         }
-    }
-}
-
-/// Looking a page up is several reads from memory in a row, so this begins them for all `spans` at once.
-#[inline]
-pub(super) fn load_ends(guard: &ReadGuard<'_>, spans: &[TokenSpan]) {
-    for bytes in spans.iter().filter_map(|span| guard.addresses_of(span)) {
-        sys::prefetch(bytes.start);
-        sys::prefetch(bytes.end.wrapping_sub(1));
     }
 }

@@ -26,4 +26,4 @@ pub use self::prefetch::{CACHE_LINE, prefetch, prefetch_all};
 pub use self::sealed::SealedFile;
 pub use self::usage::{disk_pages_read, mapped_bytes, memory_limit, waits_of_this_thread};
 #[cfg(feature = "prepare")]
-pub use self::writeback::start_writeback;
+pub use self::writeback::{start_writeback, wait_for_writeback};

@@ -59,6 +59,8 @@ impl Drop for SlowMount<'_> {
         let _ = fs::remove_file(self.folder.path("stall"));
         let _ = kill(Pid::from_raw(self.server.id() as i32), Signal::SIGTERM);
         let _ = self.server.wait();
+        // It does not always get to unmount.
+        let _ = Command::new("fusermount3").arg("-quz").arg(self.folder.path("slow")).status();
     }
 }
 

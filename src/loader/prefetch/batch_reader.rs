@@ -13,6 +13,7 @@ use super::copier::{CopiedBy, Copier};
 use super::found::{FoundBatch, FoundRows};
 use super::memory::{self, Memory};
 use crate::base::Result;
+use crate::catalogue::Shard;
 use crate::layout::{Assigner, BatchPosition, BatchSchedule, Layout, RankAssignment};
 use crate::loader::batch::Batch;
 use crate::loader::batch::buffer_pool::{BufferPool, Pooled};
@@ -43,6 +44,8 @@ pub struct BatchReader {
     pub bytes_per_load: u64,
     assigner: Assigner,
     copier: Copier,
+    /// Whether a load is one plain copy, of rows that lie whole in their files.
+    suits_in_place: bool,
     finds_starts_in_index: bool,
     buffers: Arc<BufferPool<BatchBuffers>>,
     found_rows: Arc<BufferPool<FoundRows>>,
@@ -73,6 +76,8 @@ impl BatchReader {
     ) -> Self {
         let RunPlan { settings, reader, .. } = run;
         let rows_per_load = layout.rows_per_load(run.largest_step());
+        let copier = Copier::new(run, phase, &layout, memory);
+        let is_scattered = reader.shards().iter().any(Shard::is_scattered);
         Self {
             plan: Arc::clone(run.plan_of(phase)),
             schedule,
@@ -81,7 +86,10 @@ impl BatchReader {
             rows_per_load,
             bytes_per_load: memory::bytes_of(rows_per_load, settings, reader.shards()),
             assigner: Assigner::new(layout),
-            copier: Copier::new(run, phase, &layout, memory),
+            suits_in_place: layout.budget().is_none()
+                && copier.is_one_plain_copy()
+                && !is_scattered,
+            copier,
             finds_starts_in_index: settings.finds_starts_in_index(),
             buffers: Arc::clone(&memory.buffers),
             found_rows: BufferPool::new(usize::MAX),
@@ -113,9 +121,7 @@ impl BatchReader {
 
     /// Whether [`read`](Self::read) can be done in two halves, of which the second is only a copy.
     pub fn can_leave_in_place(&self) -> bool {
-        self.layout.budget().is_none()
-            && self.copier.is_one_plain_copy()
-            && self.reader.keeps_maps()
+        self.suits_in_place && self.reader.keeps_maps()
     }
 
     /// The first half, which does all the waiting for storage, for the first few of some `loads`.

@@ -59,9 +59,13 @@ impl SharedFile {
         let _ = fallocate(&self.0, hole, offset as i64, len as i64);
     }
 
-    /// Has the disk begin on `len` bytes at `offset`, so that a later sync finds them done.
-    pub fn start_syncing(&self, offset: u64, len: u64) {
-        sys::start_writeback(&self.0, offset, len);
+    /// As [`write_at`](Self::write_at), for a file that is filled from front to back. It sets the
+    /// disk to work at once, and waits if that is far behind. So the last sync is short.
+    pub fn write_behind(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        const MOST_BEHIND: u64 = 256 << 20;
+        self.write_at(offset, bytes)?;
+        sys::start_writeback(&self.0, offset..offset + bytes.len() as u64)?;
+        sys::wait_for_writeback(&self.0, 0..offset.saturating_sub(MOST_BEHIND))
     }
 
     /// Returns once its contents and its size are on the disk.
