@@ -8,6 +8,7 @@ mod in_place;
 pub mod lookahead;
 pub mod memory;
 pub mod prefetcher;
+pub mod task;
 mod waiting_threads;
 pub mod worker_pool;
-pub mod workers;
+mod workers;

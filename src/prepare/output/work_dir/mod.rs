@@ -3,25 +3,21 @@
 //! Every attempt writes under names of its own, so two jobs can work in it at once with no lock.
 //! Neither removes what the other may be using, until it has finished the output.
 
+mod chunks;
+mod recovery;
+
 use std::collections::HashSet;
-use std::io::{self, ErrorKind::NotFound, ErrorKind::UnexpectedEof};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
-
-use super::documents::Documents;
-use super::entry::Header;
 use super::format::OutputFormat;
 use super::journal::{Journal, StoredChunk};
 use super::token_files::TokenFiles;
 use crate::base::progress::{Deadline, Heartbeat};
 use crate::base::tokens::Dtype;
 use crate::base::{Error, Result};
-use crate::comm::FolderGroup;
-use crate::prepare::input::Split;
 use crate::storage::disk::{self, SharedFile};
 use crate::storage::{has_extension, with_suffix};
 
@@ -29,16 +25,6 @@ const JOURNAL: &str = "journal";
 const TEMPORARY: &str = "draft";
 /// Unlike the other temporary files, these outlast their attempt, since its journals refer to them.
 const TOKENS: &str = "tokens";
-/// Once nothing in the folder has been written for this long, no job is taken to be using it.
-const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
-
-/// What a rank found in the journals that were there.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Recovered {
-    pub chunks: Vec<StoredChunk>,
-    /// Whether a job with other inputs or settings has worked here of late.
-    pub has_rival: bool,
-}
 
 pub struct WorkDir {
     stem: PathBuf,
@@ -82,63 +68,6 @@ impl WorkDir {
             let _ = disk::remove_if_there(&path);
         }
         Ok(false)
-    }
-
-    /// The chunks of `splits` in this rank's share of the journals that are there. It uses the
-    /// threads of the current pool.
-    pub fn recover(
-        &self,
-        splits: &[Split<'_>],
-        group: FolderGroup,
-        heartbeat: &Heartbeat,
-    ) -> Result<Recovered> {
-        let wanted: HashSet<_> = splits.iter().map(|split| split.key).collect();
-        let journals = self.list("", JOURNAL)?;
-        let in_use = is_any_newer_than(ABANDONED_AFTER, &journals)
-            || is_any_newer_than(ABANDONED_AFTER, &self.list("", TEMPORARY)?);
-        // By its number and not by its place in the list, which another job may be adding to.
-        let is_own = |id: &u64| *id % group.size as u64 == group.place as u64;
-        let ids: Vec<_> =
-            journals.iter().filter_map(|path| number_in(path)).filter(is_own).collect();
-        let found = ids.par_iter().map(|&id| self.recover_from(id, &wanted, in_use, heartbeat));
-
-        let mut all = Recovered::default();
-        for one in found.collect::<Result<Vec<_>>>()? {
-            all.chunks.extend(one.chunks);
-            all.has_rival |= one.has_rival;
-        }
-        Ok(all)
-    }
-
-    /// A journal that has only chunks of other inputs or settings is removed, unless the folder is
-    /// `in_use`.
-    fn recover_from(
-        &self,
-        id: u64,
-        wanted_splits: &HashSet<u64>,
-        in_use: bool,
-        heartbeat: &Heartbeat,
-    ) -> Result<Recovered> {
-        let path = self.journal(id);
-        let failed = |cause| Error::io("read", &path, &cause);
-        let mut journal = Journal::open(&path, id, 0).map_err(failed)?;
-        let mut chunks = Vec::new();
-        let mut documents = Documents::default();
-        let mut has_others = false;
-        while let Some((offset, header)) = journal.read(&mut documents).map_err(failed)? {
-            let info = header.info;
-            if !wanted_splits.contains(&info.split) {
-                has_others = true;
-            } else if self.read_placed_tokens(id, &header, &mut documents)? {
-                chunks.push(StoredChunk { info, counts: documents.counts(), journal: id, offset });
-            }
-            heartbeat.beat()?;
-        }
-        let is_foreign = has_others && chunks.is_empty();
-        if is_foreign && !in_use {
-            let _ = disk::remove_if_there(&path);
-        }
-        Ok(Recovered { chunks, has_rival: is_foreign && in_use })
     }
 
     /// Notes that the attempt will use chunks of earlier ones. It has to copy those, and if it then
@@ -194,76 +123,6 @@ impl WorkDir {
 
     pub fn is_of_this_attempt(&self, chunk: &StoredChunk) -> bool {
         attempt_of(chunk.journal) == self.attempt
-    }
-
-    /// Reads what the journal has of a `chunk`, which is at least its lengths and notes.
-    pub fn read(&self, chunk: &StoredChunk, documents: &mut Documents) -> Result<Header> {
-        let path = self.journal(chunk.journal);
-        let mut read = || {
-            let found = Journal::open(&path, chunk.journal, chunk.offset)?.read(documents)?;
-            io::Result::Ok(
-                found.filter(|(offset, _)| *offset == chunk.offset).map(|(_, header)| header),
-            )
-        };
-        // Another job may place its chunk under the first reading.
-        let found = read().transpose().or_else(|| read().transpose());
-        found.ok_or_else(|| lost(&path))?.map_err(|cause| Error::io("read", &path, &cause))
-    }
-
-    /// The same, and sees to it that this attempt's `token_files` have the chunk from `first_token`
-    /// on. It must be of this rank, or of another attempt.
-    pub fn read_and_place(
-        &self,
-        chunk: &StoredChunk,
-        first_token: u64,
-        token_files: &TokenFiles,
-        documents: &mut Documents,
-    ) -> Result<()> {
-        let header = self.read(chunk, documents)?;
-        let is_own = self.is_of_this_rank(chunk);
-        if is_own && header.place == Some(token_files.place_of(first_token)) {
-            return Ok(());
-        }
-        if !self.read_placed_tokens(chunk.journal, &header, documents)? {
-            let suffix = self.format.token_suffixes()[0];
-            return Err(lost(&self.file_of(attempt_of(chunk.journal), suffix)));
-        }
-        let failed = |cause| self.cannot_write(&cause);
-        let place = token_files.place(documents, first_token).map_err(failed)?;
-        if is_own && self.places_early() {
-            let path = self.journal(chunk.journal);
-            Journal::mark_placed(&path, chunk.offset, header, place).map_err(failed)?;
-        }
-        Ok(())
-    }
-
-    /// Gives `documents` their tokens and mask, if the entry that they were read from is placed.
-    /// Says whether they are now whole.
-    fn read_placed_tokens(
-        &self,
-        journal: u64,
-        header: &Header,
-        documents: &mut Documents,
-    ) -> Result<bool> {
-        let Some([tokens_at, mask_at]) = header.place else { return Ok(true) };
-        let [_, tokens, mask, _] = header.section_lens;
-        let sections =
-            [(tokens_at, tokens, &mut documents.tokens), (mask_at, mask, &mut documents.mask)];
-        for (suffix, (offset, len, bytes)) in self.format.token_suffixes().iter().zip(sections) {
-            let path = self.file_of(attempt_of(journal), suffix);
-            // That attempt may have given the file its name by now.
-            let file = match SharedFile::for_reading(&path) {
-                Err(cause) if cause.kind() == NotFound => {
-                    SharedFile::for_reading(&with_suffix(&self.stem, suffix))
-                }
-                opened => opened,
-            };
-            match file.and_then(|file| file.read_all_of(offset, len, bytes)) {
-                Err(cause) if matches!(cause.kind(), NotFound | UnexpectedEof) => return Ok(false),
-                read => read.map_err(|cause| Error::io("read", &path, &cause))?,
-            }
-        }
-        Ok(header.describes(documents, &documents.notes.to_bytes()))
     }
 
     /// Where the output's file with this suffix is written, until it is whole.
@@ -339,12 +198,6 @@ fn number_in(path: &Path) -> Option<u64> {
 
 fn attempt_of(journal: u64) -> u64 {
     journal >> 32
-}
-
-fn lost(path: &Path) -> Error {
-    let problem = "it does not hold what was written to it; check the file system and its quota, \
-                   then run again";
-    Error::file(path, problem)
 }
 
 /// A file from the future, by another host's clock, is new.
