@@ -17,7 +17,7 @@ fn the_corpus_gives_megatrons_bytes_on_any_ranks_and_after_a_kill() {
         prepare(ranks);
         folder.take_expected();
     }
-    folder.kill_prepare(&flags);
+    folder.kill_prepare(&flags, 25_000);
     assert_resumed(&prepare(2));
 
     let [record, released] = [folder.read("out_text_document.prepared"), RELEASED.into()]

@@ -13,7 +13,7 @@ fn a_killed_launch_is_resumed_on_other_ranks() {
     folder.write("a.parquet", parquet(&[text_column(&documents)], 4000, Compression::SNAPPY));
     for (name, ranks) in [("a.jsonl", 1), ("a.jsonl.gz", 2), ("a.parquet", 5)] {
         let flags = format!("--input {name} {FLAGS}");
-        folder.kill_prepare(&flags);
+        folder.kill_prepare(&flags, 64_000);
         assert_resumed(&folder.on_ranks(ranks, &format!("prepare {flags}")).json());
         folder.take_output(&documents);
     }
@@ -55,12 +55,12 @@ fn chunks_from_another_tokenizer_or_other_text_are_not_used() {
     let flags = format!("--input a.jsonl {FLAGS}");
     folder.write("a.jsonl", json_lines(&documents));
     folder.write("words.json", tokenizer(100).to_string());
-    folder.kill_prepare(&flags);
+    folder.kill_prepare(&flags, 64_000);
     folder.write("words.json", tokenizer(VOCAB_SIZE).to_string());
     assert_eq!(folder.prepare(&["a.jsonl"]).unwrap().reused_bytes, 0);
     folder.take_output(&documents);
 
-    folder.kill_prepare(&flags);
+    folder.kill_prepare(&flags, 64_000);
     documents.swap(100, 101);
     folder.write("a.jsonl", json_lines(&documents));
     assert_eq!(folder.prepare(&["a.jsonl"]).unwrap().reused_bytes, 0);

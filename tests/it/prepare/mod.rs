@@ -249,17 +249,19 @@ impl Folder {
         journals.map(|name| format!("{folder}/{name}")).collect()
     }
 
-    /// Starts `prepare` on 3 ranks, and kills them once some chunks are done. Their journals are
-    /// then cut in the middle of an entry, as by a crash.
-    fn kill_prepare(&self, flags: &str) {
+    /// Starts `prepare` on 3 ranks, and kills them once a journal is over `journal_len`, which must
+    /// be well above any one entry. The journals are then cut in the middle of an entry, as by a crash.
+    fn kill_prepare(&self, flags: &str, journal_len: u64) {
         let _ = std::fs::remove_file(self.path("out_text_document.prepared"));
         // It cannot finish first, as it stalls when it reads a journal back.
         self.write("stall", "");
         let job = self.on_ranks(3, &format!("prepare {flags}"));
         let running = job.with_fault("STALL_READ=.journal").start();
         let len = |name: &String| self.path(name).metadata().unwrap().len();
-        // That is more than any one entry, so a whole one is left.
-        wait_until(|| self.journals().iter().any(|name| len(name) > 64_000), || "no chunks".into());
+        wait_until(
+            || self.journals().iter().any(|name| len(name) > journal_len),
+            || "no chunks".into(),
+        );
         for rank in 0..if cfg!(feature = "mpi") { 3 } else { 1 } {
             // The launcher may have ended it already.
             let _ = nix::sys::signal::kill(running.pid(rank), nix::sys::signal::SIGKILL);
