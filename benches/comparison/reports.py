@@ -37,7 +37,7 @@ def report(name: str, rig: Rig, python: Path, sample: Path | None) -> None:
         paths.insert(0, sample or write_manual_as_sample(rig.scratch / "sample.jsonl"))
     command = [python, BENCHES / f"{name}.py", *paths, "--binary", rig.binary, *FLAGS.get(name, [])]
     print(f"benches/{name}.py", file=sys.stderr)
-    finished = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    finished = subprocess.run([*map(str, command)], stdout=subprocess.PIPE, text=True, check=False)
     print(finished.stdout, flush=True)
     if finished.returncode != 0:
         raise SystemExit(f"benches/{name}.py ended with status {finished.returncode}")

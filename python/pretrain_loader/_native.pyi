@@ -17,8 +17,10 @@ __all__ = [
     "__version__",
     "check_mpi_world",
     "dispatch",
+    "full_loss_mask",
     "given_in_plan_file",
     "prepare",
+    "row_positions",
     "trap_bus_errors",
 ]
 
