@@ -2,6 +2,7 @@
 
 use super::guard::ReadGuard;
 use super::open_file::Handle;
+use super::preload::load_ends;
 use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::order::TokenSpan;
@@ -41,7 +42,7 @@ impl ReadGuard<'_> {
     /// not wait for storage. Gives false if a file is not mapped. The shards must have no masks, and
     /// must not be scattered.
     pub fn bring_in(&self, spans: &[TokenSpan]) -> Result<bool> {
-        // The loop is kept short, so that the processor looks many rows' pages up at once.
+        load_ends(self, spans);
         for span in spans {
             let file = ShardFile::tokens(span.shard);
             if self.mapping_of(file).is_none() {

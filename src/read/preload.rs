@@ -4,6 +4,8 @@
 use std::ops::Range;
 use std::{ptr, slice};
 
+use arrayvec::ArrayVec;
+
 use super::guard::ReadGuard;
 use crate::order::TokenSpan;
 use crate::sys;
@@ -21,11 +23,7 @@ pub struct Preloader<'a> {
 
 impl<'a> Preloader<'a> {
     pub fn start(guard: &'a ReadGuard<'a>, spans: &'a [TokenSpan]) -> Self {
-        // Looking a page up is several reads from memory in a row, so all are begun at once.
-        for bytes in spans.iter().filter_map(|span| guard.addresses_of(span)) {
-            sys::prefetch(bytes.start);
-            sys::prefetch(bytes.end.wrapping_sub(1));
-        }
+        load_ends(guard, spans);
         let mut preloader = Self { guard, later: spans.iter(), left: ptr::null()..ptr::null() };
         preloader.advance(LEAD);
         preloader
@@ -69,6 +67,21 @@ impl<'a> Preloader<'a> {
                 Some(next) => self.left = next,
                 None => return,
             }
+        }
+    }
+}
+
+/// Has the processor look up the first and the last page of each span. A lookup is several reads from
+/// memory in a row, and lookups overlap only if they are asked for with nothing else between them.
+#[inline]
+pub(super) fn load_ends(guard: &ReadGuard<'_>, spans: &[TokenSpan]) {
+    const AT_ONCE: usize = 32;
+    for spans in spans.chunks(AT_ONCE) {
+        let all: ArrayVec<_, AT_ONCE> =
+            spans.iter().filter_map(|span| guard.addresses_of(span)).collect();
+        for bytes in &all {
+            sys::prefetch(bytes.start);
+            sys::prefetch(bytes.end.wrapping_sub(1));
         }
     }
 }
