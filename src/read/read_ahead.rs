@@ -13,8 +13,11 @@ use std::time::{Duration, Instant};
 
 use crate::sys::disk_pages_read;
 
-/// With a third as many, a fast disk's queue runs dry while rows are being copied.
-const ROWS_AHEAD: u64 = 384;
+/// For the first micro-batch, which waits while their files are opened, and for large rows.
+const FEWEST_ROWS_AHEAD: u64 = 128;
+/// With fewer small ones, a fast disk's queue runs dry while rows are being copied.
+const MOST_ROWS_AHEAD: u64 = 384;
+const BYTES_AHEAD: u64 = 4 << 20;
 const ROWS_BETWEEN_LOOKS: u64 = 256;
 /// Between two looks. A row or two that miss the cache cost less than hinting all the others.
 const PAGES_STILL_QUIET: i64 = 4;
@@ -28,6 +31,7 @@ pub struct ReadAhead {
     slow_row: Duration,
     last_look: Instant,
     rows_per_batch: u64,
+    rows_ahead: u64,
     /// Micro-batches before this one have been dealt with.
     hinted_until: u64,
     rows_since_look: u64,
@@ -40,10 +44,13 @@ pub struct ReadAhead {
 
 impl ReadAhead {
     pub fn new(rows_per_batch: u64, bytes_per_batch: u64) -> Self {
+        let bytes_per_row = bytes_per_batch / rows_per_batch;
         Self {
-            slow_row: SLOW_ROW + Duration::from_nanos(bytes_per_batch / rows_per_batch),
+            slow_row: SLOW_ROW + Duration::from_nanos(bytes_per_row),
             last_look: Instant::now(),
             rows_per_batch,
+            rows_ahead: (BYTES_AHEAD / bytes_per_row.max(1))
+                .clamp(FEWEST_ROWS_AHEAD, MOST_ROWS_AHEAD),
             hinted_until: 0,
             rows_since_look: 0,
             disk_activity: disk_pages_read(),
@@ -56,7 +63,8 @@ impl ReadAhead {
     /// turn, and then the first to ask hints for the others.
     pub fn before(&mut self, batches: &Range<u64>) -> Range<u64> {
         let start = self.hinted_until;
-        let ahead = ROWS_AHEAD.div_ceil(self.rows_per_batch);
+        let rows_ahead = if start == 0 { FEWEST_ROWS_AHEAD } else { self.rows_ahead };
+        let ahead = rows_ahead.div_ceil(self.rows_per_batch);
         if !self.is_on() {
             self.hinted_until = start.max(batches.end);
             return 0..0;
@@ -105,8 +113,8 @@ mod tests {
     #[test]
     fn each_batch_is_hinted_once_and_well_ahead() {
         let mut ahead = ReadAhead::new(8, 1);
-        assert_eq!(ahead.before(&(0..2)), 0..50);
-        assert_eq!(ahead.before(&(2..4)), 50..52);
+        assert_eq!(ahead.before(&(0..2)), 0..18);
+        assert_eq!(ahead.before(&(2..4)), 18..52);
         assert_eq!(ahead.before(&(40..60)), 52..108);
         assert!(ahead.before(&(4..40)).is_empty());
     }

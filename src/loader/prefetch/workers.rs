@@ -51,6 +51,8 @@ impl Workers {
         if let Announcing::ToStore(lookahead) = &announcing {
             largest_task = largest_task.min(lookahead.len() / 16);
         }
+        let batches_per_task =
+            (BYTES_PER_TASK / batch_reader.bytes_per_load).min(largest_task).max(1);
         Self {
             pool: Arc::clone(pool),
             shared: Arc::new(Shared {
@@ -62,12 +64,9 @@ impl Workers {
             deliveries,
             arrived: (0..depth).map(|_| None).collect(),
             begun: None,
-            // So that the first micro-batch waits for no other.
-            next_task_len: 1,
+            next_task_len: batches_per_task,
             requested: 0,
-            batches_per_task: (BYTES_PER_TASK / batch_reader.bytes_per_load)
-                .min(largest_task)
-                .max(1),
+            batches_per_task,
             freshness: Freshness::default(),
         }
     }
