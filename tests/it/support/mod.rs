@@ -5,6 +5,7 @@ mod folder;
 mod job;
 mod peers;
 mod store;
+mod stored_runs;
 mod trace;
 
 use std::fmt::Display;
@@ -19,6 +20,7 @@ pub use self::job::*;
 pub use self::peers::*;
 #[cfg(any(feature = "mpi", feature = "object-store"))]
 pub use self::store::*;
+pub use self::stored_runs::*;
 pub use self::trace::*;
 
 /// The same `cases` on every run.
