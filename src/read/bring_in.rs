@@ -1,17 +1,20 @@
 //! Getting spans into memory before they are copied.
 
+use std::ops::Range;
+
 use super::guard::ReadGuard;
 use super::open_file::Handle;
 use super::preload::load_ends;
 use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::order::TokenSpan;
-use crate::sys::Hints;
+use crate::storage::Lease;
+use crate::sys::PageHints;
 
 /// Spans of which the kernel has yet to be told.
 #[derive(Default)]
 pub struct Announcement {
-    hints: Hints,
+    hints: PageHints,
     last_file: Option<ShardFile>,
 }
 
@@ -19,14 +22,24 @@ impl ReadGuard<'_> {
     /// Has the kernel start reading `span`, now or with the rest of the `announcement`.
     pub fn will_need(&self, span: &TokenSpan, announcement: &mut Announcement) -> Result<()> {
         self.for_each_range(span, |file, bytes| {
-            announcement.last_file = Some(file);
-            self.with_file(file, |file| {
-                match file.handle {
-                    Handle::Mapped(mapping) => announcement.hints.add(mapping, bytes),
-                    Handle::Unmapped(blob) => drop(blob.will_need(bytes)),
-                }
-                Ok(())
-            })
+            self.will_need_bytes(file, bytes, announcement).map(drop)
+        })
+    }
+
+    /// The same, for some `bytes` of a `file`. A store keeps them for as long as the lease lives.
+    pub(super) fn will_need_bytes(
+        &self,
+        file: ShardFile,
+        bytes: Range<u64>,
+        announcement: &mut Announcement,
+    ) -> Result<Option<Lease>> {
+        self.with_file(file, |open| match open.handle {
+            Handle::Mapped(mapping) => {
+                announcement.last_file = Some(file);
+                announcement.hints.add(mapping, bytes);
+                Ok(None)
+            }
+            Handle::Unmapped(blob) => Ok(blob.will_need(bytes)),
         })
     }
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::base::Result;
-use crate::storage::{Blob, Lease, PinnedFile, ReadAt, shrank};
-use crate::sys::{Hints, Mapping};
+use crate::storage::{Blob, PinnedFile, ReadAt, shrank};
+use crate::sys::Mapping;
 
 /// How a file's bytes are reached. This is chosen once, when it is opened, so that reading a map
 /// makes no call into its back end.
@@ -58,17 +58,6 @@ impl OpenFile<'_> {
             copy(stored);
             Ok(())
         })
-    }
-
-    /// Says that `bytes` will soon be read, and does not wait for them.
-    pub fn will_need(&self, bytes: Range<u64>) -> Option<Lease> {
-        match self.handle {
-            Handle::Mapped(mapping) => {
-                Hints::default().add(mapping, bytes);
-                None
-            }
-            Handle::Unmapped(file) => file.will_need(bytes),
-        }
     }
 }
 

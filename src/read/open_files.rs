@@ -37,8 +37,7 @@ pub struct Opener {
     budget: Option<Budget>,
     /// Why the first map that failed did, after which no other is tried.
     map_refusal: OnceLock<String>,
-    /// Whether any file that was mapped is on some other file system than a local one.
-    has_network_files: AtomicBool,
+    keeps_maps: AtomicBool,
     /// Until this is set, start-up reports a refusal, once for all the ranks.
     has_started: AtomicBool,
 }
@@ -55,27 +54,25 @@ impl Opener {
         let bytes =
             shards.iter().flat_map(Shard::files).map(|file| file.len).fold(0, u64::saturating_add);
         let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(256, |(soft, _)| soft);
+        let budget = (bytes > limit / 8 * 7).then(|| Budget::new(limit));
+        let has_room = budget.is_none() && ShardFile::count(shards) <= MOST_MAPS;
         Self {
             folder: std::env::current_dir().unwrap_or_default(),
             io: settings.io,
             // The rest are left to the program and to MPI.
             most_descriptors: (descriptor_limit / 4).min(MOST_DESCRIPTORS) as usize,
             held: Counts::default(),
-            budget: (bytes > limit / 8 * 7).then(|| Budget::new(limit)),
+            budget,
             map_refusal: OnceLock::new(),
-            has_network_files: false.into(),
+            keeps_maps: (settings.io == Io::Mmap && has_room).into(),
             has_started: false.into(),
         }
     }
 
-    /// Whether each file of so many `shards`, once it is mapped, stays so, with its pages. A
-    /// network file system may take those away at any moment, and does so when it is in trouble.
-    pub fn keeps_maps_of(&self, shards: &[Shard]) -> bool {
-        let has_room = self.budget.is_none() && ShardFile::count(shards) <= MOST_MAPS;
-        self.io == Io::Mmap
-            && has_room
-            && !self.has_given_up_mapping()
-            && !self.has_network_files.load(Relaxed)
+    /// Whether each file, once it is mapped, stays so, with its pages. A network file system may
+    /// take those away at any moment, and does so when it is in trouble.
+    pub fn keeps_maps(&self) -> bool {
+        self.keeps_maps.load(Relaxed)
     }
 
     pub fn has_given_up_mapping(&self) -> bool {
@@ -100,9 +97,9 @@ impl Opener {
             match blob.map() {
                 Some(Ok(mapping)) => {
                     // Asking costs a network file system a round trip, so it is asked only once.
-                    let asks = !self.has_network_files.load(Relaxed);
-                    if asks && !disk::is_on_this_host(&self.folder.join(&pinned.path)) {
-                        self.has_network_files.store(true, Relaxed);
+                    if self.keeps_maps() && !disk::is_on_this_host(&self.folder.join(&pinned.path))
+                    {
+                        self.keeps_maps.store(false, Relaxed);
                     }
                     return Ok(Handle::Mapped(mapping));
                 }
@@ -115,6 +112,7 @@ impl Opener {
 
     fn give_up_mapping(&self, file: &PinnedFile, cause: &io::Error) {
         let refusal = format!("cannot map {} ({cause})", file.path.display());
+        self.keeps_maps.store(false, Relaxed);
         let is_first = self.map_refusal.set(refusal).is_ok();
         if is_first && self.has_started.load(Relaxed) {
             self.announce_map_refusal();

@@ -94,7 +94,7 @@ impl Reader {
     /// Whether what one thread has [brought in](ReadGuard::bring_in), another can copy with no call
     /// to the file system.
     pub fn keeps_maps(&self) -> bool {
-        self.is_all_local && self.opener.keeps_maps_of(self.shards())
+        self.is_all_local && self.opener.keeps_maps()
     }
 
     /// Lends `work` the open files, for about one batch's worth of reading.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::bring_in::Announcement;
 use super::guard::ReadGuard;
 use super::shard_file::ShardFile;
 use crate::base::Result;
@@ -34,9 +35,12 @@ impl Requests {
 
     /// Sends them, and does not wait. The bytes are at hand for as long as the leases live.
     pub fn send(self, guard: &ReadGuard<'_>) -> Result<Vec<Lease>> {
+        let mut announcement = Announcement::default();
         let send =
-            |(file, bytes)| guard.with_file(file, |file| Ok(file.will_need(bytes))).transpose();
-        self.into_ranges().into_iter().filter_map(send).collect()
+            |(file, bytes)| guard.will_need_bytes(file, bytes, &mut announcement).transpose();
+        let leases = self.into_ranges().into_iter().filter_map(send).collect();
+        guard.announce(announcement);
+        leases
     }
 
     /// The file and the length of each.

@@ -18,12 +18,12 @@ const PIDFD_SELF: libc::c_int = -10000;
 /// Set once `process_madvise` has been refused, as by an older kernel or a container.
 static ONE_BY_ONE: AtomicBool = AtomicBool::new(false);
 
-/// Hints that have not been given yet. Dropping it gives them. A system call for each costs a
-/// quarter more CPU time for a row that comes from a disk.
+/// Hints that have not been given yet. A system call for each costs a quarter more CPU time for a
+/// row that comes from a disk.
 #[derive(Default)]
-pub struct Hints(ArrayVec<libc::iovec, MOST_AT_ONCE>);
+pub struct PageHints(ArrayVec<libc::iovec, MOST_AT_ONCE>);
 
-impl Hints {
+impl PageHints {
     /// Asks the kernel to start reading `bytes` from disk.
     pub fn add(&mut self, mapping: &Mapping, bytes: Range<u64>) {
         let page = page_size();
@@ -65,12 +65,6 @@ impl Hints {
             ONE_BY_ONE.store(true, Relaxed);
         }
         result >= 0
-    }
-}
-
-impl Drop for Hints {
-    fn drop(&mut self) {
-        self.give();
     }
 }
 

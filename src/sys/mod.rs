@@ -18,7 +18,7 @@ mod writeback;
 
 pub use self::bus_error::trap_bus_errors;
 pub use self::claim::Claim;
-pub use self::hints::{Hints, hints_for};
+pub use self::hints::{PageHints, hints_for};
 #[cfg(feature = "mpi")]
 pub use self::in_flight::InFlight;
 pub use self::mapping::Mapping;

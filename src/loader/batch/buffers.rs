@@ -75,7 +75,7 @@ impl BatchBuffers {
                 }
             }
             Placement::Separate => {
-                if raw.labels_dtype != Some(T::DTYPE) {
+                if !raw.has_labels::<T>() {
                     raw.write_labels::<T>(spec, &mut self.labels);
                 }
                 raw.write_inputs::<T>(spec, &mut self.tokens);
@@ -93,8 +93,7 @@ impl BatchBuffers {
             Placement::RawWindows => raw.windows.view().inputs_and_labels(spec.seq_length),
             Placement::WidenedWindows => self.tokens.view().inputs_and_labels(spec.seq_length),
             Placement::Separate => {
-                let labels =
-                    if raw.labels_dtype == Some(T::DTYPE) { &raw.labels } else { &self.labels };
+                let labels = if raw.has_labels::<T>() { &raw.labels } else { &self.labels };
                 [self.tokens.view(), labels.view()]
             }
         };
@@ -108,11 +107,7 @@ impl BatchBuffers {
             Placement::RawWindows => raw.windows.export_inputs_and_labels::<T>(spec.seq_length),
             Placement::WidenedWindows => self.tokens.export_inputs_and_labels::<T>(spec.seq_length),
             Placement::Separate => {
-                let labels = if raw.labels_dtype == Some(T::DTYPE) {
-                    &mut raw.labels
-                } else {
-                    &mut self.labels
-                };
+                let labels = if raw.has_labels::<T>() { &mut raw.labels } else { &mut self.labels };
                 [self.tokens.export::<T>(), labels.export::<T>()]
             }
         };

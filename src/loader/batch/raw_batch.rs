@@ -57,9 +57,9 @@ pub struct RawBatch {
     /// A row's window is L + 1 tokens: the inputs are its front, and the labels its back. Rows that
     /// are to be joined have only their real tokens, end to end.
     pub windows: AlignedBuffer,
-    /// The finished labels, if they have a `labels_dtype`.
+    /// The finished labels, if it [has](Self::has_labels) them.
     pub labels: AlignedBuffer,
-    pub labels_dtype: Option<Dtype>,
+    labels_dtype: Option<Dtype>,
     /// The real tokens in the windows.
     tokens: usize,
     /// Of the flattened batch, padding included.
@@ -109,6 +109,10 @@ impl RawBatch {
         self.write_labels::<T>(spec, &mut labels);
         self.labels = labels;
         self.labels_dtype = Some(T::DTYPE);
+    }
+
+    pub fn has_labels<T: Token>(&self) -> bool {
+        self.labels_dtype == Some(T::DTYPE)
     }
 
     /// As an array of their own, once all the rows have been added.

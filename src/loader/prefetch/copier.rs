@@ -100,7 +100,7 @@ impl Copier {
             batch.begin::<T>(found.rows.len(), tokens, spec);
             match self.spec.kind {
                 RowKind::Tokens => SCRATCH.with_borrow_mut(|scratch| {
-                    self.copy_rows::<T>(guard, found, scratch, &mut batch)
+                    self.copy_rows::<T>(guard, found, spec, scratch, &mut batch)
                 }),
                 RowKind::Records => self.copy_records(guard, found, &mut batch),
             }
@@ -131,11 +131,11 @@ impl Copier {
         &self,
         guard: &ReadGuard<'_>,
         found: FoundBatch<'_>,
+        spec: BatchSpec,
         Scratch { document_starts, mask, excluded }: &mut Scratch,
         batch: &mut RawBatch,
     ) -> Result<()> {
         let step = found.step;
-        let spec = self.spec_at(step);
         let masking = self.masking.as_ref();
         let excludes = masking.is_none_or(|masking| masking.excludes_at(step));
         let exclusions = self.exclusions.as_deref().filter(|_| excludes);
