@@ -152,7 +152,7 @@ mod tests {
     }
 
     #[test]
-    fn a_journal_of_version_2_is_written_and_read_as_it_is_stored() {
+    fn a_journal_of_version_2_reads_the_same_whether_it_is_new_or_stored() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
         let mut written = Journal::create(&path, 0).unwrap();

@@ -64,9 +64,6 @@ impl Attempt {
     pub fn run(self: &Arc<Self>, comm: &dyn Comm, progress: Progress<'_>) -> Result<u64> {
         let mut chunks = self.recover(comm)?;
         let reused_bytes = chunks.input_bytes();
-        if chunks.all().next().is_some() {
-            self.work_dir.note_resume();
-        }
         if comm.rank() == 0 {
             self.announce(reused_bytes);
         }
@@ -87,7 +84,7 @@ impl Attempt {
         let written = self.write(&chunks, comm, progress);
         if written.is_err() && self.group.place == 0 {
             let attempt = Arc::clone(self);
-            let remove = move || attempt.work_dir.remove_temporary_files();
+            let remove = move || attempt.work_dir.remove_temporary_files(&chunks);
             let _ = self.deadline.run(self.work_dir.name(), remove);
         }
         written.map(|()| reused_bytes)

@@ -12,7 +12,9 @@ use crate::base::progress::Heartbeat;
 use crate::base::{Error, Result};
 use crate::comm::FolderGroup;
 use crate::prepare::input::{Chunk, ChunkReader, LongRecordLock, Split, open_split};
-use crate::prepare::output::{ChunkIndex, ChunkInfo, Entry, Placer, StoredChunk, WorkDir};
+use crate::prepare::output::{
+    ChunkIndex, ChunkInfo, Entry, Frontier, Placer, StoredChunk, WorkDir,
+};
 
 /// A thread tokenizes about this many in the time that a store takes to send one.
 const SPLITS_AHEAD_PER_THREAD: usize = 8;
@@ -30,20 +32,27 @@ pub struct Tokenizing<'a> {
 impl Tokenizing<'_> {
     /// Tokenizes this rank's share of the chunks that are not done.
     pub fn run(self, pool: &ThreadPool) -> Result<Vec<StoredChunk>> {
-        let mut splits = self.job.splits();
-        let Self { encoder, work_dir, heartbeat, .. } = self;
-        let placer = heartbeat.on(work_dir.name(), || -> Result<_> {
-            let token_files =
-                work_dir.places_early().then(|| work_dir.open_token_files(encoder.dtype));
-            let journal = work_dir.start_journal()?;
-            Ok(Placer::new(&splits, token_files.transpose()?, journal, pool.current_num_threads()))
-        })?;
-        splits.retain(|split| !self.done.has_all_of(split));
-        let weights: Vec<_> = splits.iter().map(Split::weight).collect();
-        let assignments = Assignment::all(&weights, self.group.size);
+        let Self { job, encoder, work_dir, done, heartbeat, .. } = self;
         let own_place = self.group.place;
+        let all = job.splits();
+        let splits: Vec<_> = all.iter().filter(|split| !done.has_all_of(split)).collect();
+        let weights: Vec<_> = splits.iter().map(|split| split.weight()).collect();
+        let assignments = Assignment::all(&weights, self.group.size);
+        let assigned = splits.iter().copied().zip(assignments);
+
+        // Where anything after another rank's chunk belongs is known only when all are done.
+        let first_of_others = (assigned.clone())
+            .find(|(_, assignment)| assignment.ranks() != (own_place..own_place + 1))
+            .map(|(split, _)| split.key);
+        let in_reach =
+            all.iter().map(|split| split.key).take_while(|&key| Some(key) != first_of_others);
+        let frontier = Frontier::new(in_reach, done, pool.current_num_threads());
+        let placer = heartbeat.on(work_dir.name(), || -> Result<_> {
+            let token_files = work_dir.open_token_files(encoder.dtype)?;
+            Ok(Placer::new(frontier, token_files, work_dir.start_journal()?))
+        })?;
         let workers = Workers {
-            limit: BadRecordLimit::new(self.job, self.done),
+            limit: BadRecordLimit::new(job, done),
             long_records: LongRecordLock::default(),
             task: self,
             placer,
@@ -51,7 +60,7 @@ impl Tokenizing<'_> {
         };
 
         let is_own = |(_, assignment): &(_, Assignment)| assignment.ranks().contains(&own_place);
-        let own = splits.iter().zip(assignments).filter(is_own);
+        let own = assigned.filter(is_own);
         let ahead = SPLITS_AHEAD_PER_THREAD * pool.current_num_threads();
         own.clone().take(ahead).for_each(|(split, _)| split.announce());
 

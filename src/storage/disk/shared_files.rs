@@ -63,8 +63,14 @@ impl SharedFile {
     /// disk to work at once, and waits if that is far behind. So the last sync is short.
     pub fn write_behind(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         const MOST_BEHIND: u64 = 256 << 20;
+        // Some file systems and sandboxes ignore the two calls on writeback.
+        const BETWEEN_SYNCS: u64 = 1 << 30;
+        let end = offset + bytes.len() as u64;
         self.write_at(offset, bytes)?;
-        sys::start_writeback(&self.0, offset..offset + bytes.len() as u64)?;
+        if offset / BETWEEN_SYNCS != end / BETWEEN_SYNCS {
+            return self.sync();
+        }
+        sys::start_writeback(&self.0, offset..end)?;
         sys::wait_for_writeback(&self.0, 0..offset.saturating_sub(MOST_BEHIND))
     }
 

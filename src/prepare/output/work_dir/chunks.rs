@@ -47,7 +47,7 @@ impl WorkDir {
         }
         let failed = |cause| self.cannot_write(&cause);
         let place = token_files.place(documents, first_token).map_err(failed)?;
-        if is_own && self.places_early() {
+        if is_own {
             let path = self.journal(chunk.journal);
             Journal::mark_placed(&path, chunk.offset, header, place).map_err(failed)?;
         }

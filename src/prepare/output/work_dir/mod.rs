@@ -9,10 +9,10 @@ mod recovery;
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::format::OutputFormat;
+use super::index::ChunkIndex;
 use super::journal::{Journal, StoredChunk};
 use super::token_files::TokenFiles;
 use crate::base::progress::{Deadline, Heartbeat};
@@ -32,7 +32,6 @@ pub struct WorkDir {
     folder: PathBuf,
     attempt: u64,
     own_journal: u64,
-    is_resume: AtomicBool,
 }
 
 impl WorkDir {
@@ -40,14 +39,7 @@ impl WorkDir {
     pub fn new(stem: &Path, format: OutputFormat, attempt: u64, rank: usize) -> Self {
         let folder = with_suffix(stem, ".partial");
         let own_journal = attempt << 32 | rank as u64;
-        Self {
-            stem: stem.to_owned(),
-            format,
-            folder,
-            attempt,
-            own_journal,
-            is_resume: false.into(),
-        }
+        Self { stem: stem.to_owned(), format, folder, attempt, own_journal }
     }
 
     pub fn name(&self) -> String {
@@ -70,18 +62,6 @@ impl WorkDir {
         Ok(false)
     }
 
-    /// Notes that the attempt will use chunks of earlier ones. It has to copy those, and if it then
-    /// died, its token files would keep copies that nothing refers to. So it journals its own chunks
-    /// whole, and its token files are temporary like the rest.
-    pub fn note_resume(&self) {
-        self.is_resume.store(true, Relaxed);
-    }
-
-    /// Whether its journals may refer to its token files.
-    pub fn places_early(&self) -> bool {
-        !self.is_resume.load(Relaxed)
-    }
-
     /// For one rank, after all have recovered. It first removes the token files that no journal
     /// refers to, if they are older than the `deadline`.
     pub fn create_token_files(&self, deadline: Deadline) -> Result<()> {
@@ -98,7 +78,7 @@ impl WorkDir {
                 let _ = disk::remove_if_there(&path);
             }
         }
-        for suffix in self.format.token_suffixes().iter().filter(|_| self.places_early()) {
+        for suffix in self.format.token_suffixes() {
             let created = SharedFile::create_new(&self.temporary_file(suffix));
             created.map_err(|cause| self.cannot_write(&cause))?;
         }
@@ -142,8 +122,7 @@ impl WorkDir {
 
     fn file_of(&self, attempt: u64, suffix: &str) -> PathBuf {
         let has_tokens = self.format.token_suffixes().contains(&suffix);
-        let outlasts = has_tokens && (attempt != self.attempt || self.places_early());
-        let extension = if outlasts { TOKENS } else { TEMPORARY };
+        let extension = if has_tokens { TOKENS } else { TEMPORARY };
         self.folder.join(format!("{attempt:08x}{suffix}.{extension}"))
     }
 
@@ -158,9 +137,15 @@ impl WorkDir {
         }
     }
 
-    /// Those of this attempt, but for any that its journals refer to.
-    pub fn remove_temporary_files(&self) -> Result<()> {
-        for path in self.list(&format!("{:08x}.", self.attempt), TEMPORARY)? {
+    /// Those of this attempt, which has failed. Its token files stay if any of the output's `chunks`
+    /// is its own. Otherwise they hold only copies of earlier work.
+    pub fn remove_temporary_files(&self, chunks: &ChunkIndex) -> Result<()> {
+        let own = format!("{:08x}.", self.attempt);
+        let mut paths = self.list(&own, TEMPORARY)?;
+        if !chunks.all().any(|chunk| self.is_of_this_attempt(chunk)) {
+            paths.extend(self.list(&own, TOKENS)?);
+        }
+        for path in paths {
             disk::remove_if_there(&path).map_err(|cause| Error::io("remove", &path, &cause))?;
         }
         Ok(())
