@@ -11,6 +11,7 @@ mod guard;
 mod index;
 mod open_file;
 mod open_files;
+mod plain_reads;
 mod preload;
 mod read_ahead;
 mod reader;

@@ -15,10 +15,11 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::budget::{Budget, Cost};
 use super::open_file::Handle;
+use super::plain_reads::PlainReads;
 use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::catalogue::Shard;
-use crate::settings::{Io, Settings};
+use crate::settings::{Io, Order, Packing, Settings};
 use crate::storage::{PinnedFile, disk};
 
 /// A quarter of Linux's default limit for a process.
@@ -33,7 +34,8 @@ pub struct Opener {
     most_descriptors: usize,
     /// Of all sets together, since an old one may still be in use.
     held: Counts,
-    /// `None` if all the data fits in it.
+    plain_reads: PlainReads,
+    /// `None` if all the other files fit in it.
     budget: Option<Budget>,
     /// Why the first map that failed did, after which no other is tried.
     map_refusal: OnceLock<String>,
@@ -50,21 +52,25 @@ struct Counts {
 
 impl Opener {
     pub fn new(shards: &[Shard], settings: &Settings) -> Self {
+        let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(256, |(soft, _)| soft);
+        // The rest are left to the program and to MPI.
+        let most_descriptors = (descriptor_limit / 4).min(MOST_DESCRIPTORS) as usize;
         let limit = settings.map_budget_mib << 20;
         let bytes =
             shards.iter().flat_map(Shard::files).map(|file| file.len).fold(0, u64::saturating_add);
-        let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(256, |(soft, _)| soft);
-        let budget = (bytes > limit / 8 * 7).then(|| Budget::new(limit));
-        let has_room = budget.is_none() && ShardFile::count(shards) <= MOST_MAPS;
+        let excess = bytes.saturating_sub(limit / 8 * 7);
+        let maps_all = excess == 0 && ShardFile::count(shards) <= MOST_MAPS;
+        // Half, since an old set and a new one may both have them open.
+        let plain_reads = plain_reads_among(shards, settings, excess, most_descriptors / 2);
         Self {
             folder: std::env::current_dir().unwrap_or_default(),
             io: settings.io,
-            // The rest are left to the program and to MPI.
-            most_descriptors: (descriptor_limit / 4).min(MOST_DESCRIPTORS) as usize,
+            most_descriptors,
             held: Counts::default(),
-            budget,
+            budget: (plain_reads.bytes < excess).then(|| Budget::new(limit)),
+            plain_reads,
             map_refusal: OnceLock::new(),
-            keeps_maps: (settings.io == Io::Mmap && has_room).into(),
+            keeps_maps: (settings.io == Io::Mmap && maps_all).into(),
             has_started: false.into(),
         }
     }
@@ -91,9 +97,9 @@ impl Opener {
 
     fn open(&self, file: ShardFile, pinned: &PinnedFile) -> Result<Handle> {
         let blob = pinned.open(&self.folder, file.access())?;
+        let wants_map = self.io == Io::Mmap && !self.plain_reads.has(file) && blob.len() > 0;
         let has_room_to_map = self.held.maps.load(Relaxed) < MOST_MAPS;
-        if self.io == Io::Mmap && has_room_to_map && !self.has_given_up_mapping() && blob.len() > 0
-        {
+        if wants_map && has_room_to_map && !self.has_given_up_mapping() {
             match blob.map() {
                 Some(Ok(mapping)) => {
                     // Asking costs a network file system a round trip, so it is asked only once.
@@ -118,6 +124,23 @@ impl Opener {
             self.announce_map_refusal();
         }
     }
+}
+
+fn plain_reads_among(
+    shards: &[Shard],
+    settings: &Settings,
+    excess: u64,
+    descriptors: usize,
+) -> PlainReads {
+    // Rows that come in their stored order use all the pages around a fault.
+    let is_in_order =
+        settings.order == Order::Sequential && settings.packing != Packing::ShuffledDocuments;
+    if settings.io != Io::Mmap || is_in_order || excess == 0 {
+        return PlainReads::default();
+    }
+    let local = ShardFile::all_with_rows(shards).filter(|file| file.pinned(shards).is_local());
+    let candidates = local.map(|file| (file, file.pinned(shards).len)).collect();
+    PlainReads::choose(candidates, excess, descriptors)
 }
 
 /// One set of open files. They are closed when it is dropped.

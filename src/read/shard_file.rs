@@ -4,7 +4,7 @@ use crate::catalogue::Shard;
 use crate::storage::{Access, PinnedFile};
 
 /// The tokens, the index or the mask of one shard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ShardFile(pub usize);
 
 const PER_SHARD: usize = 3;
@@ -23,6 +23,12 @@ impl ShardFile {
 
     pub fn mask(shard: usize) -> Self {
         Self(PER_SHARD * shard + MASK)
+    }
+
+    /// The tokens and the masks of all `shards`.
+    pub fn all_with_rows(shards: &[Shard]) -> impl Iterator<Item = Self> {
+        let masks = (0..shards.len()).filter(|&shard| shards[shard].mask.is_some());
+        (0..shards.len()).map(Self::tokens).chain(masks.map(Self::mask))
     }
 
     /// One more than the greatest number that a file of `shards` can have.

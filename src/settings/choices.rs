@@ -39,7 +39,7 @@ pub enum OutputDtype {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Io {
-    /// Map them into memory, and use plain reads where that is refused
+    /// Map them into memory, and use plain reads where that is refused or does not pay
     Mmap,
     /// Plain positioned reads
     Read,

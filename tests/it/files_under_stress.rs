@@ -44,13 +44,16 @@ fn five_thousand_shards_give_the_same_batches_however_they_are_read() {
 #[test]
 fn mapped_memory_stays_within_the_budget() {
     let folder = Folder::new();
-    folder.resize("sparse.bin", 1 << 38);
+    // Too many to leave unmapped.
+    for shard in 0..256 {
+        folder.resize(&format!("sparse_{shard}.bin"), 1 << 30);
+    }
     let peak_mib = |budget: u32| {
         let flags = format!(
-            "--data-path sparse.bin --dtype uint16 --micro-batch-size 8 --train-iters 100000 \
-             --threads 2 --map-budget-mib {budget}"
+            "--data-path sparse_{{0..255}}.bin --dtype uint16 --micro-batch-size 8 \
+             --train-iters 100000 --threads 2 --map-budget-mib {budget}"
         );
-        let job = folder.alone(&flags).start();
+        let job = folder.alone(&flags).after("ulimit -n 128").start();
         job.wait_for_log("layout:");
         let pid = job.pid(0);
         let number = |file: &str, name: &str| -> u64 {
@@ -76,6 +79,36 @@ fn mapped_memory_stays_within_the_budget() {
     };
     assert!(peak_mib(48) <= 48);
     assert!(peak_mib(4096) > 96);
+}
+
+#[test]
+fn the_largest_files_are_left_unmapped_until_the_rest_fit_the_budget() {
+    let folder = Folder::new();
+    for (name, mib) in [("a", 5), ("b", 12), ("c", 6), ("d", 7)] {
+        let tokens = (0..mib << 19).map(|nth: i64| (nth * mib) % 65_521);
+        folder.raw(&format!("{name}.bin"), Dtype::Uint16, tokens);
+    }
+    let flags = |budget: u32| {
+        format!(
+            "--data-path {{a,b,c,d}}.bin --dtype uint16 --seq-length 8 --map-budget-mib {budget}"
+        )
+    };
+    let steps = |budget| {
+        folder.alone(&format!("{} --train-iters 9 --trace t", flags(budget))).json();
+        folder.trace("t").steps("train")
+    };
+    let mapped = |budget| {
+        let saved = format!("saved-{budget}");
+        let more = format!("--step-time-ms 100 --checkpoint {saved} --save-interval 1");
+        let job = folder.alone(&format!("{} {more}", flags(budget))).start();
+        job.wait_for_file(&folder.path(&format!("{saved}/checkpoint.json")));
+        let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid(0))).unwrap();
+        job.signal(0, Signal::SIGTERM);
+        assert_eq!(job.finish().status, Some(75));
+        String::from_iter(('a'..='d').filter(|name| maps.contains(&format!("/{name}.bin"))))
+    };
+    assert_eq!([64, 32, 16].map(mapped), ["abcd", "acd", "ac"]);
+    assert!(steps(16) == steps(64));
 }
 
 #[test]
