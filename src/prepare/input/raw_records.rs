@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, BufRead};
 
+use simdutf8::compat::from_utf8;
+
 use super::chunk::{
     LONG_RECORD, LONGEST_RECORD, LongRecordGuard, LongRecordLock, Problem, too_long,
 };
@@ -159,7 +161,7 @@ fn visit_lines(record: &[u8], offset: u64, syntax: Syntax, visit: VisitText<'_>)
         let problem = Problem::Skippable(format!("{found}; {EXPECTED}"));
         visit(Position::Byte(offset + at as u64), Err(problem))
     };
-    let text = match str::from_utf8(record) {
+    let text = match from_utf8(record) {
         Ok(text) => text,
         Err(cause) => return refuse(cause.valid_up_to(), &cause.to_string()),
     };
@@ -189,7 +191,7 @@ fn visit_element(record: &[u8], offset: u64, visit: VisitText<'_>) -> Result<()>
     };
     let indent = element.len() - element.trim_ascii_start().len();
     let position = Position::Element(offset + indent as u64);
-    match str::from_utf8(element.trim_ascii()) {
+    match from_utf8(element.trim_ascii()) {
         Ok("") => Ok(()),
         Ok(json) => visit(position, Ok(json)),
         Err(cause) => {
