@@ -87,6 +87,8 @@ class Batch(_batch.Batch[torch.Tensor]):
             self.targets == rows * length if is_as_loaded else labels.numpy().min(initial=0) >= 0
         ):
             loss_mask = torch.from_numpy(_native.full_loss_mask(rows, length))
+            if not tokens.is_cpu:
+                loss_mask = loss_mask.to(device)
         else:
             loss_mask = (labels != IGNORE_LABEL).float()
             labels = labels.clamp(min=0)

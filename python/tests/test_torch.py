@@ -53,6 +53,12 @@ def test_megatrons_mask_has_the_labels_that_the_caller_masked(plan):
     assert data["labels"].min() == 0
 
 
+def test_megatrons_mask_goes_where_the_caller_has_put_the_tokens(plan):
+    batch = next(iter(Loader(**plan)))
+    batch.tokens = batch.tokens.to("meta")
+    assert batch.megatron()["loss_mask"].is_meta
+
+
 def test_megatrons_arrays_are_each_batchs_own_and_follow_a_change_made_through_them(plan):
     first, second = islice(Loader(**plan), 2)
     changed = first.megatron()
