@@ -1,15 +1,13 @@
 """Every name that a release has offered is still there, with its parameters and their defaults."""
 
+import importlib
 import inspect
 
 from support import ROOT
 
-import pretrain_loader
-import pretrain_loader.torch
-
-STORED = ROOT / "tests/it/stored/surface-v1/python-names.txt"
-# `None` means `False` under every setting that the release had.
-SAME_IN_EFFECT = {"pretrain_loader.torch.Batch.megatron takes packed=False": "packed=None"}
+STORED = ROOT / "tests/it/stored/surface/python-names.txt"
+# torchtitan and Megatron need an environment of their own.
+MODULES = ["", ".torch", ".trainers", ".accelerate", ".huggingface", ".lightning"]
 
 
 def parameters(name, function):
@@ -42,12 +40,19 @@ def members(name, owner):
 def is_internal(owner, method):
     """Whether only Python or the package itself calls it."""
     if method == "__init__":
-        return owner.__name__ not in ("Loader", "BatchSampler")
+        return owner.__name__ not in (
+            "Loader",
+            "BatchSampler",
+            "DataModule",
+            "Keywords",
+            "Meter",
+            "TrainerMixin",
+        )
     return method.startswith("__")
 
 
 def surface():
-    for module in pretrain_loader, pretrain_loader.torch:
+    for module in (importlib.import_module(f"pretrain_loader{name}") for name in MODULES):
         for key in module.__all__:
             name = f"{module.__name__}.{key}"
             value = getattr(module, key)
@@ -61,7 +66,8 @@ def surface():
 def test_no_released_name_is_lost():
     released = set(STORED.read_text().splitlines())
     assert len(released) > 200
-    for line, now in SAME_IN_EFFECT.items():
-        released.remove(line)
-        released.add(f"{line.rpartition(' ')[0]} {now}")
     assert sorted(released - set(surface())) == []
+
+
+if __name__ == "__main__":
+    print(*sorted(set(surface())), sep="\n")

@@ -1,5 +1,5 @@
 //! All that a release has offered is still there: its Rust items, flags, plan-file keys and JSON
-//! keys. `stored/surface-v1/` lists them. More may be added, so a listing is only ever a subset.
+//! keys. `stored/surface/` lists them. More may be added, so a listing is only ever a subset.
 
 mod binary;
 mod library;
@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/stored/surface-v1");
+const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/stored/surface");
 
 /// Also writes the whole of `today` to `target/tmp/`, from where the next release can store it.
 #[track_caller]
