@@ -3,6 +3,7 @@
 DEFAULTS = "pretrain_loader"
 ONE_THREAD = "pretrain_loader `--threads 0`"
 IO_READ = "pretrain_loader `--io read`"
+OVER_BUDGET = "pretrain_loader, with twice the data of its `--map-budget-mib`"
 DOCUMENTS = "pretrain_loader, shuffled documents with positions and masks"
 MEGATRON_ORDER = "pretrain_loader `--order megatron`"
 QUEUE_FULL = "pretrain_loader `--step-time-ms 500`"

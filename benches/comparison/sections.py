@@ -68,6 +68,7 @@ def warm_section(rig: Rig) -> Contenders:
         names.ONE_THREAD: ours(rig, *ONE_THREAD),
         names.DEFAULTS: ours(rig),
         names.IO_READ: ours(rig, "--io", "read"),
+        names.OVER_BUDGET: ours(rig, "--map-budget-mib", max(16, rig.data.stat().st_size >> 21)),
         names.QUEUE_FULL: ours(rig, "--step-time-ms", 500, "--seconds", 2 * rig.seconds),
         names.ALLOCATIONS: partial(allocations, rig, counter),
         names.VERIFY: partial(verify, rig, lambda: [read_through(path) for path in rig.pair]),
