@@ -33,13 +33,15 @@ impl ReadGuard<'_> {
         bytes: Range<u64>,
         announcement: &mut Announcement,
     ) -> Result<Option<Lease>> {
-        self.with_file(file, |open| match open.handle {
-            Handle::Mapped(mapping) => {
-                announcement.last_file = Some(file);
-                announcement.hints.add(mapping, bytes);
-                Ok(None)
-            }
-            Handle::Unmapped(blob) => Ok(blob.will_need(bytes)),
+        self.with_file(file, |open| {
+            let mapping = match open.handle {
+                Handle::Mapped(mapping) => mapping,
+                Handle::Watched(file) => &file.mapping,
+                Handle::Unmapped(blob) => return Ok(blob.will_need(bytes)),
+            };
+            announcement.last_file = Some(file);
+            announcement.hints.add(mapping, bytes);
+            Ok(None)
         })
     }
 

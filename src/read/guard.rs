@@ -87,12 +87,12 @@ impl<'a> ReadGuard<'a> {
         read(&OpenFile { handle, pinned })
     }
 
-    /// It opens nothing.
+    /// The map that its rows are read from. It opens nothing.
     #[inline]
     pub(super) fn mapping_of(&self, file: ShardFile) -> Option<&Mapping> {
         match self.files.get(file)? {
             Handle::Mapped(mapping) => Some(mapping),
-            Handle::Unmapped(_) => None,
+            Handle::Watched(_) | Handle::Unmapped(_) => None,
         }
     }
 

@@ -14,12 +14,12 @@ use std::sync::{Arc, OnceLock};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::budget::{Budget, Cost};
-use super::open_file::Handle;
+use super::open_file::{Handle, Watched};
 use super::plain_reads::PlainReads;
 use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::catalogue::Shard;
-use crate::settings::{Io, Order, Packing, Settings};
+use crate::settings::{Io, Settings};
 use crate::storage::{PinnedFile, disk};
 
 /// A quarter of Linux's default limit for a process.
@@ -35,7 +35,7 @@ pub struct Opener {
     /// Of all sets together, since an old one may still be in use.
     held: Counts,
     plain_reads: PlainReads,
-    /// `None` if all the other files fit in it.
+    /// `None` if all the data fits in it.
     budget: Option<Budget>,
     /// Why the first map that failed did, after which no other is tried.
     map_refusal: OnceLock<String>,
@@ -58,17 +58,15 @@ impl Opener {
         let limit = settings.map_budget_mib << 20;
         let bytes =
             shards.iter().flat_map(Shard::files).map(|file| file.len).fold(0, u64::saturating_add);
-        let excess = bytes.saturating_sub(limit / 8 * 7);
-        let maps_all = excess == 0 && ShardFile::count(shards) <= MOST_MAPS;
-        // Half, since an old set and a new one may both have them open.
-        let plain_reads = plain_reads_among(shards, settings, excess, most_descriptors / 2);
+        let room = limit / 8 * 7;
+        let maps_all = bytes <= room && ShardFile::count(shards) <= MOST_MAPS;
         Self {
             folder: std::env::current_dir().unwrap_or_default(),
             io: settings.io,
             most_descriptors,
             held: Counts::default(),
-            budget: (plain_reads.bytes < excess).then(|| Budget::new(limit)),
-            plain_reads,
+            budget: (bytes > room).then(|| Budget::new(limit)),
+            plain_reads: PlainReads::choose(shards, settings, room, most_descriptors),
             map_refusal: OnceLock::new(),
             keeps_maps: (settings.io == Io::Mmap && maps_all).into(),
             has_started: false.into(),
@@ -97,7 +95,7 @@ impl Opener {
 
     fn open(&self, file: ShardFile, pinned: &PinnedFile) -> Result<Handle> {
         let blob = pinned.open(&self.folder, file.access())?;
-        let wants_map = self.io == Io::Mmap && !self.plain_reads.has(file) && blob.len() > 0;
+        let wants_map = self.io == Io::Mmap && blob.len() > 0;
         let has_room_to_map = self.held.maps.load(Relaxed) < MOST_MAPS;
         if wants_map && has_room_to_map && !self.has_given_up_mapping() {
             match blob.map() {
@@ -107,7 +105,12 @@ impl Opener {
                     {
                         self.keeps_maps.store(false, Relaxed);
                     }
-                    return Ok(Handle::Mapped(mapping));
+                    return Ok(match self.plain_reads.permit_for(file) {
+                        Some(permit) => {
+                            Handle::Watched(Box::new(Watched { blob, mapping, _permit: permit }))
+                        }
+                        None => Handle::Mapped(mapping),
+                    });
                 }
                 Some(Err(cause)) => self.give_up_mapping(pinned, &cause),
                 None => {}
@@ -124,23 +127,6 @@ impl Opener {
             self.announce_map_refusal();
         }
     }
-}
-
-fn plain_reads_among(
-    shards: &[Shard],
-    settings: &Settings,
-    excess: u64,
-    descriptors: usize,
-) -> PlainReads {
-    // Rows that come in their stored order use all the pages around a fault.
-    let is_in_order =
-        settings.order == Order::Sequential && settings.packing != Packing::ShuffledDocuments;
-    if settings.io != Io::Mmap || is_in_order || excess == 0 {
-        return PlainReads::default();
-    }
-    let local = ShardFile::all_with_rows(shards).filter(|file| file.pinned(shards).is_local());
-    let candidates = local.map(|file| (file, file.pinned(shards).len)).collect();
-    PlainReads::choose(candidates, excess, descriptors)
 }
 
 /// One set of open files. They are closed when it is dropped.
@@ -179,7 +165,7 @@ impl OpenFiles {
         let handle = self.opener.open(file, pinned)?;
         let all = &self.opener.held;
         let counts: &[&AtomicUsize] = match handle {
-            Handle::Mapped(_) => &[&self.held.maps, &all.maps],
+            Handle::Mapped(_) | Handle::Watched(_) => &[&self.held.maps, &all.maps],
             Handle::Unmapped(_) if !pinned.is_local() => &[],
             Handle::Unmapped(_) if all.descriptors.load(Relaxed) < self.opener.most_descriptors => {
                 &[&self.held.descriptors, &all.descriptors]

@@ -1,4 +1,4 @@
-//! Choosing the files to leave unmapped, where the data is larger than the map budget.
+//! Choosing the files to read with `pread`, where the data is larger than the map budget.
 //!
 //! A map is quicker than a plain read only for a page that is already in it. To bring a shuffled
 //! row's page in, the kernel maps many around it, and the budget has them all unmapped before they
@@ -9,45 +9,59 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::shard_file::ShardFile;
+use crate::catalogue::Shard;
+use crate::settings::{Order, Packing, Settings};
 
 /// Each holds a descriptor, which the user has not asked for. This leaves the program numbers below
 /// 1,024, the only ones that `select` takes.
 const MOST_FILES: usize = 512;
 
 /// By all the loaders of this process.
-static CHOSEN: AtomicUsize = AtomicUsize::new(0);
+static PERMITS_HELD: AtomicUsize = AtomicUsize::new(0);
 
-#[derive(Default)]
 pub struct PlainReads {
     files: HashSet<ShardFile>,
-    /// Of those files together.
-    pub bytes: u64,
+    most_permits: usize,
 }
 
+/// The right to hold one such descriptor.
+pub struct Permit(());
+
 impl PlainReads {
-    /// The largest of the `candidates`, each given with its size, until they come to `excess` bytes
-    /// or the process has given them as many `descriptors`.
-    pub fn choose(mut candidates: Vec<(ShardFile, u64)>, excess: u64, descriptors: usize) -> Self {
-        let take_one = |chosen| (chosen < descriptors.min(MOST_FILES)).then_some(chosen + 1);
-        let mut chosen = Self::default();
-        candidates.sort_by_key(|&(_, len)| Reverse(len));
-        for (file, len) in candidates {
-            if chosen.bytes >= excess || CHOSEN.fetch_update(Relaxed, Relaxed, take_one).is_err() {
+    /// The largest local files of rows, until the rest fit in `room` bytes. The process may hold so
+    /// many `descriptors` for them.
+    pub fn choose(shards: &[Shard], settings: &Settings, room: u64, descriptors: usize) -> Self {
+        let mut chosen = Self { files: HashSet::new(), most_permits: descriptors.min(MOST_FILES) };
+        // Rows that come in their stored order use all the pages around a fault.
+        if settings.order == Order::Sequential && settings.packing != Packing::ShuffledDocuments {
+            return chosen;
+        }
+        let local = shards.iter().flat_map(Shard::files).filter(|file| file.is_local());
+        let mut left = local.map(|file| file.len).fold(0, u64::saturating_add);
+        let mut candidates = Vec::from_iter(ShardFile::all_with_rows(shards));
+        candidates.retain(|file| file.pinned(shards).is_local());
+        candidates.sort_by_key(|file| Reverse(file.pinned(shards).len));
+        for file in candidates.into_iter().take(chosen.most_permits) {
+            if left <= room {
                 break;
             }
             chosen.files.insert(file);
-            chosen.bytes = chosen.bytes.saturating_add(len);
+            left = left.saturating_sub(file.pinned(shards).len);
         }
         chosen
     }
 
-    pub fn has(&self, file: ShardFile) -> bool {
-        self.files.contains(&file)
+    /// `None` if the `file` is not among them, or other loaders hold all the permits.
+    pub fn permit_for(&self, file: ShardFile) -> Option<Permit> {
+        let take_one = |held| (held < self.most_permits).then_some(held + 1);
+        let is_given = self.files.contains(&file)
+            && PERMITS_HELD.fetch_update(Relaxed, Relaxed, take_one).is_ok();
+        is_given.then(|| Permit(()))
     }
 }
 
-impl Drop for PlainReads {
+impl Drop for Permit {
     fn drop(&mut self) {
-        CHOSEN.fetch_sub(self.files.len(), Relaxed);
+        PERMITS_HELD.fetch_sub(1, Relaxed);
     }
 }

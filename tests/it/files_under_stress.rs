@@ -44,7 +44,7 @@ fn five_thousand_shards_give_the_same_batches_however_they_are_read() {
 #[test]
 fn mapped_memory_stays_within_the_budget() {
     let folder = Folder::new();
-    // Too many to leave unmapped.
+    // Too many for all to get plain reads.
     for shard in 0..256 {
         folder.resize(&format!("sparse_{shard}.bin"), 1 << 30);
     }
@@ -82,7 +82,7 @@ fn mapped_memory_stays_within_the_budget() {
 }
 
 #[test]
-fn the_largest_files_are_left_unmapped_until_the_rest_fit_the_budget() {
+fn the_largest_files_get_plain_reads_until_the_rest_fit_the_budget() {
     let folder = Folder::new();
     for (name, mib) in [("a", 5), ("b", 12), ("c", 6), ("d", 7)] {
         let tokens = (0..mib << 19).map(|nth: i64| (nth * mib) % 65_521);
@@ -97,18 +97,43 @@ fn the_largest_files_are_left_unmapped_until_the_rest_fit_the_budget() {
         folder.alone(&format!("{} --train-iters 9 --trace t", flags(budget))).json();
         folder.trace("t").steps("train")
     };
-    let mapped = |budget| {
+    // Only those keep their descriptors.
+    let read_plainly = |budget| {
         let saved = format!("saved-{budget}");
         let more = format!("--step-time-ms 100 --checkpoint {saved} --save-interval 1");
         let job = folder.alone(&format!("{} {more}", flags(budget))).start();
         job.wait_for_file(&folder.path(&format!("{saved}/checkpoint.json")));
-        let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid(0))).unwrap();
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", job.pid(0))).unwrap().flatten();
+        let open = Vec::from_iter(descriptors.flat_map(|entry| fs::read_link(entry.path())));
         job.signal(0, Signal::SIGTERM);
         assert_eq!(job.finish().status, Some(75));
-        String::from_iter(('a'..='d').filter(|name| maps.contains(&format!("/{name}.bin"))))
+        let is_open = |name: &char| open.iter().any(|path| path.ends_with(format!("{name}.bin")));
+        String::from_iter(('a'..='d').filter(is_open))
     };
-    assert_eq!([64, 32, 16].map(mapped), ["abcd", "acd", "ac"]);
+    assert_eq!([64, 32, 16].map(read_plainly), ["", "b", "bd"]);
     assert!(steps(16) == steps(64));
+}
+
+#[test]
+fn a_file_that_is_too_large_for_the_budget_is_still_seen_to_change_at_the_next_read() {
+    pretrain_loader::trap_bus_errors();
+    const LEN: u64 = 16 << 20;
+    let changes: [fn(&Folder); 2] = [
+        |folder| folder.resize("a.bin", LEN - 8192),
+        |folder| folder.patch("a.bin", LEN - 8, &[2; 8]),
+    ];
+    for change in changes {
+        let folder = Folder::new();
+        folder.write("a.bin", vec![1; LEN as usize]);
+        let mut settings = folder.settings();
+        settings.data_path = folder.names(&["a.bin"]);
+        (settings.dtype, settings.map_budget_mib) = (Some(Dtype::Uint16), 16);
+        settings.threads = Some(0);
+        let mut loader = Loader::new(&settings, &Solo).unwrap();
+        change(&folder);
+        let error = loader.next_step(&Solo).unwrap().unwrap().next().unwrap().unwrap_err();
+        assert_mentions(error, &["a.bin"]);
+    }
 }
 
 #[test]
