@@ -162,6 +162,20 @@ fn resumes_that_fail_while_writing_leave_no_further_copy_of_the_tokens() {
 }
 
 #[test]
+fn an_old_token_file_that_no_journal_refers_to_is_removed_unless_it_is_empty() {
+    let folder = Folder::with_tokenizer();
+    folder.write("a.jsonl", json_lines(&documents(10)));
+    let names = ["1", "2"].map(|attempt| format!("out_text_document.partial/{attempt}.bin.tokens"));
+    for (name, bytes) in names.iter().zip(["", "copies"]) {
+        folder.write(name, bytes);
+        let file = std::fs::File::open(folder.path(name)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    fail_after_the_first_file(&folder);
+    assert_eq!(names.map(|name| folder.path(&name).exists()), [true, false]);
+}
+
+#[test]
 fn progress_runs_through_each_stage_to_its_total() {
     let folder = Folder::with_tokenizer();
     let bytes = gzip(json_lines(&documents(2000)));

@@ -66,15 +66,13 @@ impl WorkDir {
     /// refers to, if they are older than the `deadline`.
     pub fn create_token_files(&self, deadline: Deadline) -> Result<()> {
         let mut journals = self.list("", JOURNAL)?;
-        journals.retain(|path| {
-            let is_empty =
-                SharedFile::for_reading(path).and_then(|file| file.size()).ok() == Some(0);
-            !is_empty || is_newer_than(deadline.0, path)
-        });
+        journals.retain(|path| !is_empty(path) || is_newer_than(deadline.0, path));
         let in_use: HashSet<_> =
             journals.iter().map(|path| number_in(path).map(attempt_of)).collect();
         for path in self.list("", TOKENS)? {
-            if !in_use.contains(&number_in(&path)) && !is_newer_than(deadline.0, &path) {
+            // An empty one may be that of a resume which is still reading past its earlier work.
+            let is_idle = !is_empty(&path) && !is_newer_than(deadline.0, &path);
+            if is_idle && !in_use.contains(&number_in(&path)) {
                 let _ = disk::remove_if_there(&path);
             }
         }
@@ -183,6 +181,10 @@ fn number_in(path: &Path) -> Option<u64> {
 
 fn attempt_of(journal: u64) -> u64 {
     journal >> 32
+}
+
+fn is_empty(file: &Path) -> bool {
+    SharedFile::for_reading(file).and_then(|file| file.size()).ok() == Some(0)
 }
 
 /// A file from the future, by another host's clock, is new.
