@@ -2,7 +2,7 @@
 //!
 //! A map is quicker than a plain read only for a page that is already in it. To bring a shuffled
 //! row's page in, the kernel maps many around it, and the budget has them all unmapped before they
-//! are used. That takes several times as long as the read.
+//! are used. That takes up to five times as long as the read.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
