@@ -20,7 +20,8 @@ use super::shard_file::ShardFile;
 use crate::base::Result;
 use crate::catalogue::Shard;
 use crate::settings::{Io, Settings};
-use crate::storage::{PinnedFile, disk};
+use crate::storage::{Blob, PinnedFile, disk};
+use crate::sys::Mapping;
 
 /// A quarter of Linux's default limit for a process.
 const MOST_MAPS: usize = 16_384;
@@ -99,24 +100,29 @@ impl Opener {
         let has_room_to_map = self.held.maps.load(Relaxed) < MOST_MAPS;
         if wants_map && has_room_to_map && !self.has_given_up_mapping() {
             match blob.map() {
-                Some(Ok(mapping)) => {
-                    // Asking costs a network file system a round trip, so it is asked only once.
-                    if self.keeps_maps() && !disk::is_on_this_host(&self.folder.join(&pinned.path))
-                    {
-                        self.keeps_maps.store(false, Relaxed);
-                    }
-                    return Ok(match self.plain_reads.permit_for(file) {
-                        Some(permit) => {
-                            Handle::Watched(Box::new(Watched { blob, mapping, _permit: permit }))
-                        }
-                        None => Handle::Mapped(mapping),
-                    });
-                }
+                Some(Ok(mapping)) => return Ok(self.handle_with_map(file, pinned, blob, mapping)),
                 Some(Err(cause)) => self.give_up_mapping(pinned, &cause),
                 None => {}
             }
         }
         Ok(Handle::Unmapped(Box::new(blob)))
+    }
+
+    fn handle_with_map(
+        &self,
+        file: ShardFile,
+        pinned: &PinnedFile,
+        blob: Blob,
+        mapping: Mapping,
+    ) -> Handle {
+        // Asking costs a network file system a round trip, so it is asked only once.
+        if self.keeps_maps() && !disk::is_on_this_host(&self.folder.join(&pinned.path)) {
+            self.keeps_maps.store(false, Relaxed);
+        }
+        match self.plain_reads.permit_for(file) {
+            Some(permit) => Handle::Watched(Box::new(Watched { blob, mapping, _permit: permit })),
+            None => Handle::Mapped(mapping),
+        }
     }
 
     fn give_up_mapping(&self, file: &PinnedFile, cause: &io::Error) {

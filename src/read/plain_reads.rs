@@ -32,12 +32,14 @@ impl PlainReads {
     /// many `descriptors` for them.
     pub fn choose(shards: &[Shard], settings: &Settings, room: u64, descriptors: usize) -> Self {
         let mut chosen = Self { files: HashSet::new(), most_permits: descriptors.min(MOST_FILES) };
-        // Rows that come in their stored order use all the pages around a fault.
-        if settings.order == Order::Sequential && settings.packing != Packing::ShuffledDocuments {
-            return chosen;
-        }
         let local = shards.iter().flat_map(Shard::files).filter(|file| file.is_local());
         let mut left = local.map(|file| file.len).fold(0, u64::saturating_add);
+        // Rows that come in their stored order use all the pages around a fault.
+        let is_in_order =
+            settings.order == Order::Sequential && settings.packing != Packing::ShuffledDocuments;
+        if left <= room || is_in_order {
+            return chosen;
+        }
         let mut candidates = Vec::from_iter(ShardFile::all_with_rows(shards));
         candidates.retain(|file| file.pinned(shards).is_local());
         candidates.sort_by_key(|file| Reverse(file.pinned(shards).len));
