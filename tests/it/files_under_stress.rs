@@ -191,8 +191,7 @@ fn a_changed_shard_ends_the_run_before_another_checkpoint() {
 fn a_touched_shard_is_the_same_shard() {
     let folder = Folder::with_corpus(100);
     let loader = Loader::new(&folder.settings(), &Solo).unwrap();
-    let file = fs::File::options().write(true).open(folder.path("corpus.bin")).unwrap();
-    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    folder.make_old("corpus.bin");
     assert_eq!(loader.check_data(&Solo), Ok(()));
 }
 

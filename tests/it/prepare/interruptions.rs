@@ -87,8 +87,7 @@ fn an_input_that_is_written_to_meanwhile_is_an_error() {
     let folder = Folder::with_tokenizer();
     for (at, bytes) in [(20_000, b"w2\n"), (60_000, b"w1\n")] {
         folder.write("a.txt", "w1\n".repeat(20_000));
-        let file = std::fs::File::open(folder.path("a.txt")).unwrap();
-        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        folder.make_old("a.txt");
         let meddle = |activity, _, _| {
             assert_eq!(activity, Activity::Tokenizing);
             folder.patch("a.txt", at / 3 * 3, bytes);
@@ -168,8 +167,7 @@ fn an_old_token_file_that_no_journal_refers_to_is_removed_unless_it_is_empty() {
     let names = ["1", "2"].map(|attempt| format!("out_text_document.partial/{attempt}.bin.tokens"));
     for (name, bytes) in names.iter().zip(["", "copies"]) {
         folder.write(name, bytes);
-        let file = std::fs::File::open(folder.path(name)).unwrap();
-        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        folder.make_old(name);
     }
     fail_after_the_first_file(&folder);
     assert_eq!(names.map(|name| folder.path(&name).exists()), [true, false]);
@@ -243,23 +241,19 @@ fn another_jobs_files_are_removed_only_when_all_of_them_are_old() {
         let job = folder.alone(&format!("prepare --input a.jsonl {FLAGS} --threads 1 {flags}"));
         job.finish().fails(1, &["line 301"]);
     };
-    let make_old = |name: &str| {
-        let file = std::fs::File::open(folder.path(name)).unwrap();
-        file.set_modified(std::time::UNIX_EPOCH).unwrap();
-    };
     fail("");
     let drafts = ["idx", "bin"].map(|suffix| format!("out_text_document.partial/1.{suffix}.draft"));
     let others = [&folder.journals()[0], &drafts[0], &drafts[1]];
     for draft in &drafts {
         folder.write(draft, "");
     }
-    make_old(others[0]);
-    make_old(others[1]);
+    folder.make_old(others[0]);
+    folder.make_old(others[1]);
     fail("--bos-token 5");
     assert!(others.iter().all(|name| folder.path(name).exists()));
 
     for name in folder.journals().iter().chain(&drafts) {
-        make_old(name);
+        folder.make_old(name);
     }
     fail("--bos-token 6");
     assert!(!others.iter().any(|name| folder.path(name).exists()));

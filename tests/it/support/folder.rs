@@ -152,6 +152,11 @@ impl Folder {
         self.copy_to_memory(name);
     }
 
+    /// Sets its date to 1970.
+    pub fn make_old(&self, name: &str) {
+        fs::File::open(self.path(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+
     fn open(&self, name: &str) -> fs::File {
         fs::File::options().create(true).write(true).truncate(false).open(self.path(name)).unwrap()
     }
